@@ -1,0 +1,74 @@
+"""The `seckill` command: Django's management commands, with failures told in one line."""
+
+import os
+import signal
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import execute_from_command_line
+
+from seckill_project.embedded.discovery import SERVER_URLS, running_environment
+from seckill_project.embedded.errors import LaunchError
+
+# These end by themselves, so with no servers in sight they start the home's own for as long as they run.
+ONE_SHOT_COMMANDS = {"setup", "audit", "status", "trace", "export", "import_goods", "import_users"}
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "seckill_project.settings"
+    arguments = sys.argv[1:]
+    try:
+        _run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # Python flushes once more on exit, and would report the same pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        cause = _cause(error)
+        if cause is None or "--traceback" in arguments:
+            raise
+        sys.exit(" ".join(cause.split()))
+
+
+def _run(arguments: list[str]) -> None:
+    if _needs_servers(arguments):
+        from seckill_project.running.one_shot import home_servers
+
+        servers = home_servers(set_up=arguments[0] != "setup")
+    else:
+        servers = None
+    with servers or nullcontext():
+        execute_from_command_line(["seckill", *arguments])
+
+
+def _needs_servers(arguments: list[str]) -> bool:
+    if not arguments or arguments[0] not in ONE_SHOT_COMMANDS or {"-h", "--help"} & set(arguments):
+        return False
+    if Path(".env").is_file():
+        environ.Env.read_env(".env", encoding="utf-8-sig")
+    return not any(os.environ.get(name) for name in SERVER_URLS) and not running_environment()
+
+
+def _cause(error: Exception) -> str | None:
+    """What to tell the user, or None if the error is a bug and deserves its traceback."""
+    import amqp
+    import kombu.exceptions
+    import psycopg
+    from django import db
+
+    match error:
+        case ImproperlyConfigured() | LaunchError():
+            return str(error)
+        case db.OperationalError() | psycopg.OperationalError():
+            return f"The database is unavailable: {error}"
+        case db.ProgrammingError(__cause__=psycopg.errors.UndefinedTable()):
+            return "The database lacks Seckill's tables: run `seckill setup`."
+        case kombu.exceptions.OperationalError() | amqp.ConnectionError() | ConnectionError():
+            return f"The broker (SECKILL_BROKER_URL) is unavailable: {error}"
+    return None

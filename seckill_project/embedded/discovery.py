@@ -1,0 +1,49 @@
+"""How a command in a second terminal finds the servers of a running `seckill up`."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+SERVER_URLS = ("SECKILL_ORDERS_DATABASE_URL", "SECKILL_PAYMENTS_DATABASE_URL", "SECKILL_BROKER_URL")
+ANNOUNCEMENT = "running.json"
+
+
+def default_home() -> Path:
+    chosen = os.environ.get("SECKILL_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("seckill")
+
+
+def running_environment(home: Path | None = None) -> dict[str, str]:
+    """The settings of the `up` that runs on this home, or nothing if none does."""
+    try:
+        file = ((home or default_home()) / ANNOUNCEMENT).open()
+    except OSError:
+        return {}
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return dict(json.load(file))
+    # The lock dies with its holder, so this file was left by a process that was killed.
+    return {}
+
+
+@contextmanager
+def announced(home: Path, env: Mapping[str, str]) -> Iterator[None]:
+    """Let `running_environment` find these settings for as long as the block runs."""
+    draft = home / f"{ANNOUNCEMENT}.new"
+    draft.touch(mode=0o600)
+    with draft.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        json.dump(dict(env), file)
+        file.flush()
+        announcement = draft.replace(home / ANNOUNCEMENT)
+        try:
+            yield
+        finally:
+            announcement.unlink(missing_ok=True)
