@@ -1,0 +1,68 @@
+"""One pair of throwaway servers serves the whole run, started when a test first needs it."""
+
+from contextlib import ExitStack
+
+import pytest
+from django.db import connections
+
+pytest.register_assert_rewrite("tests.harness")
+
+from seckill_project.embedded.home import throwaway_folder  # noqa: E402
+from seckill_project.embedded.servers import Servers  # noqa: E402
+from tests.harness import in_process  # noqa: E402
+from tests.harness.system import live_systems, system_factory  # noqa: E402
+
+SERVERS = pytest.StashKey[Servers]()
+
+
+def pytest_configure(config):
+    cleanup = ExitStack()
+    config.add_cleanup(cleanup.close)
+    config.stash[SERVERS] = Servers(cleanup.enter_context(throwaway_folder()), disposable=True)
+    in_process.configure_django(config.stash[SERVERS])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for system in live_systems:
+            report.sections.extend(system.log_tails())
+    return report
+
+
+@pytest.fixture(scope="session")
+def servers(pytestconfig):
+    with pytestconfig.stash[SERVERS] as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(servers, django_db_blocker):
+    """Replaces pytest-django's fixture of this name, which would create `test_` databases."""
+    with django_db_blocker.unblock():
+        return in_process.set_up(servers)
+
+
+@pytest.fixture
+def databases(django_db_setup, django_db_blocker):
+    """Lets this process use both databases, emptied, with real commits. Gives their `Namespace`."""
+    django_db_setup.servers.postgres.start()
+    in_process.empty_tables(django_db_setup)
+    with django_db_blocker.unblock():
+        yield django_db_setup
+        connections.close_all()
+
+
+@pytest.fixture
+def system(servers, django_db_setup):
+    """`system(roles=["web"], close_delay_seconds=2)` starts the product on a new namespace."""
+    with system_factory(servers) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def module_system(servers, django_db_setup):
+    """As `system`, for a module-scoped fixture whose tests share one running product."""
+    with system_factory(servers) as start:
+        yield start
