@@ -1,6 +1,6 @@
 """One pair of throwaway servers serves the whole run, started when a test first needs it."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from django.db import connections
@@ -11,6 +11,7 @@ from seckill_project.embedded.home import throwaway_folder  # noqa: E402
 from seckill_project.embedded.servers import Servers  # noqa: E402
 from tests.harness import in_process  # noqa: E402
 from tests.harness.system import live_systems, system_factory  # noqa: E402
+from tests.harness.terminal import Terminal  # noqa: E402
 
 SERVERS = pytest.StashKey[Servers]()
 
@@ -66,3 +67,10 @@ def module_system(servers, django_db_setup):
     """As `system`, for a module-scoped fixture whose tests share one running product."""
     with system_factory(servers) as start:
         yield start
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    """Runs `up`, `demo` and other commands with no settings, on servers of their own."""
+    with closing(Terminal(tmp_path)) as opened:
+        yield opened

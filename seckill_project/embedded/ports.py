@@ -20,6 +20,11 @@ def is_free(port: int) -> bool:
     return True
 
 
+def require_free(port: int) -> None:
+    if not is_free(port):
+        raise LaunchError(f"Cannot listen on port {port}: choose another with --port.")
+
+
 def free_port() -> int:
     # Not the global generator: processes that seed it alike would pick the same ports.
     for port in random.SystemRandom().sample(CANDIDATES, 200):

@@ -1,16 +1,20 @@
 """The product's roles, each a real process."""
 
 import http.client
+import json
+import os
+import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import amqp
 import kombu
 
+from seckill_project.embedded.errors import LaunchError
 from seckill_project.embedded.ports import LOOPBACK, free_port
 from seckill_project.embedded.process import STOP_SECONDS, Process, python_environment
 from seckill_project.running import roles as commands
@@ -106,6 +110,14 @@ class Stack:
 
     def setup(self) -> None:
         self.program("setup", [*SECKILL, "setup"]).run()
+
+    def audit(self) -> dict[str, Any]:
+        """The report of `seckill audit --json`, balanced or not."""
+        command = [*SECKILL, "audit", "--json"]
+        done = subprocess.run(command, env=self.environment(), cwd=self.cwd, capture_output=True, text=True)
+        if not done.stdout:
+            raise LaunchError(f"The audit failed: {done.stderr.strip().rpartition(os.linesep)[2]}")
+        return dict(json.loads(done.stdout))
 
     def start(self) -> None:
         """Start whatever is not running, and wait until all is ready."""

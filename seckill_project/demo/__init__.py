@@ -1,0 +1,1 @@
+"""`seckill demo`: one whole sale on throwaway servers."""

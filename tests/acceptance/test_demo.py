@@ -1,0 +1,50 @@
+import re
+import signal
+
+from seckill_project.embedded.ports import free_port
+from tests.harness import wait_until
+
+
+def figure(output, label):
+    return int(re.search(rf"^{label} +([\d,]+)", output, re.MULTILINE)[1].replace(",", ""))
+
+
+def test_a_small_demo_balances_and_ignores_the_servers_in_its_settings(terminal):
+    nowhere = f"127.0.0.1:{free_port()}"
+    settings = {
+        "SECKILL_ORDERS_DATABASE_URL": f"postgresql://{nowhere}/orders",
+        "SECKILL_PAYMENTS_DATABASE_URL": f"postgresql://{nowhere}/payments",
+        "SECKILL_BROKER_URL": f"amqp://{nowhere}/",
+        "SECKILL_SECRET_KEY": "s" * 64,
+        "SECKILL_SERVICE_KEY": "k" * 48,
+    }
+    done = terminal.run(
+        "demo", "--buyers=600", "--units=200", "--connections=20", "--close-delay=1", env=settings
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    accepted, paid, closed = (figure(done.stdout, label) for label in ("Accepted", "Paid", "Closed"))
+    assert accepted + figure(done.stdout, "Sold out") == 600
+    assert accepted == paid + closed >= 200
+    assert 0 < paid <= 200
+    assert closed == figure(done.stdout, "Declined") > 0
+    for expected in ("insufficient_balance", "user_not_found", "Audit: balanced"):
+        assert expected in done.stdout
+    assert terminal.leftovers() == []
+    assert list(terminal.temp.glob("seckill-*")) == []
+
+
+def test_a_killed_demo_leaves_no_process_and_no_folder(terminal):
+    demo = terminal.start("demo", until="Creating tables")
+    assert list(terminal.temp.glob("seckill-*"))
+
+    demo.send_signal(signal.SIGKILL)
+    wait_until(lambda: not terminal.leftovers())
+    assert list(terminal.temp.glob("seckill-*")) == []
+
+
+def test_a_size_out_of_range_is_refused(terminal):
+    done = terminal.run("demo", "--buyers", "0")
+
+    assert done.returncode == 2
+    assert "--buyers: must be a whole number from 1 to 1000000" in done.stderr

@@ -1,0 +1,56 @@
+"""`seckill` commands as a user runs them: with no settings but a home folder."""
+
+import re
+import subprocess
+from contextlib import suppress
+
+import psutil
+
+from seckill_project.embedded.process import Process, is_alive, python_environment
+from seckill_project.running.roles import SECKILL
+
+
+class Terminal:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.temp = folder / "temp"
+        self.temp.mkdir()
+        self.env = {**python_environment(), "SECKILL_HOME": str(self.home), "TMPDIR": str(self.temp)}
+        self.env.pop("DJANGO_SETTINGS_MODULE", None)
+        self._started = []
+        self._seen = set()
+
+    def run(self, *arguments, env=None):
+        return subprocess.run(
+            [*SECKILL, *map(str, arguments)],
+            env={**self.env, **(env or {})},
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+
+    def start(self, *arguments, env=None, until):
+        """Leave a command running, once its output matches the pattern `until`."""
+        log = self.folder / f"command-{len(self._started)}.log"
+        command = [*SECKILL, *map(str, arguments)]
+        process = Process("seckill", command, env={**self.env, **(env or {})}, log=log, cwd=self.folder)
+        self._started.append(process)
+        process.start()
+        process.wait_until(lambda: re.search(until, process.output()))
+        self._seen.update(process.children())
+        return process
+
+    def leftovers(self):
+        """Live processes that a command had started, or that work in this terminal's folder."""
+        found = set(self._seen)
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.cwd().startswith(str(self.folder)):
+                    found.add(process)
+        return [process for process in found if is_alive(process)]
+
+    def close(self):
+        for process in self._started:
+            process.stop()
