@@ -1,0 +1,1 @@
+"""The straight port: Django and Celery used the usual way, one order at a time."""
