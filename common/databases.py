@@ -1,0 +1,111 @@
+"""The two databases, and transactions on them."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import orjson
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, OperationalError, connections, transaction
+from psycopg import errors
+
+ORDERS = "default"  # Also holds the staff and beat tables, which Django expects under this name.
+PAYMENTS = "payments"
+URL_SETTINGS = {ORDERS: "SECKILL_ORDERS_DATABASE_URL", PAYMENTS: "SECKILL_PAYMENTS_DATABASE_URL"}
+
+UNAVAILABLE = (OperationalError, InterfaceError)  # Down, silent, or a lock was not granted in time.
+
+# Batches reach their rows by index probes in the order given. Statistics taken on near-empty tables would
+# otherwise choose scans that are ruinous seconds into a sale. The idle timeout frees the locks of a client
+# that froze or was cut off. All of it is LOCAL, so nothing outlives the transaction behind a pooler.
+BOUND_THE_TRANSACTION = """
+    SET LOCAL lock_timeout = %(lock_timeout_ms)s;
+    SET LOCAL statement_timeout = '10s';
+    SET LOCAL idle_in_transaction_session_timeout = '10s';
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashjoin = off;
+    SET LOCAL enable_mergejoin = off;
+    SET LOCAL jit = off
+"""
+TRIES = 5
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def is_configured(alias: str) -> bool:
+    """Whether this process was given the database's URL. A role may hold only its own."""
+    return bool(settings.DATABASES[alias].get("NAME"))
+
+
+def query(alias: str, sql: str, /, **params: object) -> list[Any]:
+    """Run one named statement and return its rows, if it has any."""
+    arguments: Mapping[str, Any] = params
+    with connections[alias].cursor() as cursor:
+        cursor.execute(sql, arguments)
+        return list(cursor.fetchall()) if cursor.cursor.pgresult.nfields else []
+
+
+def as_json(rows: object) -> str:
+    """A whole batch as one parameter, for jsonb_to_recordset."""
+    return orjson.dumps(rows, default=str).decode()
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return isinstance(error.__cause__, errors.LockNotAvailable)
+
+
+def lost_a_race(error: BaseException) -> bool:
+    return isinstance(error.__cause__, errors.DeadlockDetected | errors.UniqueViolation)
+
+
+def transactional(alias: str, lock_timeout_ms: int = 2000) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Run a function in one bounded transaction, and again if it certainly did not commit.
+
+    A loser of a deadlock or of a unique constraint runs again and sees what the winner wrote. So does one
+    that found its connection dead at the start. A failure of the commit itself is never retried.
+    """
+
+    def decorate(work: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(work)
+        def run(*args: P.args, **kwargs: P.kwargs) -> R:
+            connection = connections[alias]
+            tries_left = 1 if connection.in_atomic_block else TRIES
+            while True:
+                tries_left -= 1
+                may_be_stale = connection.connection is not None
+                try:
+                    with transaction.atomic(using=alias):
+                        query(alias, BOUND_THE_TRANSACTION, lock_timeout_ms=lock_timeout_ms)
+                        may_be_stale = False
+                        return work(*args, **kwargs)
+                except (DatabaseError, InterfaceError) as error:
+                    if not tries_left or not (may_be_stale or lost_a_race(error)):
+                        raise
+                    if may_be_stale:
+                        connection.close()
+
+        return run
+
+    return decorate
+
+
+def reconnecting(alias: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Run a read again on a new connection if the one kept from before turns out to be dead."""
+
+    def decorate(read: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(read)
+        def run(*args: P.args, **kwargs: P.kwargs) -> R:
+            may_be_stale = connections[alias].connection is not None
+            try:
+                return read(*args, **kwargs)
+            except UNAVAILABLE:
+                if not may_be_stale:
+                    raise
+                connections[alias].close()
+                return read(*args, **kwargs)
+
+        return run
+
+    return decorate

@@ -1,0 +1,18 @@
+"""The stated limits on input. Anything past one is refused before it reaches a database."""
+
+from decimal import Decimal
+
+MAX_BODY_BYTES = 16 * 1024  # A hundred times the largest honest API request.
+MAX_IMPORT_BYTES = 50 * 1024 * 1024  # About a million users as CSV.
+MAX_MESSAGE_BYTES = 16 * 1024 * 1024  # RabbitMQ 4's own default.
+MAX_QUANTITY = 10_000  # Units in one order.
+MAX_STOCK = 1_000_000_000  # Units in one stock movement, and the largest per-buyer limit.
+MAX_ID = 2**53 - 1  # The largest integer that every JSON reader keeps exact.
+MAX_AMOUNT = Decimal("999999999999.99")  # A price or a top-up.
+MAX_ORDER_AMOUNT = MAX_AMOUNT * MAX_QUANTITY  # Fits numeric(18, 2).
+MAX_BALANCE = MAX_ORDER_AMOUNT  # A hundredth of numeric(20, 2), so that refunds always fit.
+MAX_ATTEMPTS = 1_000  # Payments of one order; each leaves a ledger row for ever.
+MAX_USER_ID_LENGTH = 64
+MAX_KEY_LENGTH = 255  # An Idempotency-Key.
+MAX_TEXT_LENGTH = 200  # A name, a reference or a decline reason.
+MAX_WAIT_SECONDS = 30  # Below the 60 s after which most proxies give up.

@@ -1,0 +1,95 @@
+"""Lets a stock Celery worker read queues of plain JSON, which lack Celery's envelope."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from celery import Task, bootsteps
+from celery.worker import consumer, state
+from kombu import Connection, Message
+
+from common.messaging import broker
+from common.messaging.lanes import Batch, Lane
+from common.messaging.ticks import Tick
+from common.messaging.topology import Route
+
+logger = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 1.0  # After a passing fault, before the queue is consumed again.
+
+
+class RecordTask(Task):
+    """A task that is given the raw bodies waiting in the queue of its `route`."""
+
+    route: Route
+
+
+class Consumer(consumer.Consumer):
+    class Blueprint(consumer.Consumer.Blueprint):
+        # DelayedDelivery declares 28 queues for countdowns, which nothing here uses.
+        default_steps = [step for step in consumer.Consumer.Blueprint.default_steps if "Delayed" not in step]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Workers share no revocations or elections, and mingling delays every reconnection.
+        super().__init__(*args, **kwargs | {"without_mingle": True, "without_gossip": True})
+
+    def ensure_connected(self, conn: Connection) -> Connection:
+        """Retry for ever, at most a second apart: Celery's own pause grows to 30 s."""
+
+        def report(error: Exception, interval: float) -> None:
+            logger.warning("Cannot connect to %s, trying again: %s", conn.as_uri(), error)
+
+        conn.ensure_connection(
+            report, interval_start=0.5, interval_step=0.5, interval_max=1, callback=state.maybe_shutdown
+        )
+        broker.bound_waits(conn)
+        return conn
+
+    def create_task_handler(self, *args: Any, **kwargs: Any) -> Callable[[Message], None]:
+        run_task = super().create_task_handler(*args, **kwargs)
+        source = self.task_consumer
+        source.channel.auto_decode = False  # Keep the bytes as they came, whatever encoding a sender claims.
+
+        def start(batch: Batch) -> None:
+            if self.blueprint.state == bootsteps.RUN:  # A worker that is stopping only finishes what it began.
+                run_task(batch)
+
+        new_lane = functools.partial(Lane, start=start, is_current=lambda: self._is_current(source))
+        by_queue: dict[str, Lane] = {}
+        by_task: dict[str, Lane] = {}
+        for name, task in self.app.tasks.items():
+            if isinstance(task, RecordTask):
+                pause = functools.partial(self._pause, source, task.route.queue)
+                by_queue[task.route.queue] = new_lane(name, width=self.pool.num_processes, pause=pause)
+            elif isinstance(task, Tick):
+                by_task[name] = new_lane(name, width=self.pool.num_processes if task.parallel else 1)
+
+        def receive(message: Message) -> None:
+            tag = message.delivery_info["consumer_tag"]
+            queue = next((name for name, active in source._active_tags.items() if active == tag), None)
+            if queue is None:  # It crossed the cancellation of its consumer.
+                message.reject(requeue=True)
+            elif lane := by_queue.get(queue) or by_task.get(str(message.headers.get("task"))):
+                lane.add(message)
+            elif message.errors:
+                self.on_decode_error(message, message.errors[0][1])
+            else:
+                run_task(message)
+
+        # Celery would acknowledge and drop a body with a false compression header.
+        source.on_decode_error = lambda message, error: receive(message)
+        return receive
+
+    def _is_current(self, source: Any) -> bool:
+        return self.task_consumer is source and bool(source.channel.is_open)
+
+    def _pause(self, source: Any, queue: str) -> None:
+        def resume() -> None:
+            if self._is_current(source):
+                source.add_queue(self.app.amqp.queues[queue])
+                source.consume()
+
+        if source.consuming_from(queue):
+            source.cancel_by_queue(queue)
+            self.timer.call_after(PAUSE_SECONDS, self.call_soon, (resume,))

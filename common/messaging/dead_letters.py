@@ -1,0 +1,91 @@
+"""Records that can never succeed, kept by the service that received them."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import models, router
+from django.db.models.functions import Now
+
+from common.databases import as_json, query
+from common.messaging import topology
+from common.messaging.publisher import Outgoing, publisher
+from common.messaging.records import Rejected, in_chunks
+
+logger = logging.getLogger(__name__)
+
+KEEP_ONCE = """
+    INSERT INTO dead_letter (queue, digest, body, cause, order_sn, times_seen)
+    SELECT %(queue)s, digest, decode(body, 'hex'), cause, order_sn, times
+    FROM jsonb_to_recordset(%(rows)s) AS r(digest text, body text, cause text, order_sn uuid, times int)
+    ORDER BY digest
+    ON CONFLICT (queue, digest) DO UPDATE SET
+        times_seen = dead_letter.times_seen + excluded.times_seen, last_seen_at = now(), cause = excluded.cause,
+        status = CASE dead_letter.status WHEN 'discarded' THEN 'discarded' ELSE 'open' END
+"""
+
+
+class DeadLetterStatus(models.TextChoices):
+    OPEN = "open"
+    REPLAYED = "replayed"  # Opens again if the replay fails too.
+    DISCARDED = "discarded"
+
+
+class AbstractDeadLetter(models.Model):
+    queue = models.CharField(max_length=100)
+    digest = models.CharField(max_length=64, help_text="SHA-256 of the body.")
+    body = models.BinaryField()
+    cause = models.TextField()
+    order_sn = models.UUIDField(null=True, db_index=True)
+    status = models.CharField(max_length=10, choices=DeadLetterStatus, db_default=DeadLetterStatus.OPEN.value)
+    times_seen = models.IntegerField(db_default=1)
+    first_seen_at = models.DateTimeField(db_default=Now())
+    last_seen_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        abstract = True
+        db_table = "dead_letter"
+        constraints = [models.UniqueConstraint(fields=["queue", "digest"], name="%(app_label)s_dead_letter_once")]
+
+    def __str__(self) -> str:
+        return f"Dead letter {self.pk} from {self.queue}"
+
+
+def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejected]) -> None:
+    times = Counter(letter.body for letter in rejected)
+    letters = list({letter.body: letter for letter in rejected}.values())
+    for chunk in in_chunks(letters, 1000):
+        rows = [
+            {
+                "digest": hashlib.sha256(letter.body).hexdigest(),
+                "body": letter.body.hex(),
+                "cause": letter.cause.replace("\0", ""),
+                "order_sn": letter.order_sn,
+                "times": times[letter.body],
+            }
+            for letter in chunk
+        ]
+        query(router.db_for_write(model), KEEP_ONCE, queue=queue, rows=as_json(rows))
+    for letter in letters:
+        logger.warning("Dead letter from %s, order %s: %s", queue, letter.order_sn or "unknown", letter.cause)
+
+
+def replay(letters: "models.QuerySet[Any]") -> int:
+    """Put letters back in the queues they came from. Safe to repeat, as any record is."""
+    routes = {route.queue: route for route in topology.WORK}
+    ids = list(letters.values_list("pk", flat=True))
+    for chunk in in_chunks(ids, 100):
+        batch = list(letters.model._default_manager.filter(pk__in=chunk))
+        publisher.publish_all([Outgoing(routes[letter.queue], bytes(letter.body)) for letter in batch])
+        for letter in batch:
+            # A letter that has failed again already stays open.
+            unchanged = letters.model._default_manager.filter(pk=letter.pk, times_seen=letter.times_seen)
+            unchanged.update(status=DeadLetterStatus.REPLAYED)
+    return len(ids)
+
+
+def discard(letters: "models.QuerySet[Any]") -> int:
+    """Stop counting letters as open. They stay readable."""
+    return letters.exclude(status=DeadLetterStatus.DISCARDED).update(status=DeadLetterStatus.DISCARDED)

@@ -1,0 +1,103 @@
+"""Gathering deliveries into batches inside a Celery worker's main process."""
+
+import uuid
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from kombu import Message
+
+FULL_BATCH_BYTES = 256 * 1024  # About 2,000 records.
+
+
+class Batch:
+    """Several deliveries in the guise of one Celery task message, acknowledged or requeued together."""
+
+    content_type = content_encoding = None  # Tells the pool that the arguments need no decoding.
+
+    def __init__(self, lane: "Lane", deliveries: list[Message]) -> None:
+        self._lane = lane
+        self._deliveries = deliveries
+        arguments = [[delivery.body or b"" for delivery in deliveries]] if lane.carries_records else []
+        self.body: tuple[Any, ...] = (arguments, {}, {})
+        self.payload = self.body
+        self.headers = {
+            "task": lane.task_name,
+            "id": str(uuid.uuid4()),
+            "argsrepr": f"({len(deliveries)} messages)",
+        }
+        self.delivery_info = deliveries[0].delivery_info
+        self.properties: dict[str, Any] = {}
+
+    def ack_log_error(self, logger: Any, errors: Any) -> None:
+        if self._lane.is_current():
+            for delivery in self._deliveries:
+                delivery.ack()
+            self._lane.finished()
+
+    def reject_log_error(self, logger: Any, errors: Any, requeue: bool = True) -> None:
+        if not self._lane.carries_records:
+            self.ack_log_error(logger, errors)  # Another tick will come.
+        elif self._lane.is_current():
+            self._lane.give_back(self._deliveries)
+
+
+class Lane:
+    """The deliveries of one task. Those that arrive while it runs make up its next batch.
+
+    A lane lives as long as one connection: when that is lost, the broker requeues all that the lane held.
+    """
+
+    def __init__(
+        self,
+        task_name: str,
+        *,
+        width: int,
+        start: Callable[[Batch], None],
+        is_current: Callable[[], bool],
+        pause: Callable[[], None] | None = None,
+    ) -> None:
+        self.task_name = task_name
+        self.carries_records = pause is not None
+        self.is_current = is_current
+        self._width = width
+        self._start = start
+        self._pause = pause
+        self._waiting: deque[Message] = deque()
+        self._waiting_bytes = 0
+        self._running = 0
+
+    def add(self, delivery: Message) -> None:
+        self._waiting.append(delivery)
+        self._waiting_bytes += len(delivery.body or b"")
+        self._advance()
+
+    def finished(self) -> None:
+        self._running -= 1
+        self._advance()
+
+    def give_back(self, deliveries: list[Message]) -> None:
+        """After a passing fault, return everything to the queue, where other workers and monitors see it."""
+        assert self._pause is not None
+        self._pause()
+        for delivery in [*deliveries, *self._waiting]:
+            delivery.reject(requeue=True)
+        self._waiting.clear()
+        self._waiting_bytes = 0
+        self._running -= 1
+
+    def _advance(self) -> None:
+        while self._waiting and self._has_room():
+            deliveries: list[Message] = []
+            size = 0
+            while self._waiting and size < FULL_BATCH_BYTES:
+                deliveries.append(self._waiting.popleft())
+                size += len(deliveries[-1].body or b"")
+            self._waiting_bytes -= size
+            self._running += 1
+            self._start(Batch(self, deliveries))
+
+    def _has_room(self) -> bool:
+        # A second small batch beside a running one would only cost another commit.
+        worth_it = not self.carries_records or self._waiting_bytes >= FULL_BATCH_BYTES
+        return self._running == 0 or (worth_it and self._running < self._width)

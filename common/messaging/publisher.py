@@ -1,0 +1,135 @@
+"""Publishing that knows the fate of each message: persistent, mandatory, with pipelined confirms."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import amqp
+from django.conf import settings
+from kombu import Connection
+
+from common.messaging import broker
+from common.messaging.broker import BrokerUnavailable
+from common.messaging.records import body_of, in_chunks
+from common.messaging.topology import Route
+
+PERSISTENT = 2
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    route: Route
+    body: bytes
+    properties: dict[str, Any] = field(default_factory=dict)
+
+
+class Publisher(threading.local):
+    """Each thread gets a connection of its own, made when first needed and again after any failure."""
+
+    def __init__(self) -> None:
+        self._connection: Connection | None = None
+        self._pid = os.getpid()
+        self._declared: set[Route] = set()
+        self._last_tag = 0
+        self._unconfirmed: set[int] = set()
+        self._failures: dict[int, str] = {}
+
+    def ensure_connected(self) -> Connection:
+        """Raises BrokerUnavailable. Notices a connection that the broker closed since its last use."""
+        if self._pid != os.getpid():  # The socket belongs to the parent of a fork.
+            self._connection, self._pid = None, os.getpid()
+        if self._connection is not None:
+            try:
+                self._connection.drain_events(timeout=0)
+            except (TimeoutError, BlockingIOError):
+                pass
+            except (OSError, amqp.AMQPError):
+                self.close()
+        return self._connection or self._connect()
+
+    def publish(self, messages: Sequence[Outgoing]) -> list[str | None]:
+        """For each message, None if it is safely in its queue, or else why it may not be."""
+        try:
+            connection = self.ensure_connected()
+        except BrokerUnavailable as error:
+            return [str(error)] * len(messages)
+        tags = range(self._last_tag + 1, self._last_tag + 1 + len(messages))
+        self._last_tag += len(messages)
+        self._unconfirmed, self._failures = set(tags), {}
+        try:
+            with broker.translating_errors():
+                self._send_and_await_confirms(connection, dict(zip(tags, messages, strict=True)))
+        except BaseException as error:
+            self.close()  # Its tags are no longer in step with the broker's.
+            if not isinstance(error, BrokerUnavailable):
+                raise
+            self._failures |= dict.fromkeys(self._unconfirmed, str(error))
+        return [self._failures.get(tag) for tag in tags]
+
+    def publish_all(self, messages: Sequence[Outgoing]) -> None:
+        """Raises BrokerUnavailable unless every message is safely in its queue."""
+        if failure := next(filter(None, self.publish(messages)), None):
+            raise BrokerUnavailable(failure)
+
+    def publish_records(self, route: Route, encoded_records: Sequence[bytes]) -> None:
+        chunks = in_chunks(encoded_records, settings.RECORDS_PER_MESSAGE)
+        self.publish_all([Outgoing(route, body_of(chunk)) for chunk in chunks])
+
+    def close(self) -> None:
+        if self._connection is not None:
+            broker.abandon(self._connection)
+            self._connection = None
+
+    def _connect(self) -> Connection:
+        self._connection = connection = broker.connect()
+        self._declared, self._last_tag = set(), 0
+        try:
+            with broker.translating_errors():
+                channel = connection.default_channel
+                channel.confirm_select()
+        except BrokerUnavailable:
+            self.close()
+            raise
+        channel.events["basic_ack"].add(self._confirmed)
+        channel.events["basic_nack"].add(self._refused)
+        channel.events["basic_return"].add(self._returned)
+        return connection
+
+    def _send_and_await_confirms(self, connection: Connection, messages: dict[int, Outgoing]) -> None:
+        channel = connection.default_channel
+        routes = {message.route for message in messages.values()}
+        broker.declare(channel, routes - self._declared)
+        self._declared |= routes
+        for tag, message in messages.items():
+            content = amqp.Message(
+                message.body,
+                delivery_mode=PERSISTENT,
+                content_type="application/json",
+                message_id=str(tag),  # A returned message carries no tag.
+                **message.properties,
+            )
+            channel.basic_publish(content, message.route.exchange, message.route.key, mandatory=True)
+        deadline = time.monotonic() + broker.ANSWER_SECONDS
+        while self._unconfirmed:
+            if time.monotonic() > deadline:
+                raise TimeoutError("no confirm in time")
+            connection.drain_events()
+
+    def _confirmed(self, tag: int, multiple: bool) -> set[int]:
+        tags = {earlier for earlier in self._unconfirmed if earlier <= tag} if multiple else {tag}
+        self._unconfirmed -= tags
+        return tags
+
+    def _refused(self, tag: int, multiple: bool) -> None:
+        self._failures |= dict.fromkeys(self._confirmed(tag, multiple), "the broker refused the message")
+
+    def _returned(self, error: Exception, exchange: str, key: str, message: amqp.Message) -> None:
+        # The broker confirms an unroutable message too, after returning it.
+        self._failures[int(message.properties["message_id"])] = f"no queue is bound to {exchange} with {key}"
+        self._declared.clear()
+
+
+publisher = Publisher()

@@ -1,0 +1,31 @@
+"""Django's PostgreSQL backend, with a deadline on every answer.
+
+Server-side timeouts cannot end the wait for a server that went silent without closing the connection.
+"""
+
+from typing import Any
+
+import psycopg
+from django.db.backends.postgresql import base
+from psycopg.pq import ConnStatus, TransactionStatus
+
+from common.postgres.deadline import current_deadline
+
+
+class ImpatientConnection(psycopg.Connection[Any]):
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        seconds = timeout or current_deadline()
+        try:
+            return super().wait(gen, interval, seconds)
+        except psycopg.OperationalError:
+            if self.pgconn.status != ConnStatus.OK or self.pgconn.transaction_status != TransactionStatus.ACTIVE:
+                raise
+            self.pgconn.finish()
+            raise psycopg.OperationalError(f"the database did not answer within {seconds:g} s") from None
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
+        connection = super().get_new_connection(conn_params)
+        connection.__class__ = ImpatientConnection
+        return connection

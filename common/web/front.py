@@ -1,0 +1,100 @@
+"""The ASGI application: limits and CORS for the whole API, the hot routes, and Django for the rest."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import orjson
+
+from common import limits
+from common.refusals import Code, Refusal
+from common.web import cors, problems
+from common.web.hot_route import HotRequest, HotRoute
+
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+Application = Callable[[Any, Receive, Send], Awaitable[None]]
+
+DJANGO_BACKLOG = 2000  # Requests waiting for one of Django's threads; about two seconds of its work.
+MAX_UPLOAD_BYTES = limits.MAX_IMPORT_BYTES + 64 * 1024  # A file, and the form around it.
+_JSON = [(b"content-type", b"application/json")]
+
+
+class Front:
+    def __init__(self, routes: Sequence[HotRoute], django: Application, cors_origins: Sequence[str]) -> None:
+        self._exact = {(route.method, route.path): route for route in routes if "{" not in route.path}
+        self._by_parent = {
+            (route.method, route.path.rpartition("/")[0]): route for route in routes if "{" in route.path
+        }
+        self._django = django
+        self._in_django = 0
+        self._cors_origins = {origin.encode() for origin in cors_origins}
+
+    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._django(scope, receive, send)
+        path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
+        try:
+            if not path.startswith("/api/"):
+                return await self._serve_outside_api(scope, headers, receive, send)
+            if self._cors_origins:
+                send = cors.allowing(headers.get(b"origin"), self._cors_origins, send)
+                if method == "OPTIONS" and b"access-control-request-method" in headers:
+                    return await _answer(send, 204, cors.PREFLIGHT_HEADERS, b"")
+            body = await _read_body(receive)
+            argument = ""
+            if (route := self._exact.get((method, path))) is None:
+                parent, _, argument = path.rpartition("/")
+                route = self._by_parent.get((method, parent))
+            if route is None:
+                return await self._hand_over(*_with_body(scope, headers, body), send)
+            outcome = await route.handle(HotRequest(headers, body, argument, scope["query_string"]))
+            if not isinstance(outcome, Refusal):
+                return await _answer(send, route.status, _JSON, orjson.dumps(outcome))
+        except Refusal as refusal:
+            outcome = refusal
+        return await _answer(send, *problems.answer_to(outcome))
+
+    async def _serve_outside_api(self, scope: Any, headers: dict[bytes, bytes], receive: Receive, send: Send) -> None:
+        if scope["path"] == "/healthz":  # Here, so that busy threads do not make a live process look dead.
+            return await _answer(send, 200, _JSON, b'{"status":"ok"}')
+        if int(headers.get(b"content-length", 0)) > MAX_UPLOAD_BYTES:
+            raise Refusal(Code.TOO_LARGE, f"A file may have {limits.MAX_IMPORT_BYTES} bytes.")
+        return await self._hand_over(scope, receive, send)
+
+    async def _hand_over(self, scope: Any, receive: Receive, send: Send) -> None:
+        if not scope["query_string"].isascii():
+            raise problems.Malformed("The query string must be percent-encoded.")
+        if self._in_django >= DJANGO_BACKLOG:
+            raise problems.unavailable("Too many requests are waiting.")
+        self._in_django += 1
+        try:
+            await self._django(scope, receive, send)
+        finally:
+            self._in_django -= 1
+
+
+async def _read_body(receive: Receive) -> bytes:
+    body = b""
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise problems.Malformed("The connection closed before the body was whole.")
+        body += message.get("body", b"")
+        if len(body) > limits.MAX_BODY_BYTES:
+            raise Refusal(Code.TOO_LARGE, f"A body may have {limits.MAX_BODY_BYTES} bytes.")
+        if not message.get("more_body"):
+            return body
+
+
+def _with_body(scope: Any, headers: dict[bytes, bytes], body: bytes) -> tuple[Any, Receive]:
+    """The request again, for Django, which would read a chunked body as empty."""
+
+    async def receive() -> Any:
+        return {"type": "http.request", "body": body, "more_body": False}
+
+    return scope | {"headers": list((headers | {b"content-length": b"%d" % len(body)}).items())}, receive
+
+
+async def _answer(send: Send, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,44 @@
+from celery import shared_task
+
+from common.messaging import broker, topology
+from common.messaging.consumer import RecordTask
+from common.messaging.inbox import Inbox
+from common.messaging.records import OrderRecord, Reader, ResultRecord
+from common.messaging.ticks import Tick
+from orders import closing, settlement
+from orders.models import DeadLetter, tallies
+from orders.outbox import compensation, nudge, sending
+
+results = Inbox(topology.RESULT, Reader(ResultRecord), settlement.settle, DeadLetter, tallies, "settle")
+timers = Inbox(topology.CLOSE, Reader(OrderRecord), closing.close, DeadLetter, tallies, "close")
+
+
+@shared_task(base=RecordTask, route=results.route)
+def settle_results(bodies: list[bytes]) -> None:
+    results.receive(bodies)
+
+
+@shared_task(base=RecordTask, route=timers.route)
+def close_orders(bodies: list[bytes]) -> None:
+    timers.receive(bodies)
+
+
+@shared_task(base=Tick, name=nudge.SCAN_TASK, route=topology.OUTBOX, parallel=True)
+def scan_outbox() -> None:
+    sending.send_due()
+
+
+@shared_task(base=Tick)
+def compensate() -> None:
+    compensation.resend_unanswered()
+
+
+@shared_task(base=Tick)
+def sweep() -> None:
+    closing.sweep()
+
+
+@shared_task(base=Tick)
+def declare_topology() -> None:
+    """Nobody hears when the broker drops what the delay queue forwards, so bindings are renewed unasked."""
+    broker.declare_topology()

@@ -1,0 +1,68 @@
+"""Deciding pay requests. Every outcome is stored, and a repeat is answered with the stored one."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from common.databases import PAYMENTS, transactional
+from common.messaging.records import PayRecord, ResultRecord, ResultStatus
+from payments import ledger
+from payments.ledger import Entry
+from payments.models import REVERSAL_ATTEMPT, DeclineReason, TranType
+
+
+@transactional(PAYMENTS)
+def charge(requests: Sequence[PayRecord]) -> list[ResultRecord]:
+    """One result for each request, decided in turn. Returns after the commit."""
+    balances = ledger.lock_balances(request["userId"] for request in requests)
+    histories = ledger.entries_by_order(request["orderSn"] for request in requests)
+    outcomes: list[tuple[int, Entry]] = []
+    new: list[Entry] = []
+    for request in requests:
+        attempt = request.get("attempt") or 1
+        history = histories[request["orderSn"]]
+        outcome = _stored_outcome(history, attempt) if history else None
+        if outcome is None:
+            outcome = _decide(request, attempt, history, balances)
+            history.append(outcome)
+            new.append(outcome)
+        outcomes.append((attempt, outcome))
+    ledger.append(new)
+    return [_result(attempt, outcome) for attempt, outcome in outcomes]
+
+
+def _stored_outcome(history: list[Entry], attempt: int) -> Entry | None:
+    """This attempt's own outcome, or else the charge that already pays for the order."""
+    by_attempt = {entry.attempt: entry for entry in history}
+    if attempt in by_attempt or REVERSAL_ATTEMPT in by_attempt:
+        return by_attempt.get(attempt)
+    return next((entry for entry in history if entry.is_successful_charge), None)
+
+
+def _decide(request: PayRecord, attempt: int, history: list[Entry], balances: dict[str, Decimal]) -> Entry:
+    user_id, amount = request["userId"], request["amount"]
+    reason = None
+    if history and any(entry.attempt == REVERSAL_ATTEMPT for entry in history):
+        reason = DeclineReason.ORDER_REVERSED.value
+    elif user_id not in balances:
+        reason = DeclineReason.USER_NOT_FOUND.value
+    elif balances[user_id] < amount:
+        reason = DeclineReason.INSUFFICIENT_BALANCE.value
+    else:
+        balances[user_id] -= amount
+    return Entry(request["orderSn"], attempt, user_id, amount, TranType.CHARGE, reason)
+
+
+def _result(attempt: int, outcome: Entry) -> ResultRecord:
+    if outcome.reason is None:
+        return {
+            "orderSn": outcome.xid,
+            "status": ResultStatus.CHARGED,
+            "attempt": attempt,
+            "paymentRef": str(outcome.id),
+        }
+    return {
+        "orderSn": outcome.xid,
+        "status": ResultStatus.DECLINED,
+        "attempt": attempt,
+        "errorMessage": outcome.reason,
+    }

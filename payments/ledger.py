@@ -1,0 +1,77 @@
+"""Reading and appending to the ledger, a batch at a time. Lock the users first, then read, then append."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from common.databases import PAYMENTS, as_json, query
+from payments.models import PayStatus, TranType
+
+
+@dataclass(slots=True)
+class Entry:
+    xid: str
+    attempt: int
+    user_id: str
+    amount: Decimal
+    trantype: int
+    reason: str | None = None  # Set if and only if it was declined.
+    id: int | None = None
+
+    @property
+    def is_successful_charge(self) -> bool:
+        return self.trantype == TranType.CHARGE and self.reason is None
+
+
+# What a row adds to its user's balance, as SQL.
+EFFECT_ON_BALANCE = f"""
+    CASE WHEN status <> {PayStatus.SUCCEEDED} OR trantype = {TranType.VOID} THEN 0
+        WHEN trantype = {TranType.CHARGE} THEN -amount ELSE amount END
+"""
+
+LOCK_USERS = "SELECT id, balance FROM users WHERE id = ANY (%(ids)s::text[]) ORDER BY id FOR NO KEY UPDATE"
+
+READ_ENTRIES = """
+    SELECT xid::text, attempt, user_id, amount, trantype, reason, id
+    FROM unnest(%(xids)s::uuid[]) AS wanted (order_sn),
+    LATERAL (SELECT * FROM pay WHERE xid = wanted.order_sn OFFSET 0) AS entry
+"""
+
+# Balances move by what was inserted, so the two cannot disagree. If another transaction has decided the
+# same order meanwhile, a unique index fails this one, which then runs again and finds that decision.
+APPEND_AND_MOVE_BALANCES = f"""
+    WITH appended AS (
+        INSERT INTO pay (xid, attempt, user_id, amount, trantype, reason, status)
+        SELECT xid, attempt, user_id, amount, trantype, reason,
+            CASE WHEN reason IS NULL THEN {PayStatus.SUCCEEDED} ELSE {PayStatus.DECLINED} END
+        FROM jsonb_to_recordset(%(entries)s)
+            AS new (xid uuid, attempt int, user_id text, amount numeric, trantype int, reason text)
+        RETURNING id, xid, attempt, user_id, {EFFECT_ON_BALANCE} AS effect
+    ), moved AS (
+        UPDATE users SET balance = balance + total.effect
+        FROM (SELECT user_id, sum(effect) AS effect FROM appended WHERE effect <> 0 GROUP BY user_id) AS total
+        WHERE users.id = total.user_id
+    )
+    SELECT id FROM appended ORDER BY xid, attempt
+"""
+
+
+def lock_balances(user_ids: Iterable[str]) -> dict[str, Decimal]:
+    return dict(query(PAYMENTS, LOCK_USERS, ids=list(set(user_ids))))
+
+
+def entries_by_order(xids: Iterable[str]) -> dict[str, list[Entry]]:
+    entries: dict[str, list[Entry]] = defaultdict(list)
+    for row in query(PAYMENTS, READ_ENTRIES, xids=list(set(xids))):
+        entries[row[0]].append(Entry(*row))
+    return entries
+
+
+def append(entries: Sequence[Entry]) -> None:
+    """Store the entries, give them their ids and move the balances."""
+    if entries:
+        entries = sorted(entries, key=lambda entry: (entry.xid, entry.attempt))
+        ids = query(PAYMENTS, APPEND_AND_MOVE_BALANCES, entries=as_json(entries))
+        for entry, (id,) in zip(entries, ids, strict=True):
+            entry.id = id

@@ -1,0 +1,29 @@
+"""The web application: the hot routes on the event loop, in front of Django on a few threads."""
+
+import gc
+import os
+from typing import Any
+
+from a2wsgi import WSGIMiddleware
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+
+from common.postgres.deadline import use_role_deadline
+from common.web.front import Front
+
+DJANGO_THREADS = 8  # Each may hold a connection to each database.
+
+
+def build() -> Front:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "seckill_project.settings")
+    wsgi: Any = get_wsgi_application()
+    from orders.web import hot  # Needs the models, which Django has only now loaded.
+
+    use_role_deadline()
+    # A batch keeps thousands of objects alive, which the default threshold would scan again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
+    return Front(hot.ROUTES, WSGIMiddleware(wsgi, workers=DJANGO_THREADS), settings.CORS_ORIGINS)
+
+
+application = build()

@@ -1,0 +1,46 @@
+"""django-celery-beat's scheduler, made to outlast any outage of the broker or the database."""
+
+import logging
+from typing import Any
+
+from django.db import close_old_connections
+from django_celery_beat.schedulers import DatabaseScheduler
+
+from common.databases import ORDERS, UNAVAILABLE
+from common.messaging import ticks
+from common.messaging.broker import BrokerUnavailable
+from common.postgres.deadline import use_role_deadline
+from seckill_project.celery import exiting_on_wrong_settings
+from seckill_project.requirements import require
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_EXPIRE_SECONDS = 60
+
+
+class Scheduler(DatabaseScheduler):
+    producer = None  # Celery's own connection has no deadlines, and waits up to 30 s between tries.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        with exiting_on_wrong_settings():
+            require("Beat", databases=(ORDERS,), broker=True)
+        use_role_deadline()
+        super().__init__(*args, **kwargs)
+
+    def tick(self, *args: Any, **kwargs: Any) -> float:
+        try:
+            return float(super().tick(*args, **kwargs))
+        except UNAVAILABLE as error:
+            logger.warning("Beat cannot read its schedule: %s", error)
+            close_old_connections()
+            return 1.0
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        task = self.app.tasks.get(entry.task)
+        if not isinstance(task, ticks.Tick):
+            super().apply_entry(entry, producer)
+            return
+        try:
+            ticks.enqueue(task.name, task.route, entry.model.expire_seconds or DEFAULT_EXPIRE_SECONDS)
+        except BrokerUnavailable as error:
+            logger.warning("Beat skips %s: %s", entry.name, error)

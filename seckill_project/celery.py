@@ -1,0 +1,58 @@
+"""The Celery application that `celery -A seckill_project` finds."""
+
+import gc
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from celery import Celery, signals
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from common.databases import ORDERS, PAYMENTS
+from common.messaging import topology
+from common.postgres.deadline import use_role_deadline
+from seckill_project.requirements import require
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "seckill_project.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # They would load the API and the admin into every worker.
+
+
+@contextmanager
+def exiting_on_wrong_settings() -> Iterator[None]:
+    """Celery would print a traceback, or log the error and carry on."""
+    try:
+        yield
+    except ImproperlyConfigured as error:
+        sys.exit(str(error))
+
+
+with exiting_on_wrong_settings():
+    settings.INSTALLED_APPS  # noqa: B018  Loads the settings.
+
+app = Celery("seckill")
+app.config_from_object("celeryconfig")
+
+
+@signals.worker_init.connect
+def start_worker(sender: Any, **kwargs: Any) -> None:
+    queues = set(sender.app.amqp.queues.consume_from)
+    work = {ORDERS: topology.ORDERS_WORK, PAYMENTS: topology.PAYMENTS_WORK}
+    databases = tuple(alias for alias, routes in work.items() if queues & {route.queue for route in routes})
+    with exiting_on_wrong_settings():
+        require("A worker for these queues", databases=databases, broker=True)
+    use_role_deadline()
+    gc.freeze()  # Children keep sharing the parent's pages, and collections skip them.
+
+
+@signals.setup_logging.connect
+def keep_djangos_logging(loglevel: int | None, logfile: str | None, **kwargs: Any) -> None:
+    root = logging.getLogger()
+    root.setLevel(loglevel or logging.WARNING)
+    if logfile:
+        handler = logging.FileHandler(logfile)
+        handler.setFormatter(root.handlers[0].formatter)
+        root.handlers = [handler]

@@ -1,0 +1,119 @@
+"""Reading SECKILL_* variables, so that a wrong one is named in one line."""
+
+import os
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+from pydantic import HttpUrl, TypeAdapter
+
+from seckill_project.embedded.discovery import SERVER_URLS, running_environment
+
+T = TypeVar("T")
+
+
+def load() -> dict[str, str]:
+    """The environment, over `.env`, over what a running `seckill up` announced."""
+    if Path(".env").is_file():
+        environ.Env.read_env(".env", encoding="utf-8-sig")
+    given = {name: value.strip() for name, value in os.environ.items() if name.startswith("SECKILL_") and value}
+    return given if given.keys() & set(SERVER_URLS) else running_environment() | given
+
+
+class Environment:
+    def __init__(self) -> None:
+        self._values = load()
+
+    def text(self, name: str, default: str = "") -> str:
+        return self._values.get(name, default)
+
+    def parsed(self, name: str, default: T, parse: Callable[[str], T], expected: str) -> T:
+        if name not in self._values:
+            return default
+        try:
+            return parse(self._values[name])
+        except (ValueError, OSError):
+            # The value may hold a password, so it is not repeated.
+            raise ImproperlyConfigured(f"{name} must be {expected}.") from None
+
+    def flag(self, name: str) -> bool:
+        return self.parsed(name, False, TypeAdapter(bool).validate_python, "true or false")
+
+    def words(self, name: str, default: str = "") -> list[str]:
+        return [word.strip() for word in self.text(name, default).split(",") if word.strip()]
+
+    def integer(self, name: str, default: int, lowest: int, highest: int) -> int:
+        return self.parsed(
+            name,
+            default,
+            lambda text: _within(int(text), lowest, highest),
+            f"an integer from {lowest} to {highest}",
+        )
+
+    def seconds(self, name: str, default: float, highest: float) -> float:
+        return self.parsed(
+            name,
+            default,
+            lambda text: _within(float(text), 0.1, highest),
+            f"a number from 0.1 to {highest:.0f}",
+        )
+
+    def web_url(self, name: str) -> str:
+        return self.parsed(name, "", lambda url: str(HttpUrl(url)), "an http or https URL")
+
+    def database(self, name: str) -> dict[str, Any]:
+        """Django's settings for the database, or empty ones if this role is not given it."""
+        return self.parsed(name, {}, _database, "a URL such as postgresql://user:password@host:5432/database")
+
+    def broker_urls(self, name: str) -> list[str]:
+        expected = "URLs such as amqp://user:password@host:5672/vhost, all amqp or all amqps, separated by ';'"
+        return self.parsed(name, [], _broker_urls, expected)
+
+    def broker_tls(self, urls: list[str], ca_file_name: str) -> dict[str, Any] | bool:
+        """Kombu's own default for amqps is to verify nothing."""
+        if not urls or not urls[0].startswith("amqps:"):
+            return False
+        ca_file = self.parsed(ca_file_name, ssl.get_default_verify_paths().cafile, _ca_file, "a PEM file")
+        return {"cert_reqs": ssl.CERT_REQUIRED, "ca_certs": ca_file, "server_hostname": None}
+
+
+N = TypeVar("N", int, float)
+
+
+def _within(number: N, lowest: float, highest: float) -> N:
+    if not lowest <= number <= highest:
+        raise ValueError
+    return number
+
+
+def _ca_file(path: str) -> str:
+    ssl.create_default_context(cafile=path)
+    return path
+
+
+def _database(url: str) -> dict[str, Any]:
+    parts = urlsplit(url)
+    if parts.scheme not in ("postgres", "postgresql") or not parts.path.strip("/") or parts.port == 0:
+        raise ValueError
+    config: dict[str, Any] = environ.Env.db_url_config(url)
+    return config | {
+        "ENGINE": "common.postgres",
+        "CONN_MAX_AGE": None,
+        "CONN_HEALTH_CHECKS": True,
+        "DISABLE_SERVER_SIDE_CURSORS": True,  # They are session state, which a pooler does not keep.
+        "OPTIONS": {"connect_timeout": 3, "application_name": "seckill"} | config.get("OPTIONS", {}),
+    }
+
+
+def _broker_urls(text: str) -> list[str]:
+    urls = [url.strip() for url in text.split(";") if url.strip()]
+    parts = [urlsplit(url) for url in urls]
+    if {url.scheme for url in parts} not in ({"amqp"}, {"amqps"}):
+        raise ValueError
+    if not all(url.hostname and url.port != 0 for url in parts):
+        raise ValueError
+    return urls

@@ -1,0 +1,27 @@
+from typing import Any
+
+from django.core.management import BaseCommand, call_command
+
+from common.databases import ORDERS, URL_SETTINGS, is_configured
+from common.messaging import broker
+from seckill_project import schedule
+from seckill_project.requirements import require
+
+
+class Command(BaseCommand):
+    help = "Migrate both databases, declare the topology and install the beat schedule. Safe to repeat."
+    requires_system_checks = []
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        require("Setup", broker=True)
+        for alias, setting in URL_SETTINGS.items():
+            if is_configured(alias):
+                call_command("migrate", database=alias, interactive=False, verbosity=0, skip_checks=True)
+                self.stdout.write(f"Migrated the database of {setting}.")
+            else:
+                self.stdout.write(f"Skipped a database: {setting} is not set.")
+        broker.declare_topology()
+        self.stdout.write("Declared the exchanges and queues.")
+        if is_configured(ORDERS):
+            schedule.install()
+            self.stdout.write("Installed the beat schedule.")

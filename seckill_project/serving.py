@@ -1,0 +1,48 @@
+"""Running an ASGI application on Granian, set up for a crowd."""
+
+import contextlib
+import resource
+import socket
+
+from django.core.management import CommandError
+from granian import Granian
+from granian.constants import HTTPModes, Interfaces, Loops
+from granian.log import LogLevels
+
+from common import limits
+
+MAX_CONNECTIONS = 60_000  # Per process. Every buyer who holds a `wait` has one.
+
+
+def serve(target: str, host: str, port: int, workers: int) -> None:
+    address = _free_address(host, port)
+    with contextlib.suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    Granian(
+        target,
+        address=address,
+        port=port,
+        workers=workers,
+        interface=Interfaces.ASGINL,
+        http=HTTPModes.http1,
+        loop=Loops.uvloop,
+        websockets=False,
+        backlog=8192,
+        backpressure=MAX_CONNECTIONS,
+        respawn_failed_workers=True,
+        respawn_interval=0.5,
+        workers_kill_timeout=limits.MAX_WAIT_SECONDS + 5,
+        log_level=LogLevels.warning,
+        log_dictconfig={"loggers": {"_granian": {"handlers": [], "propagate": True}}},
+    ).serve()
+
+
+def _free_address(host: str, port: int) -> str:
+    """Granian shares ports, so a second server would silently take half of the first one's requests."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(address[:2], family=family).close()  # type: ignore[arg-type]
+    except (OSError, OverflowError) as error:
+        raise CommandError(f"Cannot listen on {host}:{port}: {error}") from None
+    return str(address[0])

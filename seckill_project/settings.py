@@ -1,0 +1,119 @@
+"""Django's settings, from SECKILL_* variables. docs/configuration.md describes each."""
+
+import django_stubs_ext
+from django.core.exceptions import ImproperlyConfigured
+
+from common import limits
+from seckill_project import buyer_keys
+from seckill_project.embedded.discovery import SERVER_URLS
+from seckill_project.environment import Environment
+
+django_stubs_ext.monkeypatch()  # Lets annotations such as ModelAdmin[Order] run.
+
+_env = Environment()
+_DAY = 24 * 3600
+
+# Servers. A role needs only its own; `requirements.py` says which.
+DATABASES = {
+    "default": _env.database("SECKILL_ORDERS_DATABASE_URL"),
+    "payments": _env.database("SECKILL_PAYMENTS_DATABASE_URL"),
+}
+if DATABASES["default"] and all(
+    DATABASES["default"].get(part) == DATABASES["payments"].get(part) for part in ("HOST", "PORT", "NAME")
+):
+    raise ImproperlyConfigured("SECKILL_PAYMENTS_DATABASE_URL must name another database than the orders one.")
+DATABASE_ROUTERS = ["seckill_project.routing.ServiceRouter"]
+BROKER_URLS = _env.broker_urls("SECKILL_BROKER_URL")
+BROKER_TLS = _env.broker_tls(BROKER_URLS, "SECKILL_BROKER_CA_FILE")
+MISSING_SERVERS = not any(_env.text(name) for name in SERVER_URLS)
+
+# The sale.
+CLOSE_DELAY_MS = round(_env.seconds("SECKILL_CLOSE_DELAY_SECONDS", 60, 30 * _DAY) * 1000)
+REPLY_TIMEOUT_SECONDS = _env.seconds("SECKILL_REPLY_TIMEOUT_SECONDS", 30, _DAY)
+RECORDS_PER_MESSAGE = _env.integer("SECKILL_RECORDS_PER_MESSAGE", 500, 1, 2000)
+ORDER_EVENTS = _env.flag("SECKILL_ORDER_EVENTS")
+
+# The API.
+SERVICE_KEYS = [key.encode() for key in _env.words("SECKILL_SERVICE_KEY")]
+JWT_KEY, JWT_ALGORITHMS = buyer_keys.key_and_algorithms(_env)
+JWT_AUDIENCE = _env.text("SECKILL_JWT_AUDIENCE") or None
+CORS_ORIGINS = [origin.rstrip("/") for origin in _env.words("SECKILL_CORS_ORIGINS")]
+INTAKE_QUEUE_SIZE = _env.integer("SECKILL_INTAKE_QUEUE_SIZE", 10_000, 1, 1_000_000)
+BUYER_REQUESTS_PER_SECOND = _env.integer("SECKILL_BUYER_REQUESTS_PER_SECOND", 100, 0, 1_000_000)
+
+# Operations.
+RETENTION_DAYS = _env.integer("SECKILL_RETENTION_DAYS", 7, 0, 36_500)
+ALERT_WEBHOOK_URL = _env.web_url("SECKILL_ALERT_WEBHOOK_URL")
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"lines": {"()": "seckill_project.logs.formatter", "as_json": _env.flag("SECKILL_LOG_JSON")}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    # Django would log every refusal, and mail every failure.
+    "loggers": {"django": {"handlers": [], "level": "WARNING"}, "django.request": {"level": "ERROR"}},
+}
+
+# The admin. API callers prove themselves by token, so hosts and cookies concern the admin alone.
+SECRET_KEY = _env.text("SECKILL_SECRET_KEY")
+HAS_SECRET_KEY = bool(SECRET_KEY)
+ALLOWED_HOSTS = _env.words("SECKILL_ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]")
+if _env.flag("SECKILL_BEHIND_HTTPS_PROXY"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = [r"^api/", r"^readyz$", r"^metrics$"]
+    SECURE_HSTS_SECONDS = 365 * _DAY
+SILENCED_SYSTEM_CHECKS = [
+    "models.W035",  # Both services have a table of this name, each in its own database.
+    "security.W005",  # HSTS for subdomains, and preloading it, are their owner's decisions.
+    "security.W021",
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+
+INSTALLED_APPS = [
+    "seckill_project",
+    "orders",
+    "payments",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django_celery_beat",
+    "import_export",
+    "ninja",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "seckill_project.middleware.ProblemsMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+ROOT_URLCONF = "seckill_project.urls"
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True  # Straight from the packages: there is no collectstatic step to forget.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * limits.MAX_BODY_BYTES
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False

@@ -1,0 +1,1 @@
+"""Periodic tasks that look at both services."""

@@ -1,0 +1,13 @@
+from django.contrib import admin
+from django.urls import include, path, re_path
+from django.views.generic import RedirectView
+
+from seckill_project.api import api
+
+urlpatterns = [
+    path("api/", api.urls),
+    path("", include("seckill_project.monitoring.urls")),
+    path("admin/import/", include("seckill_project.importing.urls")),
+    path("admin/", admin.site.urls),
+    re_path(r"^(?:admin)?$", RedirectView.as_view(url="/admin/")),
+]
