@@ -1,0 +1,1 @@
+"""Checks a payment service against its duties, by playing the orders side on a test broker."""

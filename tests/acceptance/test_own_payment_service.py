@@ -1,0 +1,379 @@
+"""Another payment service can replace the built-in one, and `check_payments` tells a faulty one apart."""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import threading
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
+from decimal import Decimal
+from io import StringIO
+from pathlib import Path
+
+import amqp
+import pytest
+from django.core.management import CommandError, call_command
+from kombu import Connection
+
+from common.messaging import broker, topology
+from tests.harness.namespace import Namespace
+from tests.harness.waiting import wait_until
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "payment-service-node"
+ROUTES = (topology.PAY, topology.REVERSE, topology.RESULT)
+FUNDED = ("--user", "alice", "--balance", "10.00")
+PATIENT = ("--timeout", "60")
+
+
+class ToyService:
+    """A payment service in memory, correct but for one `fault`."""
+
+    def __init__(self, fault=None):
+        self.fault = fault
+        self.balance = Decimal("10.00")
+        self.outcomes, self.charges, self.reversals = {}, {}, {}
+        self.refs = map(str, itertools.count(1))
+
+    def results_for(self, queue, body):
+        try:
+            parsed = json.loads(body)
+        except ValueError:
+            return []
+        if isinstance(parsed, list) and self.fault == "reads only the first of an array":
+            parsed = parsed[:1]
+        decide = self.pay if queue == topology.PAY.queue else self.reverse
+        results = []
+        for record in parsed if isinstance(parsed, list) else [parsed]:
+            if "addedLater" in record and self.fault == "drops records with unknown fields":
+                continue
+            if Decimal(record["amount"]) < 0 and self.fault != "charges negative amounts":
+                continue
+            if result := decide(record):
+                results.append({"orderSn": record["orderSn"], **result})
+        if self.fault == "names its statuses":
+            return [{**result, "status": "SUCCESS"} for result in results]
+        return results
+
+    def pay(self, record):
+        key = record["orderSn"], record["attempt"]
+        if stored := self.outcomes.get(key):
+            if self.fault == "ignores duplicates":
+                return None
+            if self.fault == "declines duplicates":
+                return {**stored, "status": 1}
+            if self.fault == "debits duplicates" and stored["status"] == 0:
+                self.balance -= Decimal(record["amount"])
+            if not (self.fault == "forgets declines" and stored["status"] == 1):
+                return stored
+        attempt = {} if self.fault == "omits the attempt" else {"attempt": record["attempt"]}
+        self.outcomes[key] = {**self.charge(record), **attempt}
+        return self.outcomes[key]
+
+    def charge(self, record):
+        order_sn, amount = record["orderSn"], Decimal(record["amount"])
+        if order_sn in self.reversals and self.fault != "charges after a reversal":
+            return {"status": 1}
+        if order_sn not in self.charges or self.fault == "charges every attempt":
+            if record["userId"] != "alice" or amount > self.balance:
+                return {"status": 1}
+            self.balance -= amount
+            self.charges[order_sn] = amount, next(self.refs)
+        return {"status": 0, "paymentRef": self.charges[order_sn][1]}
+
+    def reverse(self, record):
+        order_sn = record["orderSn"]
+        repeat = order_sn in self.reversals
+        if order_sn in self.charges and (not repeat or self.fault == "refunds repeats"):
+            self.balance += self.charges[order_sn][0]
+        if repeat and self.fault == "voids repeats":
+            return {"status": 2}
+        return self.reversals.setdefault(order_sn, {"status": 3 if order_sn in self.charges else 2})
+
+
+@contextmanager
+def serving(namespace, service):
+    stop = threading.Event()
+
+    def answer(queue, message):
+        for result in service.results_for(queue, message.body):
+            reply = amqp.Message(json.dumps(result).encode())
+            channel.basic_publish(reply, topology.RESULT.exchange, topology.RESULT.key)
+
+    def drain():
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                connection.drain_events(timeout=0.05)
+
+    with Connection(namespace.env["SECKILL_BROKER_URL"]) as connection:
+        channel = connection.default_channel
+        for queue in (topology.PAY.queue, topology.REVERSE.queue):
+            channel.basic_consume(queue, no_ack=True, callback=lambda message, q=queue: answer(q, message))
+        thread = threading.Thread(target=drain)
+        thread.start()
+        try:
+            yield service
+        finally:
+            stop.set()
+            thread.join()
+
+
+def declare_queues(namespace):
+    with Connection(namespace.env["SECKILL_BROKER_URL"]) as connection:
+        broker.declare(connection.default_channel, ROUTES)
+
+
+@pytest.fixture(scope="module")
+def declared(servers):
+    namespace = Namespace(servers, "own_payments", servers.namespace("own_payments"))
+    declare_queues(namespace)
+    yield namespace
+    servers.drop_namespace(namespace.name)
+
+
+@pytest.fixture
+def test_broker(declared):
+    wait_until(lambda: not any(consumers(declared, route) for route in ROUTES))
+    declared.purge_queues(*(route.queue for route in ROUTES))
+    return declared
+
+
+def consumers(namespace, route):
+    with namespace.channel() as channel:
+        return channel.queue_declare(route.queue, passive=True).consumer_count
+
+
+def check(namespace, *arguments):
+    """The report as {outcome: {duty: detail}}, and the command's error if it failed."""
+    out, error = StringIO(), None
+    try:
+        call_command(
+            "check_payments", "--broker", namespace.env["SECKILL_BROKER_URL"], *arguments, stdout=out
+        )
+    except CommandError as raised:
+        error = str(raised)
+    report = {"ok": {}, "broken": {}, "skipped": {}}
+    for line in out.getvalue().splitlines()[:-1]:
+        duty, _, detail = line[8:].partition(": ")
+        report[line[:8].strip()][duty] = detail
+    return report, error
+
+
+def assert_passes(namespace):
+    report, error = check(namespace, *FUNDED, *PATIENT)
+    assert (report["broken"], report["skipped"], error) == ({}, {}, None)
+    assert len(report["ok"]) == 17
+
+
+def test_a_correct_service_passes_and_the_user_keeps_their_money(test_broker):
+    with serving(test_broker, ToyService()) as service:
+        assert_passes(test_broker)
+    assert service.charges
+    assert service.balance == Decimal("10.00")
+
+
+def test_without_a_balance_the_duties_that_need_it_are_skipped(test_broker):
+    with serving(test_broker, ToyService()):
+        report, error = check(test_broker, "--user", "alice", *PATIENT)
+    assert set(report["skipped"]) == {"decline_stored", "new_attempt_decided_afresh"}
+    assert error is None
+
+
+@pytest.mark.parametrize(
+    ("fault", "duty", "detail"),
+    [
+        ("declines duplicates", "duplicate_answered_alike", "answered differently"),
+        ("debits duplicates", "duplicate_answered_alike", "less than 10.00"),
+        ("debits duplicates", "concurrent_duplicates_alike", "less than 10.00"),
+        ("forgets declines", "decline_stored", "was charged"),
+        ("omits the attempt", "attempt_echoed", "attempt missing"),
+        ("charges every attempt", "one_charge_per_order", "charged again"),
+        ("charges after a reversal", "no_charge_after_reversal", "was charged"),
+        ("voids repeats", "reversal_repeated_alike", "answered differently"),
+        ("refunds repeats", "reversal_repeated_alike", "more than 10.00"),
+    ],
+)
+def test_a_wrong_answer_breaks_the_duty_by_name(test_broker, fault, duty, detail):
+    with serving(test_broker, ToyService(fault)):
+        report, error = check(test_broker, *FUNDED, *PATIENT, "--only", duty)
+    assert detail in report["broken"][duty]
+    assert error == f"Broken duties: {duty}"
+
+
+def test_charging_a_negative_amount_is_reported(test_broker):
+    with serving(test_broker, ToyService("charges negative amounts")):
+        report, _ = check(test_broker, *FUNDED, *PATIENT)
+    assert report["broken"] == {"bad_record_survived": "a negative amount was charged"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "duty", "detail"),
+    [
+        ("ignores duplicates", "duplicate_answered", "no answer in 2 s"),
+        ("reads only the first of an array", "arrays_accepted", "no answer in 2 s"),
+        ("drops records with unknown fields", "unknown_fields_ignored", "no answer in 2 s"),
+        ("names its statuses", "results_well_formed", "status: "),
+    ],
+)
+def test_a_missing_answer_breaks_the_duty_by_name(test_broker, fault, duty, detail):
+    only = "charge_answered" if duty == "results_well_formed" else duty
+    with serving(test_broker, ToyService(fault)):
+        report, error = check(test_broker, *FUNDED, "--timeout", "2", "--only", only)
+    assert detail in report["broken"][duty]
+    assert duty in error
+
+
+def test_with_no_service_it_exits_1_and_needs_no_database_or_secret(test_broker):
+    unset = dict.fromkeys(test_broker.env, "")
+    url = test_broker.env["SECKILL_BROKER_URL"]
+    done = test_broker.seckill(
+        "check_payments", "--broker", url, *FUNDED, "--timeout", "0.2", env=unset, check=False
+    )
+    assert done.returncode == 1
+    assert "nothing consumes order.pay.queue" in done.stdout, done.stderr
+    assert done.stderr.strip().endswith("Broken duties: charge_answered")
+
+
+@pytest.mark.parametrize("url", ["", "localhost", "amqp://", "redis://localhost"])
+def test_it_has_no_default_broker(url):
+    with pytest.raises(CommandError, match="--broker: must be amqp://"):
+        call_command("check_payments", "--broker", url, *FUNDED)
+
+
+def test_it_refuses_a_broker_whose_results_someone_consumes(test_broker):
+    with test_broker.channel() as channel:
+        channel.basic_consume(topology.RESULT.queue)
+        wait_until(lambda: consumers(test_broker, topology.RESULT))
+        _, error = check(test_broker, *FUNDED)
+    assert "something else consumes pay.result.queue" in error
+    assert test_broker.depth(topology.PAY.queue) == 0
+
+
+def test_it_leaves_a_real_orders_result_in_the_queue(test_broker):
+    result = {"orderSn": str(uuid.uuid4()), "status": 0}
+    test_broker.publish(topology.RESULT.queue, result)
+    _, error = check(test_broker, *FUNDED)
+    assert "holds results of other orders" in error
+    [body] = wait_until(lambda: test_broker.take(topology.RESULT.queue))
+    assert json.loads(body) == result
+    assert test_broker.depth(topology.PAY.queue) == 0
+
+
+def test_the_built_in_payments_worker_passes(system):
+    shop = system(roles=["web", "payments"])
+    shop.top_up("alice", "10.00")
+    assert_passes(shop)
+    assert shop.balance("alice") == "10.00"
+
+
+class NodeExample:
+    def __init__(self, folder, namespace):
+        self.folder = folder
+        self.env = {
+            **os.environ,
+            "DATABASE_URL": namespace.env["SECKILL_PAYMENTS_DATABASE_URL"],
+            "BROKER_URL": namespace.env["SECKILL_BROKER_URL"],
+        }
+
+    def top_up(self, user_id, amount):
+        """Returns the new balance."""
+        command = ["node", "top-up.js", user_id, amount]
+        return subprocess.check_output(command, cwd=self.folder, env=self.env, text=True).strip()
+
+    @contextmanager
+    def running(self):
+        with subprocess.Popen(
+            ["node", "service.js"], cwd=self.folder, env=self.env, stdout=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                assert process.stdout.readline() == "ready\n"
+                yield process
+            finally:
+                process.kill()
+
+
+@pytest.fixture(scope="module")
+def installed_example(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node") / "example"
+    shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns("node_modules"))
+    subprocess.run(["npm", "ci"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.long
+def test_two_instances_of_the_node_example_pass(test_broker, installed_example):
+    example = NodeExample(installed_example, test_broker)
+    example.top_up("alice", "10.00")
+    with example.running(), example.running():
+        assert_passes(test_broker)
+    assert example.top_up("alice", "0") == "10.00"
+
+
+@pytest.mark.long
+def test_the_node_example_keeps_a_bad_record_and_answers_its_neighbour(test_broker, installed_example):
+    good = {"orderSn": str(uuid.uuid4()), "userId": 7, "amount": 1.5}
+    example = NodeExample(installed_example, test_broker)
+    example.top_up("7", "1.50")
+    with example.running():
+        test_broker.publish(topology.PAY.queue, [None, {**good, "userId": "a\0"}, good])
+        [body] = wait_until(lambda: test_broker.take(topology.RESULT.queue))
+    assert json.loads(body).items() >= {"orderSn": good["orderSn"], "status": 0, "attempt": 1}.items()
+    assert test_broker.sql("payments", "SELECT 1 FROM dead_letters WHERE cause LIKE '%record 2: userId%'")
+
+
+@pytest.mark.long
+def test_the_node_example_keeps_a_request_whose_result_has_nowhere_to_go(test_broker, installed_example):
+    request = {"orderSn": str(uuid.uuid4()), "userId": "carol", "amount": "1.00"}
+    example = NodeExample(installed_example, test_broker)
+    example.top_up("carol", "5.00")
+    with test_broker.channel() as channel, ExitStack() as unbound:
+        channel.queue_unbind(topology.RESULT.queue, topology.RESULT.exchange, topology.RESULT.key)
+        unbound.callback(declare_queues, test_broker)
+        with example.running() as process:
+            test_broker.publish(topology.PAY.queue, request)
+            assert process.wait(timeout=60) == 1
+    with example.running():
+        [body] = wait_until(lambda: test_broker.take(topology.RESULT.queue))
+    assert json.loads(body)["status"] == 0
+    assert example.top_up("carol", "0") == "4.00"
+
+
+@pytest.mark.long
+def test_a_sale_settles_through_the_node_example(system, installed_example):
+    shop = system(roles=["web", "outbox", "orders", "beat"], close_delay_seconds=600)
+    example = NodeExample(installed_example, shop)
+    shop.put_item(price="10.00", stock=10)
+    for user_id in ("keeps", "returns", "cancels"):
+        example.top_up(user_id, "25.00")
+    example.top_up("short", "9.99")
+
+    def act(order_sn, action, **body):
+        assert shop.api.post(f"/api/orders/{order_sn}/{action}", json=body).status_code == 202
+
+    # Cancelled while the service is down, so that its charge and its reversal race.
+    cancelled = shop.place("cancels")["orderSn"]
+    act(cancelled, "cancel")
+    with example.running():
+        kept, returned, short, unknown = (
+            shop.place(user_id)["orderSn"] for user_id in ("keeps", "returns", "short", "unknown")
+        )
+        assert shop.wait_for_status(kept, "paid")["paymentRef"]
+
+        shop.wait_for_status(returned, "paid")
+        act(returned, "refund", restock=True)
+        shop.wait_for_status(returned, "refunded")
+
+        assert shop.wait_for_status(short, "pay_failed")["failureReason"] == "insufficient_balance"
+        example.top_up("short", "0.01")
+        act(short, "pay")
+        shop.wait_for_status(short, "paid")
+
+        assert shop.wait_for_status(unknown, "pay_failed")["failureReason"] == "user_not_found"
+        act(unknown, "cancel")
+        shop.wait_for_status(unknown, "closed")
+        wait_until(lambda: shop.order(cancelled)["status"] in ("closed", "refunded"))
+
+    assert shop.item().items() >= {"stock": 8, "frozenStock": 0, "sold": 2}.items()
+    balances = dict(shop.sql("payments", "SELECT user_id, balance::text FROM accounts"))
+    assert balances == {"keeps": "15.00", "returns": "25.00", "cancels": "25.00", "short": "0.00"}
