@@ -12,7 +12,7 @@ WORKER_CONCURRENCY = {"outbox": 1, "orders": 2, "payments": 1}
 ALL_ROLES = ("web", *WORKER_QUEUES, "beat")
 
 SECKILL = (sys.executable, "-m", "seckill_project")
-CELERY = (sys.executable, "-m", "celery", "-A", "seckill_project")
+CELERY = (sys.executable, "-m", "celery", "--quiet", "-A", "seckill_project")
 
 
 def web_command(port: int, workers: int) -> list[str]:
