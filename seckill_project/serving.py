@@ -42,7 +42,7 @@ def _free_address(host: str, port: int) -> str:
     """Granian shares ports, so a second server would silently take half of the first one's requests."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(address[:2], family=family).close()  # type: ignore[arg-type]
+        socket.create_server(address[:2], family=family).close()
     except (OSError, OverflowError) as error:
         raise CommandError(f"Cannot listen on {host}:{port}: {error}") from None
     return str(address[0])

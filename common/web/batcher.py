@@ -63,7 +63,7 @@ class Batcher(Generic[T, R]):
 
     async def _handle_next_batch(self) -> None:
         too_old = time.monotonic() - PATIENCE_SECONDS
-        batch = []
+        batch: list[tuple[T, asyncio.Future[R | Refusal], float]] = []
         while self._waiting and len(batch) < BATCH_SIZE:
             _, future, arrived = entry = self._waiting.popleft()
             if arrived > too_old:

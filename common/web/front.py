@@ -74,7 +74,7 @@ class Front:
 
 
 async def _read_body(receive: Receive) -> bytes:
-    body = b""
+    body = bytearray()
     while True:
         message = await receive()
         if message["type"] != "http.request":
@@ -83,7 +83,7 @@ async def _read_body(receive: Receive) -> bytes:
         if len(body) > limits.MAX_BODY_BYTES:
             raise Refusal(Code.TOO_LARGE, f"A body may have {limits.MAX_BODY_BYTES} bytes.")
         if not message.get("more_body"):
-            return body
+            return bytes(body)
 
 
 def _with_body(scope: Any, headers: dict[bytes, bytes], body: bytes) -> tuple[Any, Receive]:
