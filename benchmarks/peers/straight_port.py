@@ -48,9 +48,7 @@ class StraightPort:
         """Raise unless stock and money balance. Call it once every accepted order is paid."""
         accepted = self.accepted()
         stock, frozen, sold = _row(self._orders, "SELECT stock, frozen_stock, sold FROM port_goods")
-        charges, charged = _row(
-            self._payments, "SELECT count(*), coalesce(sum(amount), 0) FROM port_pay WHERE charged"
-        )
+        charges, charged = _row(self._payments, "SELECT count(*), coalesce(sum(amount), 0) FROM port_pay WHERE charged")
         (spent,) = _row(self._payments, "SELECT sum(%s - balance) FROM port_account", BALANCE)
         found_and_expected = {
             "paid orders": (self.paid(), accepted),

@@ -55,9 +55,7 @@ class OrdersSide:
     def new_order(self, *, stranger: bool = False) -> Request:
         order_sn = new_order_sn()
         # Digits, so that a service with numeric user ids can look the stranger up too.
-        return Request(
-            order_sn, str(10**15 + time.time_ns() % 10**15) if stranger else self.user_id, self.amount
-        )
+        return Request(order_sn, str(10**15 + time.time_ns() % 10**15) if stranger else self.user_id, self.amount)
 
     def ask(self, request: Request) -> Answer:
         self.send(request)

@@ -148,9 +148,7 @@ def check(namespace, *arguments):
     """The report as {outcome: {duty: detail}}, and the command's error if it failed."""
     out, error = StringIO(), None
     try:
-        call_command(
-            "check_payments", "--broker", namespace.env["SECKILL_BROKER_URL"], *arguments, stdout=out
-        )
+        call_command("check_payments", "--broker", namespace.env["SECKILL_BROKER_URL"], *arguments, stdout=out)
     except CommandError as raised:
         error = str(raised)
     report = {"ok": {}, "broken": {}, "skipped": {}}
@@ -227,9 +225,7 @@ def test_a_missing_answer_breaks_the_duty_by_name(test_broker, fault, duty, deta
 def test_with_no_service_it_exits_1_and_needs_no_database_or_secret(test_broker):
     unset = dict.fromkeys(test_broker.env, "")
     url = test_broker.env["SECKILL_BROKER_URL"]
-    done = test_broker.seckill(
-        "check_payments", "--broker", url, *FUNDED, "--timeout", "0.2", env=unset, check=False
-    )
+    done = test_broker.seckill("check_payments", "--broker", url, *FUNDED, "--timeout", "0.2", env=unset, check=False)
     assert done.returncode == 1
     assert "nothing consumes order.pay.queue" in done.stdout, done.stderr
     assert done.stderr.strip().endswith("Broken duties: charge_answered")
@@ -272,7 +268,7 @@ class NodeExample:
         self.folder = folder
         self.env = {
             **os.environ,
-            "DATABASE_URL": namespace.env["SECKILL_PAYMENTS_DATABASE_URL"],
+            "DATABASE_URL": namespace.servers.environment(namespace.name)["SECKILL_PAYMENTS_DATABASE_URL"],
             "BROKER_URL": namespace.env["SECKILL_BROKER_URL"],
         }
 
@@ -341,7 +337,7 @@ def test_the_node_example_keeps_a_request_whose_result_has_nowhere_to_go(test_br
 
 @pytest.mark.long
 def test_a_sale_settles_through_the_node_example(system, installed_example):
-    shop = system(roles=["web", "outbox", "orders", "beat"], close_delay_seconds=600)
+    shop = system(roles=["web", "outbox", "orders", "beat"], close_delay_seconds=600, payments_database_url="")
     example = NodeExample(installed_example, shop)
     shop.put_item(price="10.00", stock=10)
     for user_id in ("keeps", "returns", "cancels"):
@@ -375,5 +371,6 @@ def test_a_sale_settles_through_the_node_example(system, installed_example):
         wait_until(lambda: shop.order(cancelled)["status"] in ("closed", "refunded"))
 
     assert shop.item().items() >= {"stock": 8, "frozenStock": 0, "sold": 2}.items()
+    shop.assert_balanced()
     balances = dict(shop.sql("payments", "SELECT user_id, balance::text FROM accounts"))
     assert balances == {"keeps": "15.00", "returns": "25.00", "cancels": "25.00", "short": "0.00"}

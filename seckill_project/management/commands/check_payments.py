@@ -27,13 +27,9 @@ class Command(BaseCommand):
         parser.add_argument("--broker", required=True, type=_url, metavar="URL", help="a test broker")
         parser.add_argument("--user", required=True, help="a funded test account; every charge is reversed")
         parser.add_argument("--amount", type=_money, default="0.01", help="of each order (default 0.01)")
-        parser.add_argument(
-            "--balance", type=_money, help="the account's exact balance, to check how much money moves"
-        )
+        parser.add_argument("--balance", type=_money, help="the account's exact balance, to check how much money moves")
         parser.add_argument("--timeout", type=_seconds, default=10, help="seconds for an answer (default 10)")
-        parser.add_argument(
-            "--only", nargs="+", choices=names, default=names, metavar="DUTY", help=", ".join(names)
-        )
+        parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="DUTY", help=", ".join(names))
 
     def handle(self, *args: Any, **options: Any) -> None:
         amount, balance = options["amount"], options["balance"]

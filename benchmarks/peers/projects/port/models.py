@@ -40,9 +40,7 @@ class LocalMessage(models.Model):
     next_retry_time = models.DateTimeField(auto_now_add=True)
 
     class Meta:
-        indexes = [
-            models.Index(fields=["next_retry_time"], condition=models.Q(status__in=[0, 4]), name="port_due")
-        ]
+        indexes = [models.Index(fields=["next_retry_time"], condition=models.Q(status__in=[0, 4]), name="port_due")]
 
 
 class Account(models.Model):

@@ -28,9 +28,7 @@ def scan() -> None:
 @transaction.atomic
 def _claim() -> list[LocalMessage]:
     now = timezone.now()
-    due = LocalMessage.objects.filter(
-        status__in=[LocalMessage.PENDING, LocalMessage.SENDING], next_retry_time__lte=now
-    )
+    due = LocalMessage.objects.filter(status__in=[LocalMessage.PENDING, LocalMessage.SENDING], next_retry_time__lte=now)
     claimed = list(due.select_for_update(skip_locked=True).order_by("next_retry_time")[:CLAIM_ROWS])
     LocalMessage.objects.filter(id__in=[message.id for message in claimed]).update(
         status=LocalMessage.SENDING, next_retry_time=now + LEASE
@@ -45,9 +43,7 @@ def charge(record: dict[str, Any]) -> None:
         with transaction.atomic(using="payments"):
             funded = Account.objects.using("payments").filter(id=user_id, balance__gte=amount)
             charged = bool(funded.update(balance=F("balance") - Decimal(amount)))
-            Pay.objects.using("payments").create(
-                xid=order_sn, user_id=user_id, amount=amount, charged=charged
-            )
+            Pay.objects.using("payments").create(xid=order_sn, user_id=user_id, amount=amount, charged=charged)
     except IntegrityError:
         charged = Pay.objects.using("payments").get(xid=order_sn).charged
     settle.delay(order_sn, record["goodsId"], charged)
