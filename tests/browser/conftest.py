@@ -1,0 +1,57 @@
+"""Headless Chromium, as found on PATH."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+WAIT_MS = 60_000
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+USERNAME, PASSWORD = "operator", "a password for one test"
+
+
+# Playwright keeps an event loop running in this thread, under which Django refuses to query. So it ends with
+# the module, and its tests reach the databases through `system.sql`. Start the system in a module fixture.
+@pytest.fixture(scope="module")
+def browser(django_db_setup):
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("browser tests need chromium on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    """A fresh page. A script error on it fails the test. `page.emulate_media(color_scheme="dark")` turns it dark."""
+    errors = []
+    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
+        context.set_default_timeout(WAIT_MS)
+        opened = context.new_page()
+        opened.on("pageerror", lambda error: errors.append(error))
+        yield opened
+    assert errors == []
+
+
+@pytest.fixture
+def log_in(page):
+    """`log_in(system)` makes a superuser there if need be, and leaves `page` on the admin's front page."""
+
+    def as_operator(system):
+        if not system.sql("orders", "SELECT id FROM auth_user WHERE username = %s", [USERNAME]):
+            arguments = ["--no-input", "--username", USERNAME, "--email", "operator@example.com"]
+            system.seckill("createsuperuser", *arguments, env={"DJANGO_SUPERUSER_PASSWORD": PASSWORD})
+        page.goto(f"{system.url}/admin/")
+        page.get_by_label("Username").fill(USERNAME)
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Log in").click()
+        page.wait_for_url(f"{system.url}/admin/")
+
+    return as_operator
