@@ -19,9 +19,7 @@ COMMAND_SECONDS = 120
 
 # For every Erlang VM, the command-line tools included: none starts an epmd daemon that would stay behind,
 # none listens beyond loopback, and none spins on a core that the sale needs.
-ERLANG_FLAGS = (
-    "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
-)
+ERLANG_FLAGS = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
 # Later releases refuse these, so nothing may come to rely on them. RabbitMQ 3.12 and older lack the keys.
 STRICT_SETTINGS = {
     "deprecated_features.permit.global_qos": "false",
@@ -171,8 +169,7 @@ class Broker:
             "users": [{"name": USER, "password": self._password, "tags": "administrator"}],
             "vhosts": [{"name": vhost} for vhost in self.vhosts],
             "permissions": [
-                {"user": USER, "vhost": vhost, "configure": ".*", "write": ".*", "read": ".*"}
-                for vhost in self.vhosts
+                {"user": USER, "vhost": vhost, "configure": ".*", "write": ".*", "read": ".*"} for vhost in self.vhosts
             ],
         }
         settings = {

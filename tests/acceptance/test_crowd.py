@@ -30,9 +30,7 @@ def run_crowd(script, *, buyers=1, seconds=30):
 
     async def main():
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-            target = Target(
-                f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "key", request_seconds=1
-            )
+            target = Target(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "key", request_seconds=1)
             crowd = Crowd([target], [Purchase("ann", 1)] * buyers, seconds=seconds, connections=1)
             await crowd.run()
             return crowd

@@ -18,9 +18,7 @@ def test_a_small_demo_balances_and_ignores_the_servers_in_its_settings(terminal)
         "SECKILL_SECRET_KEY": "s" * 64,
         "SECKILL_SERVICE_KEY": "k" * 48,
     }
-    done = terminal.run(
-        "demo", "--buyers=600", "--units=200", "--connections=20", "--close-delay=1", env=settings
-    )
+    done = terminal.run("demo", "--buyers=600", "--units=200", "--connections=20", "--close-delay=1", env=settings)
 
     assert done.returncode == 0, done.stdout + done.stderr
     accepted, paid, closed = (figure(done.stdout, label) for label in ("Accepted", "Paid", "Closed"))

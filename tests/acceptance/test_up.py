@@ -3,6 +3,7 @@ import re
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -37,7 +38,9 @@ def logs_in(url, greeting):
 
 
 def beats(up):
-    return [child for child in psutil.Process(up.pid).children() if child.cmdline()[-1:] == ["beat"]]
+    with suppress(psutil.NoSuchProcess):  # A child may end while it is being looked at.
+        return [child for child in psutil.Process(up.pid).children() if child.cmdline()[-1:] == ["beat"]]
+    return []
 
 
 def test_a_first_session_with_up_and_a_second_terminal(terminal):
