@@ -41,18 +41,17 @@ def servers(pytestconfig):
 @pytest.fixture(scope="session")
 def django_db_setup(servers, django_db_blocker):
     """Replaces pytest-django's fixture of this name, which would create `test_` databases."""
-    with django_db_blocker.unblock():
-        return in_process.set_up(servers)
+    django_db_blocker.unblock()  # For good: the thread that writes tallies also runs between tests.
+    return in_process.set_up(servers)
 
 
 @pytest.fixture
-def databases(django_db_setup, django_db_blocker):
+def databases(django_db_setup):
     """Lets this process use both databases, emptied, with real commits. Gives their `Namespace`."""
     django_db_setup.servers.postgres.start()
     in_process.empty_tables(django_db_setup)
-    with django_db_blocker.unblock():
-        yield django_db_setup
-        connections.close_all()
+    yield django_db_setup
+    connections.close_all()
 
 
 @pytest.fixture

@@ -37,8 +37,8 @@ class EntryRow(NamedTuple):
 
 _ORDERS = "SELECT order_sn::text, status, version, user_id, amount FROM orders AS o"
 _ENTRIES = f"SELECT xid::text, trantype, user_id, amount FROM pay WHERE status = {PayStatus.SUCCEEDED}"
-NEXT_ORDERS = f"{_ORDERS} WHERE order_sn > %(after)s ORDER BY o.order_sn LIMIT {PAGE}"
-END_OF_LEDGER_PAGE = f"SELECT xid::text FROM pay WHERE xid > %(after)s ORDER BY pay.xid OFFSET {2 * PAGE} LIMIT 1"
+NEXT_ORDERS = f"{_ORDERS} WHERE order_sn > %(after)s ORDER BY o.order_sn LIMIT %(page)s"
+END_OF_LEDGER_PAGE = "SELECT xid::text FROM pay WHERE xid > %(after)s ORDER BY pay.xid OFFSET %(page)s LIMIT 1"
 ENTRIES_IN_RANGE = f"{_ENTRIES} AND xid > %(after)s AND xid <= %(last)s"
 THESE_ORDERS = f"{_ORDERS} WHERE order_sn = ANY (%(order_sns)s::uuid[])"
 THEIR_ENTRIES = f"{_ENTRIES} AND xid = ANY (%(order_sns)s::uuid[])"
@@ -47,10 +47,10 @@ THEIR_ENTRIES = f"{_ENTRIES} AND xid = ANY (%(order_sns)s::uuid[])"
 def charge_findings() -> Iterator[Finding]:
     after = BEFORE_ALL
     while after != AFTER_ALL:
-        orders = _orders(NEXT_ORDERS, after=after)
+        orders = _orders(NEXT_ORDERS, after=after, page=PAGE)
         # The page ends where either side's does, so that neither can outgrow it.
         ends = [max(orders)] if len(orders) == PAGE else [AFTER_ALL]
-        last = min(ends + [xid for (xid,) in query(PAYMENTS, END_OF_LEDGER_PAGE, after=after)])
+        last = min(ends + [xid for (xid,) in query(PAYMENTS, END_OF_LEDGER_PAGE, after=after, page=2 * PAGE)])
         entries = _entries(ENTRIES_IN_RANGE, after=after, last=last)
         in_page = {order_sn for order_sn in orders if order_sn <= last} | entries.keys()
         yield from _confirmed(sorted(sn for sn in in_page if _disagreement(sn, orders.get(sn), entries[sn])))

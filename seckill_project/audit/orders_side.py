@@ -28,7 +28,7 @@ ITEMS_THAT_DISAGREE = f"""
     ) AS item
     WHERE id > %(after)s
         AND (stock IS NULL OR stock + frozen_stock + sold <> units OR frozen_stock <> held OR sold <> paid)
-    ORDER BY id LIMIT {PAGE}
+    ORDER BY id LIMIT %(page)s
 """
 
 # A declined order needs no message: a constraint gives it a close_at, and the sweep acts on that.
@@ -40,13 +40,13 @@ ORDERS_THAT_NOTHING_MOVES = f"""
                 WHEN {OrderStatus.PENDING} THEN ':{MessageType.PAY}:' || o.attempt ELSE ':{MessageType.REVERSE}:1' END
             AND m.status NOT IN {FINISHED}
     ) IS NULL
-    ORDER BY order_sn LIMIT {PAGE}
+    ORDER BY order_sn LIMIT %(page)s
 """
 
 
 def stock_findings() -> Iterator[Finding]:
     after = 0
-    while rows := query(ORDERS, ITEMS_THAT_DISAGREE, after=after):
+    while rows := query(ORDERS, ITEMS_THAT_DISAGREE, after=after, page=PAGE):
         for id, stock, frozen, sold, units, held, paid in rows:
             if stock is None:
                 yield Finding("item_missing", str(id), f"item {id} has orders but does not exist")
@@ -63,7 +63,7 @@ def stock_findings() -> Iterator[Finding]:
 
 def stuck_findings() -> Iterator[Finding]:
     after = FIRST_UUID
-    while rows := query(ORDERS, ORDERS_THAT_NOTHING_MOVES, after=after):
+    while rows := query(ORDERS, ORDERS_THAT_NOTHING_MOVES, after=after, page=PAGE):
         for order_sn, status in rows:
             yield Finding("stuck", order_sn, f"order {order_sn} is {STATUS_NAMES[status]} but has no open request")
         after = rows[-1][0]

@@ -15,7 +15,7 @@ BALANCES_THAT_DISAGREE = f"""
     FROM users FULL JOIN (SELECT user_id AS id, sum({EFFECT_ON_BALANCE}) AS total FROM pay GROUP BY user_id) AS ledger
         USING (id)
     WHERE id > %(after)s AND coalesce(balance, 0) <> coalesce(ledger.total, 0)
-    ORDER BY id LIMIT {PAGE}
+    ORDER BY id LIMIT %(page)s
 """
 
 MONEY = f"""
@@ -29,7 +29,7 @@ MONEY = f"""
 
 def balance_findings() -> Iterator[Finding]:
     after = ""
-    while rows := query(PAYMENTS, BALANCES_THAT_DISAGREE, after=after):
+    while rows := query(PAYMENTS, BALANCES_THAT_DISAGREE, after=after, page=PAGE):
         for user_id, balance, total in rows:
             has = "no account" if balance is None else balance
             yield Finding("balance", user_id, f"user {user_id!r} has {has}, but their ledger adds up to {total}")

@@ -1,0 +1,102 @@
+"""Driving the service functions directly, with the test in the place of the broker."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+from django.db.models.functions import Now
+
+from common.databases import ORDERS, query
+from common.messaging.records import OrderRecord, PayRecord, Reader, ResultRecord, ReverseRecord, encode
+from orders import catalog, closing, intake, settlement
+from orders.documents import read_orders
+from orders.models import Goods, LocalMessage, Order
+from orders.outbox import sending
+from payments import accounts, charging, reversing
+from payments.models import User
+
+READERS = {
+    "pay": Reader(PayRecord),
+    "reverse": Reader(ReverseRecord),
+    "result": Reader(ResultRecord),
+    "delay": Reader(OrderRecord),
+}
+
+
+def item(goods_id=1, *, price="10.00", stock=10, **terms):
+    catalog.save_item(goods_id, {"name": "Item", "price": Decimal(price), **terms}, stock)
+
+
+def fund(user_id, amount):
+    accounts.top_up(user_id, Decimal(amount))
+
+
+def place(user_id="ann", goods_id=1, **fields):
+    [order] = intake.place_orders([intake.OrderRequest(goods_id, user_id, **fields)])
+    assert isinstance(order, dict), order
+    return order["orderSn"]
+
+
+def send():
+    """What a sender would publish now, as (kind, body)."""
+    claimed = sorted(sending.claim_due())
+    query(ORDERS, sending.MARK_SENT, ids=[message.id for message in claimed])
+    return [(message.kind, message.record.encode()) for message in claimed]
+
+
+def deliver(kind, *bodies):
+    """Hand bodies to their receiver as one batch. Returns its replies, as (kind, body)."""
+    records, rejected = READERS[kind].read(body if isinstance(body, bytes) else encode(body) for body in bodies)
+    assert not rejected
+    if kind in ("pay", "reverse"):
+        results = charging.charge(records) if kind == "pay" else reversing.reverse(records)
+        return [("result", encode(result)) for result in results]
+    leftovers = settlement.settle(records) if kind == "result" else closing.close(records)
+    assert not leftovers.hopeless
+    assert not leftovers.blocked
+    return []
+
+
+def run_until_quiet():
+    """Carry every message to its receiver, except the timers, which are returned."""
+    timers = []
+    in_flight = send()
+    while in_flight:
+        kind, body = in_flight.pop(0)
+        if kind == "delay":
+            timers.append(body)
+        elif kind in READERS:
+            in_flight += deliver(kind, body)
+        in_flight += send()
+    return timers
+
+
+def let_close_at_pass(*order_sns):
+    orders = Order.objects.filter(order_sn__in=order_sns) if order_sns else Order.objects.all()
+    orders.filter(close_at__isnull=False, finished_at__isnull=True).update(close_at=Now() - timedelta(minutes=1))
+
+
+def give_up_waiting_for_replies():
+    LocalMessage.objects.exclude(status__in=[2, 3]).update(status=0, next_retry_time=Now())
+
+
+def order(order_sn):
+    return read_orders([order_sn])[order_sn]
+
+
+def status(order_sn):
+    return order(order_sn)["status"]
+
+
+def counts(goods_id=1):
+    """(stock, frozen, sold)"""
+    return Goods.objects.values_list("stock", "frozen_stock", "sold").get(id=goods_id)
+
+
+def balance(user_id="ann"):
+    return str(User.objects.get(id=user_id).balance)
+
+
+def messages(order_sn):
+    """The status of each of an order's messages, by the end of its id, such as "pay:1"."""
+    rows = LocalMessage.objects.filter(business_key=order_sn)
+    return {row.message_id.split(":", 1)[1]: row.get_status_display() for row in rows}

@@ -1,0 +1,70 @@
+import json
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from common.messaging.records import PayRecord, Reader, ResultRecord, encode
+
+ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"
+pay_requests = Reader(PayRecord)
+
+
+def pay(amount='"1.00"', user_id='"ann"', more=""):
+    return f'{{"orderSn": "{ORDER_SN}", "userId": {user_id}, "amount": {amount}{more}}}'.encode()
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [('"0.10"', "0.10"), ("0.1", "0.10"), ("7", "7.00"), ("1E+2", "100.00"), ("9007199254740993.01",) * 2],
+)
+def test_an_amount_is_read_digit_for_digit(written, read):
+    [record], _ = pay_requests.read([pay(written)])
+
+    assert str(record["amount"]) == read
+
+
+@pytest.mark.parametrize(
+    "amount", ["0", "-1", "0.001", "1.0000000000000000001", "NaN", '"NaN"', "true", "null", '"1,00"', "1e400", '"١"']
+)
+def test_an_amount_is_never_rounded_or_guessed(amount):
+    records, [rejected] = pay_requests.read([pay(amount)])
+
+    assert (records, rejected.order_sn) == ([], ORDER_SN)
+    assert rejected.cause.startswith("amount: ")
+
+
+def test_an_integer_user_id_is_its_digits_and_unknown_fields_are_ignored():
+    records, _ = pay_requests.read([pay(user_id="17", more=', "extra": [1]')])
+
+    assert records == [{"orderSn": ORDER_SN, "userId": "17", "amount": Decimal("1.00")}]
+
+
+@pytest.mark.parametrize("bad", [b"null", b"[]", b'"x"', pay(user_id=r'"a\u0000"'), pay(user_id=r'"\ud800"')])
+def test_a_bad_record_takes_no_neighbour_with_it(bad):
+    records, rejected = pay_requests.read([b"[%b,%b,%b]" % (pay(), bad, pay())])
+
+    assert len(records) == 2
+    assert [json.loads(letter.body) for letter in rejected] == [json.loads(bad)]
+
+
+@pytest.mark.parametrize("body", [b"", b"\xff", b"{", b"[" * 100_000, b"1e99999999999999999999", b"9" * 5000])
+def test_a_body_that_is_not_json_is_kept_as_it_came(body):
+    records, [rejected] = pay_requests.read([body, pay()])
+
+    assert (len(records), rejected.body) == (1, body)
+
+
+def test_a_long_error_message_is_cut_and_the_verdict_kept():
+    [record], _ = Reader(ResultRecord).read([encode({"orderSn": ORDER_SN, "status": 1, "errorMessage": "x" * 999})])
+
+    assert record["errorMessage"] == "x" * 200
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.decimals(min_value="0.01", max_value="9999999999999900", places=2))
+def test_a_record_survives_being_encoded_again(amount):
+    record = {"orderSn": ORDER_SN, "userId": "限", "amount": amount}
+
+    assert pay_requests.read([encode(record)]) == ([record], [])
