@@ -1,0 +1,47 @@
+"""A drill from start to end: servers, roles, a sale under faults, the comparison and the audit."""
+
+import random
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import uvloop
+
+from seckill_project.audit.report import Finding
+from seckill_project.drill import books, report
+from seckill_project.drill.faults import deal
+from seckill_project.drill.plan import draw_plan
+from seckill_project.drill.sale import Sale
+from seckill_project.embedded.servers import throwaway_servers
+from seckill_project.load.accounts import open_accounts
+from seckill_project.running.stack import Stack
+
+# Short, so that lost requests are resent and declined orders close while the faults go on.
+SETTINGS = {"SECKILL_CLOSE_DELAY_SECONDS": "3", "SECKILL_REPLY_TIMEOUT_SECONDS": "2"}
+
+
+def run_drill(seed: int, orders: int, faults: int, say: Callable[[str], None], logs: Path | None) -> list[Finding]:
+    plan = draw_plan(seed, orders, scouts=faults)
+    chance = random.Random(f"faults {seed}")
+    say(f"Drill with seed {seed}: {orders:,} orders and {faults} faults, on throwaway servers\n")
+    with throwaway_servers() as servers:
+        stack = Stack({**servers.env, **SETTINGS}, servers.home.logs)
+        try:
+            stack.setup()
+            open_accounts(stack, plan.balances.items())
+            stack.start()
+            say(report.HEADING)
+            began = time.monotonic()
+            sale = Sale(plan, servers, stack, lambda number, blow: say(report.blow_line(number, blow)))
+            uvloop.run(sale.hold(deal(faults, chance), chance))
+            seconds = time.monotonic() - began
+        finally:
+            stack.kill()
+            if logs:
+                shutil.copytree(servers.home.logs, logs, dirs_exist_ok=True)
+        findings = [*sale.findings, *books.compare(stack.env, plan, sale.buyers.visits)]
+        audit = stack.audit()
+    findings += [Finding(f"audit {found['check']}", found["subject"], found["detail"]) for found in audit["findings"]]
+    say("\n" + "\n".join(report.summary(sale, audit, findings, seconds)))
+    return findings
