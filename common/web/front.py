@@ -66,9 +66,13 @@ class Front:
             raise problems.Malformed("The query string must be percent-encoded.")
         if self._in_django >= DJANGO_BACKLOG:
             raise problems.unavailable("Too many requests are waiting.")
+
+        async def receive_as_coroutine() -> Any:
+            return await receive()  # a2wsgi needs a coroutine, and Granian gives another kind of awaitable.
+
         self._in_django += 1
         try:
-            await self._django(scope, receive, send)
+            await self._django(scope, receive_as_coroutine, send)
         finally:
             self._in_django -= 1
 
