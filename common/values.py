@@ -73,6 +73,7 @@ _MONEY_SCHEMA = WithJsonSchema(
 
 Price = Annotated[Decimal, PlainValidator(_money_between(CENT, limits.MAX_AMOUNT)), _MONEY_SCHEMA]
 SignedAmount = Annotated[Decimal, PlainValidator(_money_between(-limits.MAX_AMOUNT, limits.MAX_AMOUNT)), _MONEY_SCHEMA]
+OpeningBalance = Annotated[Decimal, PlainValidator(_money_between(Decimal(0), limits.MAX_AMOUNT))]
 OrderAmount = Annotated[Decimal, PlainValidator(_money_between(CENT, limits.MAX_ORDER_AMOUNT))]
 MoneyText = Annotated[str, Field(pattern=r"^[0-9]+\.[0-9]{2}$", examples=["89.90"])]
 
@@ -85,6 +86,8 @@ UserIdText = Annotated[
 UserId = Annotated[UserIdText, BeforeValidator(_digits_if_integer, json_schema_input_type=UserIdText | int)]
 OrderSn = Annotated[str, StringConstraints(strict=True, pattern=UUID_PATTERN, to_lower=True)]
 GoodsId = Annotated[int, Field(ge=1, le=limits.MAX_ID)]
+Stock = Annotated[int, Field(strict=True, ge=0, le=limits.MAX_STOCK)]
+BuyerLimit = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_STOCK)]
 Text = Annotated[str, StringConstraints(strict=True, max_length=limits.MAX_TEXT_LENGTH, pattern=_PRINTABLE)]
 Name = Annotated[Text, StringConstraints(min_length=1)]
 

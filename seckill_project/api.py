@@ -17,6 +17,7 @@ from common.web import problems
 from common.web.routes import ServiceKey, problem_response
 from orders.web import goods_routes, hot, order_routes
 from payments import routes as user_routes
+from seckill_project import api_examples
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Api(NinjaAPI):
             route.add_to(document)
         problem = problems.Problem.model_json_schema(ref_template="#/components/schemas/{model}")
         document["components"]["schemas"] |= problem.pop("$defs") | {"Problem": problem}
+        api_examples.add_to(document)
         return document
 
 

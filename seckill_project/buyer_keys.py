@@ -12,6 +12,8 @@ from seckill_project.environment import Environment
 def key_and_algorithms(env: Environment) -> tuple[Any, list[str]]:
     secret = env.text("SECKILL_JWT_SECRET")
     public = env.parsed("SECKILL_JWT_PUBLIC_KEY", None, _public_key, "an RSA, EC or Ed25519 public key in PEM")
+    if secret.startswith("-----BEGIN"):
+        raise ImproperlyConfigured("SECKILL_JWT_SECRET is a shared secret; a PEM key goes in SECKILL_JWT_PUBLIC_KEY.")
     if public is None:
         return (secret.encode(), ["HS256"]) if secret else (None, [])
     if secret:

@@ -32,6 +32,9 @@ class HotRoute:
     codes: Sequence[Code] = ()
     public: bool = False
 
+    def serves(self, path: str) -> bool:
+        return path.rpartition("/")[0] == self.path.rpartition("/")[0] if "{" in self.path else path == self.path
+
     def add_to(self, document: dict[str, Any]) -> None:
         def content(shape: type) -> dict[str, Any]:
             document["components"]["schemas"].setdefault(shape.__name__, TypeAdapter(shape).json_schema())

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from ninja.security import HttpBearer
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 from pydantic.alias_generators import to_camel
 
 from common.refusals import Code, Refusal
@@ -15,6 +15,15 @@ class Body(BaseModel):
     """A request body. An unknown field is refused, since a misspelt limit would otherwise be no limit."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
+
+
+class Filter(BaseModel):
+    """A list's query string. An empty value, as a form or a first page's cursor sends, filters nothing."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def none_if_empty(cls, value: object) -> object:
+        return None if value == "" else value
 
 
 class ServiceKeyOrBuyerToken(HttpBearer):

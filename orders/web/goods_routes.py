@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field, StrictBool, StrictInt, model_validator
 
 from common import limits
 from common.refusals import Code
-from common.values import GoodsId, Moment, Name, Price
+from common.values import BuyerLimit, GoodsId, Moment, Name, Price, Stock
 from common.web import problems
-from common.web.routes import Body, ServiceKey, guarded, idempotency_key_of
+from common.web.routes import Body, Filter, ServiceKey, guarded, idempotency_key_of
 from orders import catalog
 from orders.documents import ItemDocument, item_document
 from orders.models import Goods
@@ -19,7 +19,6 @@ PAGE_SIZE = 100
 
 router = Router(auth=ServiceKey(), tags=["goods"])
 
-Limit = Annotated[StrictInt, Field(ge=1, le=limits.MAX_STOCK)]
 _OMITTED: Any = None  # The default of a field that may be left out but not be null.
 
 
@@ -28,11 +27,9 @@ class ItemTerms(Body):
 
     name: Annotated[Name, Field(examples=["Coffee grinder"])] = _OMITTED
     price: Price = _OMITTED
-    stock: Annotated[
-        StrictInt, Field(ge=0, le=limits.MAX_STOCK, description="Used on creation only.", examples=[250])
-    ] = _OMITTED
-    limit_per_user: Limit | None = None
-    max_unpaid_orders: Limit | None = None
+    stock: Annotated[Stock, Field(description="Used on creation only.", examples=[250])] = _OMITTED
+    limit_per_user: BuyerLimit | None = None
+    max_unpaid_orders: BuyerLimit | None = None
     starts_at: Moment | None = None
     ends_at: Moment | None = None
     paused: StrictBool | None = None
@@ -53,7 +50,7 @@ class Restock(Body):
     ]
 
 
-class ItemFilter(BaseModel):
+class ItemFilter(Filter):
     cursor: Annotated[GoodsId | None, Field(description="The `nextCursor` of the page before.")] = None
 
 

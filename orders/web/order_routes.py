@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, StrictBool
 
 from common.refusals import Code, Refusal
 from common.values import GoodsId, OrderSn, UserIdText
-from common.web.routes import Body, ServiceKey, ServiceKeyOrBuyerToken, caller_of, guarded
+from common.web.routes import Body, Filter, ServiceKey, ServiceKeyOrBuyerToken, caller_of, guarded
 from orders import changes
 from orders.documents import STATUS_NAMES, OrderDocument, StatusName, read_orders
 from orders.models import Order
@@ -25,7 +25,7 @@ _CHANGE: dict[str, Any] = {
 }
 
 
-class OrderFilter(BaseModel):
+class OrderFilter(Filter):
     userId: UserIdText | None = None
     goodsId: GoodsId | None = None
     status: StatusName | None = None
