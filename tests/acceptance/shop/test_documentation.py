@@ -1,0 +1,85 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema_rs
+
+from common.refusals import Code
+from tests.acceptance.shop import support
+
+DOCS = Path(__file__).parents[3] / "docs"
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,"
+CHECKS += "response_headers_conformance,unsupported_method"
+
+
+def operations(document):
+    return [(f"{method.upper()} {path}", op) for path, ops in document["paths"].items() for method, op in ops.items()]
+
+
+def test_every_route_has_a_description_examples_and_error_codes(anonymous):
+    document = anonymous.get("/api/openapi.json").json()
+    schemas = document["components"]["schemas"]
+    assert len(operations(document)) == 12
+    for route, operation in operations(document):
+        assert operation["description"], route
+        bodies = [operation["requestBody"]] if "requestBody" in operation else []
+        for status, response in operation["responses"].items():
+            if int(status) < 400:
+                bodies.append(response)
+            else:
+                example = response["content"]["application/problem+json"]["example"]
+                assert f"`{example['code']}`" in response["description"], route
+        for body in bodies:
+            [name] = re.findall(r"#/components/schemas/(\w+)", str(body))
+            [example] = schemas[name]["examples"]
+            jsonschema_rs.validate({"$ref": f"#/components/schemas/{name}", **document}, example)
+        for parameter in operation["parameters"]:
+            assert parameter["in"] != "path" or "example" in parameter, (route, parameter["name"])
+
+
+def test_the_manual_names_every_route_and_error_code(anonymous):
+    manual = (DOCS / "api.md").read_text()
+    routes = [route for route, _ in operations(anonymous.get("/api/openapi.json").json())]
+    assert [name for name in [*routes, *Code] if f"`{name}`" not in manual] == []
+
+
+def test_the_docs_page_loads_nothing_from_elsewhere(anonymous):
+    page = anonymous.get("/api/docs").text
+    assert "//" not in page
+    assets = re.findall(r'(?:src|href)="([^"]+)"', page)
+    assert any(asset.endswith(".js") for asset in assets)
+    for asset in assets:
+        assert anonymous.get(asset).status_code == 200
+
+
+def test_schemathesis_finds_no_failure_and_no_answer_outside_the_schema(shop, tmp_path):
+    # Real orders, or their routes would only ever answer 404.
+    item, buyer = support.new_item(shop), support.new_buyer(shop, "10")
+    paid, declined = (support.order_in(shop, status, item, buyer)["orderSn"] for status in ("paid", "pay_failed"))
+    (tmp_path / "schemathesis.toml").write_text(
+        f"""
+        [dictionaries.orders]
+        values = ["{paid}", "{declined}"]
+        [parameters]
+        "path.orderSn" = {{ dictionary = "orders", probability = 0.7 }}
+        """
+    )
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{shop.url}/api/openapi.json", "--checks", CHECKS]
+    command += ["--header", f"Authorization: Bearer {shop.service_key}", "--seed", "1", "--max-examples", "20"]
+    command += ["--phases", "examples,coverage,fuzzing", "--generation-database", "none", "--no-color"]
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Tested: 12" in done.stdout
+
+
+def test_runserver_serves_the_hot_routes_and_djangos(shop):
+    item = support.new_item(shop)
+    with support.another_web(shop, "runserver", env={"SECKILL_JWT_SECRET": ""}) as client:
+        assert support.order(client, item, support.new_buyer()).status_code == 202
+        assert client.get(f"/api/goods/{item}").json()["frozenStock"] == 1
+        assert client.get("/admin/login/").status_code == 200
+        # With no key for them, buyers' tokens are refused.
+        assert support.problem(client.get("/api/orders", headers=support.as_buyer("b"))) == (401, "unauthorized")
