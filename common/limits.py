@@ -4,6 +4,10 @@ from decimal import Decimal
 
 MAX_BODY_BYTES = 16 * 1024  # A hundred times the largest honest API request.
 MAX_IMPORT_BYTES = 50 * 1024 * 1024  # About a million users as CSV.
+MAX_UNPACKED_BYTES = 128 * 1024 * 1024  # A workbook's XML: about 700,000 users.
+MAX_IMPORT_USERS = 1_000_000  # Their ids stay in memory, to find duplicates.
+MAX_IMPORT_ITEMS = 10_000  # Those that change are locked together, for well under a second.
+MAX_IMPORT_LINES = 2**21  # Empty rows included; twice what a spreadsheet holds.
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024  # RabbitMQ 4's own default.
 MAX_QUANTITY = 10_000  # Units in one order.
 MAX_STOCK = 1_000_000_000  # Units in one stock movement, and the largest per-buyer limit.

@@ -1,0 +1,154 @@
+import io
+import re
+from pathlib import Path
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.contrib.auth.models import Permission
+from django.contrib.auth.models import User as StaffUser
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.management import CommandError, call_command
+from django.db import IntegrityError, OperationalError
+from django.test import Client
+from django.urls import reverse
+
+from orders import catalog
+from orders.models import Goods, StockMovement
+from payments import accounts
+from payments.models import Pay, User
+from seckill_project.importing.users import BATCH_SIZE
+
+ROOT = Path(__file__).parents[2]
+GOODS = (ROOT / "examples/import/goods.csv").read_text()
+USERS = (ROOT / "examples/import/users.csv").read_text()
+
+
+@pytest.fixture
+def run(databases, tmp_path):
+    def command(name, content, *options):
+        (file := tmp_path / "file.csv").write_text(content)
+        call_command(name, str(file), *options, stdout=(output := io.StringIO()), stderr=io.StringIO())
+        return output.getvalue()
+
+    return command
+
+
+def items():
+    return [(item.id, str(item.price), item.stock, item.limit_per_user) for item in Goods.objects.order_by("id")]
+
+
+def balances():
+    return {user.id: str(user.balance) for user in User.objects.all()}
+
+
+def test_importing_twice_adds_no_stock_and_no_money(run, databases):
+    assert run("import_goods", GOODS).splitlines() == [
+        "Items: 3 created, 0 changed, 0 unchanged.",
+        "Open for sale now: 101, 102",
+        "Not started: 103",
+    ]
+    assert run("import_users", USERS) == "Accounts: 3 opened with 124.50 in all, 0 already there.\n"
+    catalog.restock(102, -120)
+    accounts.top_up("u-101", -60)
+
+    again = run("import_goods", GOODS)
+    assert "0 created, 0 changed, 3 unchanged" in again
+    assert "Open for sale now: 101\nNot started: 103\nOut of stock: 102\n" in again
+    assert "0 opened with 0.00 in all, 3 already there" in run("import_users", USERS)
+    assert items() == [(101, "24.50", 300, 2), (102, "39.00", 0, None), (103, "15.00", 40, 1)]
+    assert balances() == {"u-101": "40.00", "u-102": "24.50", "00417": "0.00"}
+    databases.assert_balanced()
+
+
+def test_an_empty_cell_clears_a_term_and_an_absent_column_keeps_it(run):
+    run("import_goods", GOODS)
+    output = run("import_goods", "id,name,price,stock,starts_at,colour\n103,Poster,17.50,999,,red\n")
+    assert items()[2] == (103, "17.50", 40, 1)
+    assert re.search(r"1 changed.*keep their stock.*Open for sale now: 103\nColumns ignored: 'colour'", output, re.S)
+
+
+def test_the_manual_shows_what_a_dry_run_prints_and_a_dry_run_writes_nothing(run):
+    assert run("import_goods", GOODS, "--dry-run") in (ROOT / "docs/import.md").read_text()
+    assert "3 opened with 124.50" in run("import_users", USERS, "--dry-run")
+    assert [model.objects.count() for model in (Goods, StockMovement, User, Pay)] == [0] * 4
+
+
+def test_one_bad_row_keeps_every_row_out(run):
+    run("import_goods", GOODS)
+    before = items()
+    ends_too_early = "id,name,price,stock,ends_at\n7,New,1,1,\n101,Lamp,1,1,\n103,Poster,1,1,2035-01-01T00:00Z\n"
+    with pytest.raises(CommandError, match="Row 4: The sale must end after it starts"):
+        run("import_goods", ends_too_early)
+    with pytest.raises(CommandError, match="Row 5, column balance"):
+        run("import_users", USERS + "u-103,,-1\n")
+    assert (items(), balances()) == (before, {})
+
+
+def test_a_database_failure_in_a_later_batch_undoes_the_earlier_ones(run, databases):
+    databases.sql("payments", "ALTER TABLE users ADD CONSTRAINT not_the_last CHECK (id <> 'last')")
+    try:
+        with pytest.raises(IntegrityError):
+            run("import_users", "id,balance\n" + "".join(f"u{n},1\n" for n in range(BATCH_SIZE)) + "last,1\n")
+    finally:
+        databases.sql("payments", "ALTER TABLE users DROP CONSTRAINT not_the_last")
+    assert (User.objects.count(), Pay.objects.count()) == (0, 0)
+
+
+def test_an_import_locks_only_the_items_that_it_changes_and_no_account(run, databases):
+    run("import_goods", GOODS)
+    run("import_users", USERS)
+    with databases.connect("orders") as orders, databases.connect("payments") as payments:
+        orders.execute("BEGIN; SELECT FROM goods WHERE id = 101 FOR NO KEY UPDATE")
+        payments.execute("BEGIN; SELECT FROM users FOR NO KEY UPDATE")
+        assert "1 changed" in run("import_goods", GOODS.replace("39.00", "35.00"))
+        assert "1 opened" in run("import_users", USERS + "u-103,,1\n")
+        with pytest.raises(OperationalError):
+            run("import_goods", GOODS.replace("24.50", "20.00") + "104,New,1,1,,\n")
+    assert [price for _, price, *_ in items()] == ["24.50", "35.00", "15.00"]
+
+
+def test_the_command_shows_progress_on_a_terminal_and_fails_in_one_line(databases, tmp_path):
+    terminal = {"TTY_COMPATIBLE": "1", "TERM": "xterm"}
+    done = databases.seckill("import_users", ROOT / "examples/import/users.csv", env=terminal)
+    assert re.search("Checking.*100%.*Saving.*100%", done.stderr, re.S)
+    failed = databases.seckill("import_goods", tmp_path / "absent.csv", check=False)
+    assert (failed.returncode, len(failed.stderr.splitlines())) == (1, 1)
+    assert "absent.csv: No such file" in failed.stderr
+
+
+def staff_with(*permissions):
+    staff = StaffUser.objects.create(username=f"staff-{StaffUser.objects.count()}", is_staff=True)
+    for name in permissions:
+        app, codename = name.split(".")
+        staff.user_permissions.add(Permission.objects.get(content_type__app_label=app, codename=codename))
+    client = Client(headers={"host": "localhost"})
+    client.force_login(staff)
+    return client
+
+
+def upload(client, page, content, button):
+    file = SimpleUploadedFile("spring.csv", content.encode())
+    return client.post(reverse(page), {"file": file, button: "on"}, follow=True)
+
+
+@pytest.mark.parametrize(
+    ("page", "content", "model", "needed", "too_little"),
+    [
+        ("import-goods", GOODS, Goods, ["orders.add_goods", "orders.change_goods"], ["orders.add_goods"]),
+        ("import-users", USERS, User, ["payments.add_user"], ["payments.change_user", "auth.add_user"]),
+    ],
+    ids=["goods", "users"],
+)
+def test_staff_with_the_permissions_preview_then_import(databases, page, content, model, needed, too_little):
+    assert upload(staff_with(*too_little), page, content, "import").status_code == 403
+    client = staff_with(*needed)
+    assert client.get(reverse(page)).status_code == 200
+    assert "<td>24.50</td>" in upload(client, page, content, "preview").text
+    refused = upload(client, page, content.replace("24.50", "<b>"), "import").text
+    assert "&#x27;&lt;b&gt;&#x27; is not a number" in refused
+    assert (model.objects.count(), LogEntry.objects.count()) == (0, 0)
+
+    answer = upload(client, page, content, "import")
+    [entry] = LogEntry.objects.all()
+    assert (model.objects.count(), entry.object_repr) == (3, "Import of spring.csv")
+    assert entry.change_message.splitlines()[0] in answer.text
