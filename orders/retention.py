@@ -1,0 +1,59 @@
+"""Removing the messages that finished long ago.
+
+Nothing relies on them. A repeated request is recognised by its order's row or by the ledger, which stay.
+"""
+
+import time
+
+from django.conf import settings
+
+from common.databases import ORDERS, query, transactional
+from orders.models import tallies
+from orders.models.message import FINISHED
+
+BATCH = 2000  # Rows that one transaction looks at.
+RUN_SECONDS = 2  # Of each ten-second tick, so that a sale keeps most of the worker and the database.
+
+# Ids rise with time, so old rows are at the start of the primary key and need no index of their own.
+# The status is checked again under the lock, since a replay may have reopened the row.
+PURGE_NEXT_BATCH = f"""
+    WITH cutoff AS (SELECT now() - %(days)s * interval '1 day' AS at),
+    batch AS MATERIALIZED (SELECT id, created_time FROM local_message WHERE id > %(after)s ORDER BY id LIMIT {BATCH}),
+    purged AS (
+        DELETE FROM local_message WHERE id = ANY (ARRAY(
+            SELECT id FROM local_message AS m
+            WHERE id = ANY (ARRAY(SELECT id FROM batch WHERE created_time < (SELECT at FROM cutoff)))
+                AND status IN {FINISHED} AND updated_time < (SELECT at FROM cutoff)
+                AND (SELECT finished_at IS NULL FROM orders WHERE order_sn = m.business_key) IS NOT TRUE
+            FOR UPDATE OF m SKIP LOCKED
+        ))
+        RETURNING id
+    )
+    SELECT (SELECT count(*) FROM purged), max(id), min(created_time) < (SELECT at FROM cutoff) FROM batch
+"""
+
+
+def purge_finished_messages() -> int:
+    """Purge until the rows are too young, or for RUN_SECONDS. An unfinished order keeps all its messages."""
+    if not settings.RETENTION_DAYS:
+        return 0
+    stop_at = time.monotonic() + RUN_SECONDS
+    after, more = 0, True
+    with tallies.timed("retention") as purged:
+        # Time spent passing rows that must stay does not count, or enough of them would end retention.
+        while more:
+            began = time.monotonic()
+            count, after, more = _purge_batch(after)
+            purged.count += count
+            if not count:
+                stop_at += time.monotonic() - began
+            elif time.monotonic() > stop_at:
+                break
+    return purged.count
+
+
+@transactional(ORDERS)
+def _purge_batch(after: int) -> tuple[int, int, bool]:
+    """How many rows went, the last id seen, and whether any row of the batch was old."""
+    [(count, last, any_old)] = query(ORDERS, PURGE_NEXT_BATCH, after=after, days=settings.RETENTION_DAYS)
+    return count, last, bool(any_old)
