@@ -8,6 +8,9 @@ SCHEDULE = [
     ("Resend unanswered requests", "orders.tasks.compensate", 1),
     ("Close orders whose timer was lost", "orders.tasks.sweep", 1),
     ("Declare the topology", "orders.tasks.declare_topology", 10),
+    ("Sample the charts and raise alerts", "seckill_project.tasks.watch", 5),
+    ("Purge finished messages", "seckill_project.tasks.purge", 10),
+    ("Audit", "seckill_project.tasks.audit", 3600),
 ]
 
 

@@ -1,3 +1,10 @@
-from django.urls import URLPattern
+from django.contrib import admin
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from seckill_project.monitoring import views
+
+urlpatterns = [
+    path("readyz", views.readyz),
+    path("metrics", views.metrics),
+    path("admin/dashboard/panels/", admin.site.admin_view(views.panels), name="dashboard_panels"),
+]

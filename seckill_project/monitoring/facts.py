@@ -1,0 +1,110 @@
+"""What is known of the system at one moment. `seckill status --json` prints exactly this."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+ANSWER_SECONDS = 2.0  # How long monitoring waits for any one answer from a server.
+
+
+class Fact(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
+
+
+class Work(Fact):
+    """One tally: the total over every process."""
+
+    count: int = 0
+    batches: int = 0
+    seconds: float = 0.0
+    idle_seconds: float | None = None  # None if it never happened.
+
+
+class ServiceFacts(Fact):
+    work: dict[str, Work]
+    dead_letters: int
+
+    def of(self, tally: str) -> Work:
+        return self.work.get(tally, Work())
+
+
+class Waiting(Fact):
+    """The outbox's messages at one step. Ages count from when a message was written."""
+
+    count: int
+    capped: bool  # There are more than were counted.
+    oldest_seconds: float | None
+    oldest_order_sn: str | None
+    oldest_error: str | None
+
+
+class Settling(Fact):
+    """From placed to paid, over the latest payments."""
+
+    median_seconds: float
+    p95_seconds: float
+    age_seconds: float  # Of the latest of them.
+
+
+class Item(Fact):
+    id: int
+    name: str
+    stock: int
+    frozen_stock: int
+    sold: int
+    paused: bool
+
+
+class Audit(Fact):
+    age_seconds: float
+    finding_count: int
+    complete: bool
+
+
+class OrdersFacts(ServiceFacts):
+    at: datetime  # By the database's clock.
+    accepted: int
+    settled: int
+    accepted_per_second: float | None  # None without a recent sample to compare with.
+    settled_per_second: float | None
+    settling: Settling | None
+    recent_answers: int  # The newest answered orders, among which the declines were counted.
+    decline_reasons: dict[str, int]
+    items: list[Item]
+    item_count: int
+    unsent: Waiting
+    unanswered: Waiting
+    messages: dict[str, int]  # By status. The finished ones are counted among the newest messages only.
+    audit: Audit | None
+    webhook_error: str | None
+
+
+class Queue(Fact):
+    ready: int
+    consumers: int
+
+
+class BrokerFacts(Fact):
+    queues: dict[str, Queue | None]  # None is a queue that does not exist.
+    alarm: bool  # Low on memory or disk, it blocks all publishers.
+
+
+class Problem(Fact):
+    name: str
+    text: str
+
+
+class Facts(Fact):
+    """A server's facts are None if it is in `unreachable` or `not_configured`."""
+
+    orders: OrdersFacts | None
+    payments: ServiceFacts | None
+    broker: BrokerFacts | None
+    unreachable: dict[str, str]
+    not_configured: list[str]
+
+
+class Status(Facts):
+    healthy: bool
+    problems: list[Problem]

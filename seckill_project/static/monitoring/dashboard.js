@@ -1,0 +1,48 @@
+// Keeps the dashboard's panels fresh. The server renders and escapes them; this only swaps them in.
+"use strict";
+
+const PAUSE_MS = 2000;
+const DEADLINE_MS = 15000;
+
+const panels = document.getElementById("panels");
+const stale = document.getElementById("stale");
+let updatedAt = new Date();
+
+function show(html) {
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  const selection = getSelection();
+  for (const panel of [...panels.children]) {
+    const next = fresh.getElementById(panel.id);
+    // An order number that is being copied stays where it is.
+    const selected = !selection.isCollapsed && panel.contains(selection.anchorNode);
+    if (!selected && !panel.isEqualNode(next)) {
+      const scrolled = panel.scrollTop;
+      panel.replaceWith(next);
+      next.scrollTop = scrolled;
+    }
+  }
+}
+
+async function whyNotRefreshed() {
+  try {
+    const response = await fetch(panels.dataset.url, { signal: AbortSignal.timeout(DEADLINE_MS) });
+    if (response.redirected) return "you are logged out";
+    if (!response.ok) return `the server answers ${response.status}, so the orders database may be down`;
+    show(await response.text());
+    updatedAt = new Date();
+    return null;
+  } catch {
+    return "the server does not answer";
+  }
+}
+
+async function refresh() {
+  if (!document.hidden) {
+    const cause = await whyNotRefreshed();
+    stale.textContent = cause ? `Not updated since ${updatedAt.toLocaleTimeString()}: ${cause}.` : "";
+    stale.hidden = !cause;
+  }
+  setTimeout(refresh, PAUSE_MS);
+}
+
+if (panels) setTimeout(refresh, PAUSE_MS);
