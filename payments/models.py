@@ -19,6 +19,7 @@ class User(models.Model):
 
     class Meta:
         db_table = "users"
+        permissions = [("top_up_user", "Can top up user")]
         constraints = [models.CheckConstraint(condition=Q(balance__gte=0), name="balance_never_negative")]
 
     def __str__(self) -> str:

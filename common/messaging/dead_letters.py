@@ -47,6 +47,10 @@ class AbstractDeadLetter(models.Model):
     class Meta:
         abstract = True
         db_table = "dead_letter"
+        permissions = [
+            ("replay_deadletter", "Can replay dead letter"),
+            ("discard_deadletter", "Can discard dead letter"),
+        ]
         constraints = [models.UniqueConstraint(fields=["queue", "digest"], name="%(app_label)s_dead_letter_once")]
 
     def __str__(self) -> str:

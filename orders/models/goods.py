@@ -28,6 +28,7 @@ class Goods(models.Model):
     class Meta:
         db_table = "goods"
         verbose_name = "item"
+        permissions = [("restock_goods", "Can restock item"), ("pause_goods", "Can pause and resume item")]
         constraints = [
             models.CheckConstraint(condition=Q(stock__gte=0), name="stock_never_negative"),
             models.CheckConstraint(condition=Q(frozen_stock__gte=0), name="frozen_stock_never_negative"),

@@ -44,6 +44,7 @@ class LocalMessage(models.Model):
 
     class Meta:
         db_table = "local_message"
+        permissions = [("replay_localmessage", "Can replay local message")]
         indexes = [
             # Read by the senders.
             models.Index(fields=["next_retry_time"], condition=Q(status__in=UNSENT), name="messages_unsent"),

@@ -48,6 +48,11 @@ class Order(models.Model):
 
     class Meta:
         db_table = "orders"
+        permissions = [
+            ("replay_order", "Can replay order"),
+            ("cancel_order", "Can cancel order"),
+            ("refund_order", "Can refund order"),
+        ]
         indexes = [
             # Read by the sweep, and by lists filtered by status.
             models.Index(

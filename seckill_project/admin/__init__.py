@@ -1,11 +1,10 @@
-"""The admin's lists and actions. Django's autodiscovery imports this package."""
+"""The admin's lists and actions. Django's autodiscovery imports this package, and each module registers its own."""
 
 from django.contrib import admin
 
-from orders import models as orders
-from payments import models as payments
-from seckill_project.admin.lists import ListAdmin
+from seckill_project.admin import accounts, action_log, dead_letters, goods, messages, orders, schedule
+
+__all__ = ["accounts", "action_log", "dead_letters", "goods", "messages", "orders", "schedule"]
 
 admin.site.site_header = admin.site.site_title = "Seckill"
-admin.site.register([orders.Goods, orders.StockMovement, orders.Order, orders.LocalMessage], ListAdmin)
-admin.site.register([orders.DeadLetter, payments.User, payments.Pay, payments.DeadLetter], ListAdmin)
+admin.site.site_url = None

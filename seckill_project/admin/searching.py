@@ -1,0 +1,26 @@
+"""What was typed in a search box, as each kind of exact key. A kind that it cannot be gives an empty list."""
+
+import re
+from dataclasses import dataclass
+
+from common.values import UUID_PATTERN
+
+
+@dataclass(frozen=True)
+class Term:
+    typed: str
+
+    @property
+    def texts(self) -> list[str]:
+        """Pasted text often brings spaces along, but a user id may also have its own."""
+        return sorted({self.typed, self.typed.strip()})
+
+    @property
+    def order_sns(self) -> list[str]:
+        """An order number, alone or at the head of a message id."""
+        head = self.typed.strip().partition(":")[0].lower()
+        return [head] if re.fullmatch(UUID_PATTERN, head) else []
+
+    @property
+    def numbers(self) -> list[int]:
+        return [int(self.typed)] if re.fullmatch(r"[0-9]{1,18}", self.typed.strip()) else []

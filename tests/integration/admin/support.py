@@ -1,0 +1,104 @@
+"""An operator at the admin, and orders in each state, made by the service functions with no workers."""
+
+import html
+import json
+from decimal import Decimal
+from html.parser import HTMLParser
+
+from django.contrib.admin.models import LogEntry
+from django.test import Client
+
+from common.messaging.records import PayRecord, Reader, ReverseRecord
+from orders import catalog, intake, settlement
+from orders.models import LocalMessage, Order
+from orders.outbox import sending
+from payments import accounts, charging, reversing
+
+ORDERS, MESSAGES, ITEMS = "/admin/orders/order/", "/admin/orders/localmessage/", "/admin/orders/goods/"
+USERS, LEDGER = "/admin/payments/user/", "/admin/payments/pay/"
+
+
+class _Inputs(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.values = {}
+
+    def handle_starttag(self, tag, attributes):
+        given = dict(attributes)
+        unticked = given.get("type") == "checkbox" and "checked" not in given
+        if tag == "input" and "name" in given and given.get("type") != "submit" and not unticked:
+            self.values.setdefault(given["name"], []).append(given.get("value", "on" if "checked" in given else ""))
+
+
+def form_of(response):
+    """What a browser would send back from this page."""
+    inputs = _Inputs()
+    inputs.feed(response.text)
+    return inputs.values
+
+
+def notices(response):
+    # From the page, because the client mixes up the template contexts of requests made at once.
+    return html.unescape(response.text.partition('class="messagelist"')[2].partition("</ul>")[0])
+
+
+def log():
+    return [entry.get_change_message() for entry in LogEntry.objects.order_by("id")]
+
+
+class Operator(Client):
+    def __init__(self, user):
+        super().__init__(headers={"host": "localhost"})
+        self.user = user
+        self.force_login(user)
+
+    def listed(self, url, **parameters):
+        response = self.get(url, parameters or None)
+        assert response.status_code == 200
+        return [str(row) for row in response.context["cl"].result_list]
+
+    def choose(self, url, action, *keys, **more):
+        return self.post(url, {"action": action, "index": 0, "_selected_action": keys, **more}, follow=True)
+
+    def confirm(self, url, asked, **fields):
+        return self.post(url, form_of(asked) | fields, follow=True)
+
+    def act(self, url, action, *keys, **fields):
+        """Choose an action that asks first, and say yes."""
+        return self.confirm(url, self.choose(url, action, *keys), **fields)
+
+
+def item(id=1, stock=10, **terms):
+    return catalog.save_item(id, {"name": "Grinder", "price": Decimal("10.00"), **terms}, stock)[0]
+
+
+def placed(user="ann", goods_id=1, **fields):
+    [order] = intake.place_orders([intake.OrderRequest(user_id=user, goods_id=goods_id, **fields)])
+    return order["orderSn"]
+
+
+def decide(order_sn, message="pay:1"):
+    """Send what is due, and have payments decide one request. Returns its results."""
+    sending.send_due()
+    content = LocalMessage.objects.get(message_id=f"{order_sn}:{message}").content
+    shape, service = (PayRecord, charging.charge) if "pay" in message else (ReverseRecord, reversing.reverse)
+    records, _ = Reader(shape).read([json.dumps(content).encode()])
+    return service(records)
+
+
+def answer(order_sn, message="pay:1"):
+    settlement.settle(decide(order_sn, message))
+    return order_sn
+
+
+def paid(user="ann", **fields):
+    accounts.top_up(user, Decimal("10.00"))
+    return answer(placed(user, **fields))
+
+
+def declined(user="nobody"):
+    return answer(placed(user))
+
+
+def status(order_sn):
+    return Order.objects.get(pk=order_sn).get_status_display()
