@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
+from kombu.transport import TRANSPORT_ALIASES
 from pydantic import HttpUrl, TypeAdapter
 
 from seckill_project.embedded.discovery import SERVER_URLS, running_environment
@@ -78,6 +79,7 @@ class Environment:
         if not urls or not urls[0].startswith("amqps:"):
             return False
         ca_file = self.parsed(ca_file_name, ssl.get_default_verify_paths().cafile, _ca_file, "a PEM file")
+        TRANSPORT_ALIASES["amqps"] = "seckill_project.broker_tls:Transport"
         return {"cert_reqs": ssl.CERT_REQUIRED, "ca_certs": ca_file, "server_hostname": None}
 
 
