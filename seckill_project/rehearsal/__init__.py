@@ -1,0 +1,1 @@
+"""`seckill rehearse`: a practice sale against a running deployment, over its API alone."""
