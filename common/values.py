@@ -103,6 +103,8 @@ def explain_faults(faults: list[Any]) -> str:
         cause = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "string_pattern_mismatch":
             cause = "must be a UUID" if UUID_PATTERN in cause else "must not contain control characters"
+        elif not field and fault["type"] in ("missing", "model_type"):
+            cause = "must be a JSON object"
         return f"{field}: {cause}" if field else cause
 
     return "; ".join(one(fault) for fault in faults[:5]).encode(errors="replace").decode()

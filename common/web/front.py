@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import orjson
 
@@ -62,8 +63,9 @@ class Front:
         return await self._hand_over(scope, receive, send)
 
     async def _hand_over(self, scope: Any, receive: Receive, send: Send) -> None:
-        if not scope["query_string"].isascii():
-            raise problems.Malformed("The query string must be percent-encoded.")
+        # Undecodable bytes all become U+FFFD, so two user ids in another encoding would share one account.
+        if not scope["query_string"].isascii() or "\ufffd" in scope["path"] + unquote(scope["query_string"]):
+            raise problems.Malformed("The URL must be percent-encoded UTF-8.")
         if self._in_django >= DJANGO_BACKLOG:
             raise problems.unavailable("Too many requests are waiting.")
 

@@ -1,6 +1,7 @@
 """What `import_goods` and `import_users` share."""
 
 import io
+import sys
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,11 @@ class ImportCommand(BaseCommand):
         except OSError as error:
             raise CommandError(f"Cannot import {file}: {error.strerror or error}") from None
         except BadFile as bad:
-            if len(bad.faults) == 1:
-                raise CommandError(f"Nothing was imported. {bad.faults[0]}") from None
-            self.stderr.write("\n".join(bad.faults))
-            raise CommandError("Nothing was imported, because of the faults above.") from None
+            if len(bad.faults) > 1:
+                self.stderr.write("\n".join(bad.faults))
+            raise CommandError(f"Nothing was imported. {bad.faults[0]}") from None
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A name may be beyond the terminal's encoding.
         if dry_run:
             self._show(summary.preview)
         self.stdout.write("\n".join(summary.lines))

@@ -1,5 +1,6 @@
 import io
 import re
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,24 @@ def test_the_command_shows_progress_on_a_terminal_and_fails_in_one_line(database
     failed = databases.seckill("import_goods", tmp_path / "absent.csv", check=False)
     assert (failed.returncode, len(failed.stderr.splitlines())) == (1, 1)
     assert "absent.csv: No such file" in failed.stderr
+
+
+def test_a_preview_survives_a_terminal_that_cannot_show_a_name(databases, tmp_path):
+    (file := tmp_path / "users.csv").write_text("id,name,balance\n1,Zoë,5\n", encoding="utf-8")
+    assert "Zo\\xeb" in databases.seckill("import_users", file, "--dry-run", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+@pytest.mark.long
+def test_a_hundred_thousand_users_import_in_little_memory(run):
+    content = "id,name,balance\n" + "".join(f"u{n},{'x' * 200},0.01\n" for n in range(100_000))
+    tracemalloc.start()
+    try:
+        assert "100000 opened with 1000.00" in run("import_users", content)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 40 * 2**20  # The rows' text alone is half of that.
+    assert User.objects.count() == Pay.objects.count() == 100_000
 
 
 def staff_with(*permissions):

@@ -76,10 +76,10 @@ def problem(response):
     return response.status_code, document["code"]
 
 
-def at_once(urls, requests, *, insist=True):
+def at_once(urls, requests):
     """Send each (method, path, body, key), or raw request, on a connection of its own. Replies come in order.
 
-    A busy machine may answer 503, which `insist` retries as a client would.
+    A busy machine may answer 503, which is retried as a client would.
     """
     targets = [Target(url, NEW_KEY, request_seconds=60) for url in urls]
     replies = {}
@@ -89,10 +89,7 @@ def at_once(urls, requests, *, insist=True):
         if not isinstance(request, bytes):
             *parts, key = request
             request = connection.target.encode(*parts, key=key)
-        if insist:
-            replies[number] = (await connection.insist(request, time.monotonic() + 120)).reply
-        else:
-            replies[number] = await connection.send(request, 60)
+        replies[number] = (await connection.insist(request, time.monotonic() + 120)).reply
 
     asyncio.run(share_out(enumerate(requests), send, targets, len(requests)))
     return [replies[number] for number in range(len(requests))]

@@ -103,6 +103,17 @@ def test_a_wrong_parameter_is_refused(api, path):
     assert problem(api.get(path)) == (422, "invalid_request")
 
 
+def test_a_user_id_in_another_encoding_reaches_no_account(api):
+    assert problem(api.post("/api/users/zo%EB/top-ups", json={"amount": "1"})) == (400, "invalid_request")
+    assert problem(api.get("/api/orders?userId=zo%EB")) == (400, "invalid_request")
+
+
+def test_an_upload_past_the_limit_is_refused_before_it_is_sent(shop):
+    head = f"POST /admin/import/users/ HTTP/1.1\r\nHost: shop\r\nContent-Length: {2 * limits.MAX_IMPORT_BYTES}\r\n\r\n"
+    [reply] = at_once([shop.url], [head.encode()])
+    assert (reply.status, reply.json()["code"]) == (413, "too_large")
+
+
 def test_each_stated_limit_is_the_last_value_accepted(shop, api):
     item = new_item(shop, stock=limits.MAX_STOCK)
     declined = shop.wait_for_status(shop.place(new_buyer(), item)["orderSn"], "pay_failed")
