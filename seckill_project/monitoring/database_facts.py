@@ -26,7 +26,7 @@ OPEN_DEAD_LETTERS = f"""
 
 # Each pair of statuses has a partial index on next_retry_time, which puts the longest wait first.
 WAITING_BY_STATUS = f"""
-    SELECT status, count(*), greatest(0, extract(epoch FROM now() - min(created_time))), min(id) FROM (
+    SELECT status, count(*), extract(epoch FROM clock_timestamp() - min(created_time)), min(id) FROM (
         SELECT id, status, created_time FROM local_message WHERE status IN {{statuses}}
         ORDER BY next_retry_time LIMIT {COUNT_CAP}
     ) AS waiting GROUP BY status

@@ -45,8 +45,8 @@ def figures(status: Status) -> list[Figure]:
     payments_letters = status.payments.dead_letters if status.payments else None
     letters = orders.dead_letters + (payments_letters or 0)
     return [
-        Figure("Accepted per second", number(orders.accepted_per_second), f"{orders.accepted:,} in all"),
-        Figure("Settled per second", number(orders.settled_per_second), f"{orders.settled:,} in all"),
+        Figure("Accepted / second", number(orders.accepted_per_second), f"{orders.accepted:,} in all"),
+        Figure("Settled / second", number(orders.settled_per_second), f"{orders.settled:,} in all"),
         Figure(
             "Time to settle",
             duration(settling.median_seconds) if settling else NOTHING,
@@ -62,7 +62,7 @@ def figures(status: Status) -> list[Figure]:
         Figure(
             "Dead letters",
             f"{letters:,}",
-            f"orders {orders.dead_letters:,}, payments {'unknown' if payments_letters is None else payments_letters}",
+            "in orders alone" if payments_letters is None else f"{payments_letters:,} in payments",
             letters > 0,
         ),
         Figure(

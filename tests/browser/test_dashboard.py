@@ -8,7 +8,7 @@ from tests.listeners import dead_port
 
 NAME = "<img src=x onerror=\"throw 'ran'\"> & lamp"
 WAIT = {"timeout": 60_000}
-LINE_AT_ZERO = re.compile(r"^M([\d.]+,100.0 ?)+h0$")
+LINE_AT_ZERO = re.compile(r"^(M([\d.]+,100.0 ?)+h0)+$")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def test_the_dashboard_follows_a_sale_without_reloading(shop, page, log_in):
         shop.place(user)
     expect(page.locator("#items tbody td:not(:has(.bar))")).to_have_text(["12", "3", "85"], **WAIT)
     expect(page.locator("#declines")).to_contain_text("user_not_found3", **WAIT)
-    expect(page.locator("#figures dl", has_text="Settled per second")).to_contain_text("15 in all", **WAIT)
+    expect(page.locator("#figures dl", has_text="Settled / second")).to_contain_text("15 in all", **WAIT)
     expect(page.locator("#charts .line").first).not_to_have_attribute("d", LINE_AT_ZERO, **WAIT)
 
     shop.stack["payments"].kill()
