@@ -23,6 +23,7 @@ class RecordTask(Task):
     """A task that is given the raw bodies waiting in the queue of its `route`."""
 
     route: Route
+    acks_on_failure = False  # An error that nobody foresaw must not drop the batch.
 
 
 class Consumer(consumer.Consumer):
@@ -75,11 +76,22 @@ class Consumer(consumer.Consumer):
             elif message.errors:
                 self.on_decode_error(message, message.errors[0][1])
             else:
-                run_task(message)
+                self._run_enveloped(run_task, message)
 
         # Celery would acknowledge and drop a body with a false compression header.
         source.on_decode_error = lambda message, error: receive(message)
         return receive
+
+    def _run_enveloped(self, run_task: Callable[[Message], None], message: Message) -> None:
+        """Celery dies of some malformed envelopes, and would again each time the message came back."""
+        try:
+            run_task(message)
+        except (*self.connection_errors, *self.channel_errors):
+            raise
+        except Exception as error:
+            logger.error("A malformed task message is dropped: %r", error)
+            if not message.acknowledged:
+                message.ack()
 
     def _is_current(self, source: Any) -> bool:
         return self.task_consumer is source and bool(source.channel.is_open)

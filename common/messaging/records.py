@@ -1,6 +1,7 @@
 """The JSON records on the business queues, and how a body becomes records."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,6 +12,11 @@ from typing_extensions import TypedDict
 
 from common import limits
 from common.values import OrderAmount, OrderSn, UserId, explain, load_json
+
+# Explaining and storing millions one by one would outlast the task's time limit, on every delivery.
+MAX_REJECTED_PER_BODY = 2000
+
+_BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
 
 
 class ResultStatus(IntEnum):
@@ -57,7 +63,6 @@ class ResultRecord(OrderRecord):
     attempt: NotRequired[Attempt | None]
     errorMessage: NotRequired[Remark]
     paymentRef: NotRequired[Remark]
-    processTime: NotRequired[object]
 
 
 @dataclass(frozen=True)
@@ -69,12 +74,9 @@ class Rejected:
     order_sn: str | None = None
 
     @classmethod
-    def record(cls, record: object, cause: str) -> "Rejected":
-        try:
-            order_sn = _ORDER_RECORD.validate_python(record)["orderSn"]
-        except ValidationError:
-            order_sn = None
-        return cls(encode(record), cause, order_sn)
+    def record(cls, record: OrderRecord, cause: str) -> "Rejected":
+        """For a well-formed record that its handler cannot use."""
+        return cls(encode(record), cause, record["orderSn"])
 
 
 RecordT = TypeVar("RecordT", bound=OrderRecord)
@@ -98,12 +100,45 @@ class Reader(Generic[RecordT]):
             except ValueError as error:
                 rejected.append(Rejected(body, f"not UTF-8 JSON: {error}"))
                 continue
-            for candidate in parsed if isinstance(parsed, list) else [parsed]:
+            candidates = parsed if isinstance(parsed, list) else [parsed]
+            before = len(records)
+            faults = self._sift(candidates, records)
+            if (bad := len(candidates) - (len(records) - before)) > MAX_REJECTED_PER_BODY:
+                rejected.append(Rejected(body, f"{bad} bad records, of which the first: {faults[min(faults)]}"))
+            elif faults:
+                originals = _elements(body, max(faults) + 1) if candidates is parsed else [body]
+                rejected += [Rejected(originals[at], faults[at], _order_sn_in(candidates[at])) for at in faults]
+        return records, rejected
+
+    def _sift(self, candidates: list[object], records: list[RecordT]) -> dict[int, str]:
+        """Add the good ones to `records`. Returns what is wrong with the first bad ones, by position."""
+        faults: dict[int, str] = {}
+        for at, candidate in enumerate(candidates):
+            has_room = len(faults) < MAX_REJECTED_PER_BODY
+            if has_room or (isinstance(candidate, dict) and "orderSn" in candidate):
                 try:
                     records.append(self._validate(candidate))
                 except ValidationError as error:
-                    rejected.append(Rejected.record(candidate, explain(error)))
-        return records, rejected
+                    if has_room:
+                        faults[at] = explain(error)
+        return faults
+
+
+def _elements(array: bytes, count: int) -> list[bytes]:
+    """The first elements of a valid JSON array, as they were written. Encoding one anew could change it."""
+    text, end, elements = array.decode(), 0, []
+    skip = json.JSONDecoder().raw_decode
+    while len(elements) < count and (gap := _BEFORE_ELEMENT.match(text, end)):
+        _, end = skip(text, gap.end())
+        elements.append(text[gap.end() : end].encode())
+    return elements
+
+
+def _order_sn_in(candidate: object) -> str | None:
+    try:
+        return _ORDER_RECORD.validate_python(candidate)["orderSn"]
+    except ValidationError:
+        return None
 
 
 def encode(record: object) -> bytes:
