@@ -27,13 +27,24 @@ class Scheduler(DatabaseScheduler):
         use_role_deadline()
         super().__init__(*args, **kwargs)
 
+    def setup_schedule(self) -> None:
+        try:
+            super().setup_schedule()
+        except UNAVAILABLE as error:
+            self._read_again_later(error)
+
     def tick(self, *args: Any, **kwargs: Any) -> float:
         try:
             return float(super().tick(*args, **kwargs))
         except UNAVAILABLE as error:
-            logger.warning("Beat cannot read its schedule: %s", error)
-            close_old_connections()
+            self._read_again_later(error)
             return 1.0
+
+    def _read_again_later(self, error: Exception) -> None:
+        logger.warning("Beat cannot read its schedule: %s", error)
+        close_old_connections()
+        # The scheduler counts a read as done before it tries, and a tick may have taken an entry off its heap.
+        self._initial_read, self._heap = True, None
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
         task = self.app.tasks.get(entry.task)
