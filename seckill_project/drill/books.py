@@ -30,7 +30,7 @@ class Booked(NamedTuple):
     terms: tuple[Any, ...]  # User, item, quantity and amount.
 
 
-def read(env: Mapping[str, str], service: str, sql: str) -> list[tuple[Any, ...]]:
+def read(env: Mapping[str, str], service: str, sql: str) -> list[Any]:
     with psycopg.connect(env[f"SECKILL_{service.upper()}_DATABASE_URL"], connect_timeout=30) as database:
         return database.execute(sql).fetchall()
 
@@ -99,7 +99,7 @@ def _money_findings(env: Mapping[str, str], plan: Plan, ended: Sequence[tuple[Vi
         spent = visit.buyer.amount if status == "paid" else 0
         user_id = visit.buyer.user_id
         expected[user_id] = expected.get(user_id, Decimal(0)) + visit.topped_up - spent
-    balances = {user_id: balance for user_id, balance in read(env, "payments", "SELECT id, balance FROM users")}
+    balances = dict(read(env, "payments", "SELECT id, balance FROM users"))
     for user_id, amount in expected.items():
         if (balance := balances.get(user_id, 0)) != amount:
             yield Finding("wrong_balance", user_id, f"{user_id} has {balance} but should have {amount}")
