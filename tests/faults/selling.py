@@ -1,0 +1,20 @@
+"""The pipeline's steps, called one at a time in the test process."""
+
+from decimal import Decimal
+
+from orders import catalog, intake
+from orders.models import LocalMessage
+from payments import accounts
+
+
+def open_shop(stock=100_000):
+    catalog.save_item(1, {"name": "Item", "price": Decimal("10.00")}, stock)
+    accounts.top_up("rich", Decimal("1000000.00"))
+
+
+def place(count=1, user="rich"):
+    return [order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, user)] * count)]
+
+
+def message(order_sn, suffix="pay:1"):
+    return LocalMessage.objects.get(message_id=f"{order_sn}:{suffix}")

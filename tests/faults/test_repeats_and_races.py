@@ -1,0 +1,106 @@
+"""Records that come twice, late or at the worst moment."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from seckill_project.drill import records
+from tests.faults.rig import CLOSE, PAY, RESULT
+from tests.harness import wait_until
+
+
+def deliver_and_await(rig, queue, *bodies):
+    service, stage = ("payments", "charge") if queue == PAY else ("orders", "settle")
+    before = rig.tally(service, stage)
+    rig.publish(queue, *bodies)
+    wait_until(lambda: rig.tally(service, stage) >= before + len(bodies))
+
+
+def test_records_delivered_twice_late_and_out_of_order_move_stock_and_money_once(rig):
+    chance = random.Random(8)
+    with rig.under_load(per_second=200):
+        rig.wait_for_buyers(100)
+        for _ in range(2):
+            assert records.repeat(rig.env, chance) > 100
+            wait_until(lambda: records.reorder(rig.env, chance))
+
+    # Once more, now that every order has ended.
+    before = rig.tally("orders", "settle")
+    rig.publish(RESULT, [record for (record,) in rig.sql("payments", records.ANSWERS)][::-1])
+    for kind, queue in records.QUEUE_OF.items():
+        contents = rig.sql("orders", "SELECT content FROM local_message WHERE business_type = %s", [kind.value])
+        rig.publish(queue, [content for (content,) in contents][::-1])
+    answers = rig.value("payments", "SELECT count(*) FROM pay WHERE xid IS NOT NULL")
+    wait_until(lambda: rig.tally("orders", "settle") >= before + 2 * answers)
+    rig.assert_all_is_well()
+
+
+def test_a_declined_request_repeated_after_a_top_up_is_declined_again(rig):
+    order = rig.new_order(balance="9.99")
+    wait_until(lambda: rig.order(order["orderSn"])["status"] != "pending")
+    rig.top_up(order["userId"], "100.00")
+    deliver_and_await(rig, PAY, rig.message(order).content)
+    rig.wait_for_status(order["orderSn"], "closed")
+    deliver_and_await(rig, PAY, rig.message(order).content)
+
+    assert (rig.charges(order), rig.balance(order["userId"])) == (0, "109.99")
+    assert rig.item(order["goodsId"])["stock"] == 1000
+
+
+def test_a_request_repeated_after_its_messages_were_purged_is_not_charged_again(rig):
+    order = rig.new_order()
+    rig.assert_paid_once(order)
+    request = rig.message(order).content
+    purged = "DELETE FROM local_message WHERE business_key = %s AND status IN (2, 3) RETURNING id"
+    assert len(rig.sql("orders", purged, [order["orderSn"]])) == 1
+
+    deliver_and_await(rig, PAY, request, {**request, "attempt": 2})
+    rig.assert_paid_once(order)
+
+
+def test_result_timer_cancel_second_payment_and_staff_racing_on_one_order_give_one_outcome(rig):
+    chance, item = random.Random(9), rig.new_item()
+
+    def race(head_starts):
+        order = rig.place(rig.new_user("9.99"), item)
+        order_sn, path = order["orderSn"], f"/api/orders/{order['orderSn']}"
+        wait_until(lambda: rig.order(order_sn)["status"] != "pending")
+        rig.top_up(order["userId"], "20.01")
+        moves = {
+            "cancel": lambda: rig.api.post(f"{path}/cancel").status_code,
+            "pay": lambda: rig.api.post(f"{path}/pay").status_code,
+            "pay twice": lambda: rig.api.post(f"{path}/pay").status_code,
+            "refund": lambda: rig.api.post(f"{path}/refund", json={"restock": True}).status_code,
+            "timer": lambda: rig.publish(CLOSE, {"orderSn": order_sn, "type": "0"}),
+            "old result": lambda: rig.publish(RESULT, {"orderSn": order_sn, "status": 1, "attempt": 1}),
+        }
+        # Ends the time to pay in the midst of them.
+        overdue = "UPDATE orders SET close_at = now() + %s * interval '1 second' WHERE order_sn = %s"
+        rig.sql("orders", overdue, [head_starts.pop() * 2, order_sn])
+        start = threading.Barrier(len(moves))
+
+        def make(move, delay):
+            start.wait()
+            threading.Event().wait(delay)
+            return move()
+
+        with ThreadPoolExecutor(len(moves)) as racers:
+            return order, dict(zip(moves, racers.map(make, moves.values(), head_starts), strict=True))
+
+    with ThreadPoolExecutor(3) as threads:
+        raced = list(threads.map(race, [[chance.random() ** 2 / 4 for _ in range(7)] for _ in range(24)]))
+    rig.assert_all_is_well()
+
+    paid = 0
+    for order, told in raced:
+        status = rig.order(order["orderSn"])["status"]
+        assert {told[move] for move in ("cancel", "pay", "pay twice", "refund")} <= {202, 409}
+        if told["refund"] == 202:
+            assert status == "refunded"
+        elif told["cancel"] == 202:
+            assert status in ("closed", "refunded")
+        else:
+            assert status == "paid"
+        assert rig.balance(order["userId"]) == ("20.00" if status == "paid" else "30.00")
+        paid += status == "paid"
+    assert (rig.item(item)["stock"], rig.item(item)["sold"]) == (1000 - paid, paid)
