@@ -89,6 +89,12 @@ WRITE_USERS = f"""
     GROUP BY user_id ORDER BY user_id
 """
 
+# So that a dead letter's page can be timed. A discarded one raises no alert.
+WRITE_DEAD_LETTER = """
+    INSERT INTO dead_letter (queue, digest, body, cause, status)
+    VALUES ('{queue}', encode(sha256('old'), 'hex'), 'old', 'not UTF-8 JSON', 'discarded')
+"""
+
 
 def fill(env: dict[str, str], orders: int) -> None:
     """Add that many orders to a migrated namespace, once, while nothing else writes to it."""
@@ -110,5 +116,7 @@ def fill(env: dict[str, str], orders: int) -> None:
             pool.submit(write, payments_url, WRITE_LEDGER, "pay"),
             pool.submit(write, orders_url, WRITE_ORDERS, "orders, goods, stock_movement"),
             pool.submit(write, payments_url, WRITE_USERS, "users"),
+            pool.submit(write, orders_url, WRITE_DEAD_LETTER.format(queue="pay.result.queue"), "dead_letter"),
+            pool.submit(write, payments_url, WRITE_DEAD_LETTER.format(queue="order.pay.queue"), "dead_letter"),
         ]:
             job.result()

@@ -75,11 +75,8 @@ class UserAdmin(ListAdmin):
     def has_add_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "add")
 
-    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return list(self.list_display) if obj else []
-
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return list(self.list_display) if obj else ["id", "name"]
+        return super().get_fields(request, obj) if obj else ["id", "name"]
 
     def save_model(self, request: HttpRequest, obj: User, form: NewAccountForm, change: bool) -> None:
         if not accounts.open_accounts([accounts.NewAccount(obj.id, form.cleaned_data["name"], Decimal(0))]):
@@ -98,7 +95,7 @@ class LedgerAdmin(ExportingAdmin):
         columns.user,
         columns.order("xid"),
     ]
-    readonly_fields = fields = [*list_display, "attempt", "idempotency_key"]
+    details = ["attempt", "idempotency_key"]
     list_filter = [EntryTypeFilter, "status", "reason"]
     search_help_text = "An exact order number, user id, message id or payment reference."
     export = exporting.PAYMENTS

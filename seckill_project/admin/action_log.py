@@ -14,7 +14,7 @@ from seckill_project.admin.searching import Term
 
 @admin.register(LogEntry)
 class ActionLogAdmin(ListAdmin):
-    list_display = readonly_fields = fields = [columns.time("action_time", "done"), "user", "kind", "row", "what"]
+    list_display = [columns.time("action_time", "done"), "user", "kind", "row", "what"]
     list_select_related = ["user", "content_type"]
     search_help_text = "An exact order number, item id, user id or operator's name."
     search_reach = Reach.SCAN

@@ -142,7 +142,7 @@ class GoodsAdmin(ListAdmin):
 
 @admin.register(StockMovement)
 class StockMovementAdmin(ListAdmin):
-    list_display = readonly_fields = fields = [
+    list_display = [
         "id",
         columns.item,
         "quantity",

@@ -25,6 +25,7 @@ class ListAdmin(admin.ModelAdmin[Any]):
     show_facets = admin.ShowFacets.NEVER
     search_fields = ["pk"]  # Only shows the box; `matching` does the search.
     search_reach = Reach.FEW
+    details: list[Any] = []  # What a row's own page shows beyond the list's columns.
     import_url_name = ""
 
     class Media:
@@ -46,6 +47,12 @@ class ListAdmin(admin.ModelAdmin[Any]):
     ) -> tuple[QuerySet[Any], bool]:
         return queryset.filter(self.matching(Term(search_term))) if search_term.strip() else queryset, False
 
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return [*self.list_display, *self.details] if obj else []
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return self.get_readonly_fields(request, obj)
+
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[KeysetList]:
         return KeysetList
 
@@ -58,13 +65,13 @@ class ListAdmin(admin.ModelAdmin[Any]):
             url.callback = self.admin_site.admin_view(explaining_outages(self.database, url.callback))
         return urls
 
-    def response_action(self, request: HttpRequest, queryset: QuerySet[Any]) -> Any:
+    def response_action(self, request: HttpRequest, queryset: QuerySet[Any], *args: Any, **kwargs: Any) -> Any:
         """Exactly the ticked rows: never a whole table, and also those that have left the filter since."""
         try:
             ticked = self.get_queryset(request).filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME))
         except (ValidationError, ValueError):
             raise BadRequest("not a row of this list") from None
-        return super().response_action(request, ticked)
+        return super().response_action(request, ticked, *args, **kwargs)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
         if row := context["original"]:

@@ -32,16 +32,9 @@ def replay(message: LocalMessage) -> str | None:
 
 @admin.register(LocalMessage)
 class LocalMessageAdmin(ListAdmin):
-    list_display = ["message_id", "status", "retry_count", columns.time("created_time", "written"), "last_error", "see"]
-    readonly_fields = fields = [
-        "message_id",
-        columns.order("business_key"),
-        "business_type",
-        "status",
-        "retry_count",
-        "last_error",
+    list_display = ["message_id", "status", "retry_count", "last_error", "see", columns.time("created_time", "written")]
+    details = [
         "content",
-        columns.time("created_time", "written"),
         columns.time("sent_time", "last sent"),
         columns.time("next_retry_time", "next try, if unfinished"),
         columns.time("updated_time", "updated"),

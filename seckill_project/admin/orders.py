@@ -62,16 +62,15 @@ def _raise_refusal(outcomes: list[changes.Outcome]) -> None:
 class OrderAdmin(ExportingAdmin):
     list_display = [
         "order_sn",
+        "status",
         columns.time("created_at", "placed"),
         columns.user,
         columns.item,
         "quantity",
         "amount",
-        "status",
         "failure_reason",
     ]
-    readonly_fields = fields = [
-        *list_display,
+    details = [
         "attempt",
         "reference",
         "idempotency_key",

@@ -38,7 +38,7 @@ class KeysetList(ChangeList):
 
     def get_filters(self, request: HttpRequest) -> Any:
         # Taken out of the parameters, so that a new search or filter starts from the top.
-        self.filter_params.pop(CURSOR, None)  # type: ignore[attr-defined]
+        self.filter_params.pop(CURSOR, None)
         if cursor := self.params.pop(CURSOR, None):
             try:
                 self.cursor = self.opts.pk.to_python(cursor)
@@ -57,8 +57,8 @@ class KeysetList(ChangeList):
         if resume_after is not None:
             self.next_url = self.get_query_string({CURSOR: str(resume_after)})
         self.first_url = self.get_query_string() if self.cursor is not None else None
-        self.result_list, self.result_count = rows, len(rows)
-        self.full_result_count = None
+        self.result_list = rows
+        self.result_count = self.full_result_count = len(rows)  # Equal, so that Django shows neither as a total.
         self.show_full_result_count = self.can_show_all = self.multi_page = False
         self.show_admin_actions = bool(rows)
 
@@ -78,7 +78,7 @@ class KeysetList(ChangeList):
             return list(self._after(keyed, self.cursor, "key")[:wanted]), None
         if Reach.SCAN not in reaches:
             return list(self._after(self.queryset, self.cursor)[:wanted]), None
-        candidates = self.root_queryset
+        candidates: Any = self.root_queryset
         for spec in (spec for spec, reach in used.items() if reach is Reach.IN_ORDER):
             candidates = spec.queryset(request, candidates)
         return self._scan(candidates.values_list("pk", flat=True), wanted)
