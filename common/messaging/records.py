@@ -126,7 +126,8 @@ class Reader(Generic[RecordT]):
 
 def _elements(array: bytes, count: int) -> list[bytes]:
     """The first elements of a valid JSON array, as they were written. Encoding one anew could change it."""
-    text, end, elements = array.decode(), 0, []
+    text, end = array.decode(), 0
+    elements: list[bytes] = []
     skip = json.JSONDecoder().raw_decode
     while len(elements) < count and (gap := _BEFORE_ELEMENT.match(text, end)):
         _, end = skip(text, gap.end())
