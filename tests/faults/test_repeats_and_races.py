@@ -1,12 +1,33 @@
 """Records that come twice, late or at the worst moment."""
 
 import random
+import secrets
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
+import pytest
+
 from seckill_project.drill import records
+from seckill_project.running.staff import USERNAME, ensure_superuser
 from tests.faults.rig import CLOSE, PAY, RESULT
 from tests.harness import wait_until
+
+
+@pytest.fixture
+def staff(rig):
+    """Runs an admin action on an order."""
+    password = secrets.token_hex(16)
+    assert ensure_superuser(rig.stack, password)
+    with httpx.Client(base_url=rig.url, timeout=60, trust_env=False) as browser:
+
+        def post(path, **form):
+            assert browser.post(path, data=form, headers={"X-CSRFToken": browser.cookies["csrftoken"]}).is_redirect
+
+        browser.get("/admin/login/")
+        post("/admin/login/", username=USERNAME, password=password)
+        yield lambda action, sn: post("/admin/orders/order/", action=action, _selected_action=sn, confirmed="yes")
 
 
 def deliver_and_await(rig, queue, *bodies):
@@ -58,7 +79,7 @@ def test_a_request_repeated_after_its_messages_were_purged_is_not_charged_again(
     rig.assert_paid_once(order)
 
 
-def test_result_timer_cancel_second_payment_and_staff_racing_on_one_order_give_one_outcome(rig):
+def test_result_timer_cancel_second_payment_and_staff_racing_on_one_order_give_one_outcome(rig, staff):
     chance, item = random.Random(9), rig.new_item()
 
     def race(head_starts):
@@ -71,6 +92,8 @@ def test_result_timer_cancel_second_payment_and_staff_racing_on_one_order_give_o
             "pay": lambda: rig.api.post(f"{path}/pay").status_code,
             "pay twice": lambda: rig.api.post(f"{path}/pay").status_code,
             "refund": lambda: rig.api.post(f"{path}/refund", json={"restock": True}).status_code,
+            "staff cancel": lambda: staff("cancel", order_sn),
+            "staff replay": lambda: staff("replay", order_sn),
             "timer": lambda: rig.publish(CLOSE, {"orderSn": order_sn, "type": "0"}),
             "old result": lambda: rig.publish(RESULT, {"orderSn": order_sn, "status": 1, "attempt": 1}),
         }
@@ -81,16 +104,17 @@ def test_result_timer_cancel_second_payment_and_staff_racing_on_one_order_give_o
 
         def make(move, delay):
             start.wait()
-            threading.Event().wait(delay)
+            time.sleep(delay)
             return move()
 
         with ThreadPoolExecutor(len(moves)) as racers:
             return order, dict(zip(moves, racers.map(make, moves.values(), head_starts), strict=True))
 
     with ThreadPoolExecutor(3) as threads:
-        raced = list(threads.map(race, [[chance.random() ** 2 / 4 for _ in range(7)] for _ in range(24)]))
+        raced = list(threads.map(race, [[chance.random() ** 2 / 4 for _ in range(9)] for _ in range(18)]))
     rig.assert_all_is_well()
 
+    assert rig.value("orders", "SELECT count(*) FROM django_admin_log") >= len(raced)
     paid = 0
     for order, told in raced:
         status = rig.order(order["orderSn"])["status"]
