@@ -67,6 +67,14 @@ def test_the_audit_names_what_it_could_not_check(sale, unset, seen):
     assert "The audit balances." not in report
 
 
+def test_status_and_trace_say_that_they_cannot_see_payments(sale):
+    sale.put_item(3)
+    order_sn = sale.place("nobody", 3)["orderSn"]
+    sale.wait_for_status(order_sn, "closed")
+    assert re.search("Not checked: .*payments", sale.seckill("status", env=ORDERS_ONLY).stdout)
+    assert f"{PAYMENTS_URL} is not set" in sale.seckill("trace", order_sn, env=ORDERS_ONLY).stdout
+
+
 def test_the_audit_fails_if_a_database_it_was_given_is_down(sale, dead_port):
     done = sale.seckill("audit", env={PAYMENTS_URL: f"postgresql://a:b@127.0.0.1:{dead_port}/gone"}, check=False)
     assert (done.returncode, done.stdout) == (1, "")
