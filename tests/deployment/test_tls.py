@@ -13,6 +13,8 @@ from seckill_project.running.roles import ALL_ROLES, worker_command
 from tests.deployment.support import BROKER_URL, ORDERS_URL, PAYMENTS_URL, Authority, deployed, hold_small_sale
 from tests.harness import Namespace
 
+pytestmark = pytest.mark.long
+
 CA_FILE = "SECKILL_BROKER_CA_FILE"
 
 
