@@ -26,7 +26,8 @@ def run_drill(seed: int, orders: int, faults: int, say: Callable[[str], None], l
     chance = random.Random(f"faults {seed}")
     say(f"Drill with seed {seed}: {orders:,} orders and {faults} faults, on throwaway servers\n")
     with throwaway_servers() as servers:
-        stack = Stack({**servers.env, **SETTINGS}, servers.home.logs)
+        # A killed role cannot remove its temporary files, so they go where the servers' do.
+        stack = Stack({**servers.env, **SETTINGS, "TMPDIR": str(servers.home.path)}, servers.home.logs)
         try:
             stack.setup()
             open_accounts(stack, plan.balances.items())

@@ -43,7 +43,7 @@ class Sale:
         await self.buyers.open_items()
         crowd = asyncio.create_task(self.buyers.run())
         try:
-            await self._conduct(faults, chance)
+            await self._conduct(faults, chance, crowd)
             if not self.findings:
                 await self.buyers.admit(len(self._plan.buyers), RUSH_PER_SECOND)
                 await crowd
@@ -52,7 +52,7 @@ class Sale:
         finally:
             crowd.cancel()
 
-    async def _conduct(self, faults: Sequence[Fault], chance: random.Random) -> None:
+    async def _conduct(self, faults: Sequence[Fault], chance: random.Random, crowd: asyncio.Task[None]) -> None:
         stretch = len(self._plan.buyers) // max(1, len(faults))
         for number, (fault, scout) in enumerate(zip(faults, self._plan.scouts, strict=True)):
             # A generator for each fault, so that no choice depends on how an earlier fault was timed.
@@ -60,10 +60,13 @@ class Sale:
             flow = asyncio.create_task(self._flow(number * stretch, stretch))
             try:
                 lands_after = (number + chance.uniform(0.3, 0.6) * RUSH_SHARE) * stretch
-                while self.buyers.answered < lands_after:
+                while self.buyers.answered < lands_after and not self.findings:
+                    if crowd.done():
+                        crowd.result()  # It failed, and nobody will be answered any more.
                     await asyncio.sleep(POLL_SECONDS)
-                self._note_deaths()
-                await self._strike(fault, scene, scout)
+                    self._note_deaths()
+                if not self.findings:
+                    await self._strike(fault, scene, scout)
             finally:
                 flow.cancel()
             if self.findings:
@@ -79,6 +82,7 @@ class Sale:
         under_way = books.count(self._stack.env, books.COUNT_AWAITING_ANSWER)
         under_way += self.buyers.admitted - self.buyers.answered
         began = time.monotonic()
+        self._note_deaths()  # Before the fault can restart a role and so hide its death.
         what = await asyncio.to_thread(fault.strike, scene)
         if not await self.buyers.scout(scout):
             self.findings.append(Finding("no_recovery", what, f"no new order was paid after this fault: {what}"))
