@@ -1,0 +1,119 @@
+"""`python -m benchmarks`: every comparison, side by side on one pair of throwaway servers."""
+
+import argparse
+import resource
+import shutil
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import drain, latency, sold_out, throughput
+from benchmarks.chart import bar_chart
+from benchmarks.sales import Unsound
+from benchmarks.throughput import OLD_ORDERS, Figures, paid_rate
+from seckill_project.embedded.servers import Servers, throwaway_servers
+
+CHART = Path(__file__).parents[1] / "docs" / "benchmark.svg"
+
+# Each takes the servers and the seconds of load.
+RUNS: dict[str, Callable[[Servers, int], Figures]] = {
+    "hot": paid_rate,
+    "port": throughput.straight_port_rate,
+    "jwt": lambda servers, seconds: paid_rate(servers, seconds, buyer_tokens=True),
+    "items": lambda servers, seconds: paid_rate(servers, seconds, items=1000),
+    "declines": lambda servers, seconds: paid_rate(servers, seconds, poor_percent=10),
+    "history": lambda servers, seconds: paid_rate(servers, seconds, old_orders=OLD_ORDERS),
+    "single-results": lambda servers, seconds: paid_rate(servers, seconds // 3, single_results=True),
+    "drain": lambda servers, _: drain.drain_rate(servers, 200_000, 500),
+    "drain-single": lambda servers, _: drain.drain_rate(servers, 50_000, 1),
+    "celery-outbox": lambda servers, _: drain.peer_drain_rate(servers, "django-celery-outbox"),
+    "jaiminho": lambda servers, _: drain.peer_drain_rate(servers, "django-jaiminho"),
+    "sold-out": lambda servers, _: sold_out.sold_out_rates(servers),
+    "drop": lambda servers, _: latency.drop(servers),
+    "idle": lambda servers, seconds: latency.steady(servers, 5, seconds // 3),
+    "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds // 2),
+    "soak": lambda servers, _: throughput.soak(servers),
+}
+ONCE = {"soak"}
+
+RATIOS = [
+    ("hot: paid/s", "port: paid/s"),
+    *((f"{name}: paid/s", "hot: paid/s") for name in ("jwt", "items", "declines", "history")),
+    *(
+        (f"{ours}: records/s", f"{peer}: records/s")
+        for ours in ("drain", "drain-single")
+        for peer in ("celery-outbox", "jaiminho")
+    ),
+    ("sold-out: answers/s", "sold-out: empty handler/s"),
+    ("sold-out: answers/s with Idempotency-Key", "sold-out: empty handler/s"),
+    ("soak: paid/s", "soak: paid/s, minute 1"),
+    ("soak: paid/s, minute 10", "soak: paid/s, minute 1"),
+]
+PANELS = {
+    "Orders accepted over HTTP and paid, a second, on one item": {
+        "Seckill": "hot: paid/s",
+        "A transaction and a task per order": "port: paid/s",
+    },
+    "Outbox records confirmed by the broker, a second": {
+        "Seckill": "drain: records/s",
+        "Seckill, one record a message": "drain-single: records/s",
+        "django-celery-outbox": "celery-outbox: records/s",
+        "django-jaiminho": "jaiminho: records/s",
+    },
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: all of {', '.join(RUNS)}")
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=30, help="of load in a throughput run")
+    options = parser.parse_args()
+    if unknown := set(options.runs) - RUNS.keys():
+        parser.error(f"no such run: {', '.join(sorted(unknown))}")
+    if options.repeat < 1 or options.seconds < 3:
+        parser.error("--repeat must be at least 1, and --seconds at least 3")
+    if not shutil.which("wrk"):
+        sys.exit("The benchmarks need wrk on the PATH.")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        report(measure(options.runs or list(RUNS), options.repeat, options.seconds))
+    except Unsound as error:
+        sys.exit(str(error))
+
+
+def measure(names: list[str], repeat: int, seconds: int) -> dict[str, list[float]]:
+    """In rounds, so that a drift of the machine touches both sides of a ratio."""
+    samples: dict[str, list[float]] = defaultdict(list)
+    with throwaway_servers() as servers:
+        for round_number in range(1, repeat + 1):
+            for name in [name for name in names if name not in ONCE or round_number == repeat]:
+                figures = RUNS[name](servers, seconds)
+                print(
+                    f"Round {round_number}, {name}:", "; ".join(f"{v:,.0f} {k}" for k, v in figures.items()), flush=True
+                )
+                for label, value in figures.items():
+                    samples[f"{name}: {label}"].append(value)
+    return samples
+
+
+def report(samples: dict[str, list[float]]) -> None:
+    medians = {label: statistics.median(values) for label, values in samples.items()}
+    print(f"\n{'':<50}{'median':>12}{'lowest':>12}{'highest':>12}")
+    for label, values in samples.items():
+        print(f"{label:<50}{medians[label]:>12,.1f}{min(values):>12,.1f}{max(values):>12,.1f}")
+    print()
+    for ours, other in RATIOS:
+        if ours in medians and other in medians:
+            print(f"{medians[ours] / medians[other]:>8.2f}  {ours}  over  {other}")
+    if all(label in medians for bars in PANELS.values() for label in bars.values()):
+        panels = {title: {bar: medians[label] for bar, label in bars.items()} for title, bars in PANELS.items()}
+        CHART.write_text(bar_chart(panels))
+        print(f"\nDrew {CHART}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+-- wrk script: one POST /api/orders for each buyer, with the buyers in scattered order.
+-- Arguments: service key, buyers, items, "keyed" or "keyless", and optionally a file of one JWT per buyer.
+local STRIDE = 1000003 -- A prime, so that stepping by it meets every buyer once.
+local sent = 0
+local key, buyers, items, keyed, tokens, head
+
+function init(args)
+  key, buyers, items, keyed = args[1], tonumber(args[2]), tonumber(args[3]), args[4] == "keyed"
+  if args[5] then
+    tokens = {}
+    for line in io.lines(args[5]) do tokens[#tokens + 1] = line end
+  end
+  head = "POST /api/orders HTTP/1.1\r\nHost: " .. wrk.host .. "\r\nContent-Type: application/json\r\n"
+end
+
+function request()
+  sent = sent + 1
+  local buyer = sent * STRIDE % buyers
+  local body = string.format('{"goodsId":%d,"userId":"b%d"}', sent % items + 1, buyer)
+  return string.format(
+    "%sAuthorization: Bearer %s\r\n%sContent-Length: %d\r\n\r\n%s",
+    head,
+    tokens and tokens[buyer + 1] or key,
+    keyed and string.format("Idempotency-Key: cart-%d\r\n", sent) or "",
+    #body,
+    body
+  )
+end
+
+function done(summary)
+  local errors = summary.errors
+  io.write(string.format(
+    '{"answers": %d, "seconds": %f, "refusals": %d, "failures": %d}\n',
+    summary.requests, summary.duration / 1e6, errors.status, errors.connect + errors.read + errors.write + errors.timeout
+  ))
+end

@@ -1,0 +1,106 @@
+"""Paid orders a second: from the first order accepted over HTTP until the last is paid."""
+
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jwt
+
+from benchmarks import history, usage, wrk
+from benchmarks.peers import straight_port
+from benchmarks.sales import Sale, Unsound, namespace, sale, wait_until
+from seckill_project.embedded.servers import Servers
+
+Figures = dict[str, float]
+
+BUYERS_PER_SECOND = 16_000  # Accounts to open for each second of load, so that no buyer comes twice.
+OLD_ORDERS = 2_000_000
+
+PAID_AND_SPAN = """
+    SELECT count(paid_at), extract(epoch FROM max(paid_at) - min(created_at))::float8
+    FROM orders WHERE user_id LIKE 'b%'
+"""
+PAID_BY_MINUTE = """
+    SELECT count(*) / 60.0::float8 FROM orders
+    GROUP BY floor(extract(epoch FROM paid_at - (SELECT min(created_at) FROM orders)) / 60)
+    ORDER BY min(paid_at)
+"""
+
+
+def paid_rate(
+    servers: Servers,
+    seconds: int,
+    *,
+    items: int = 1,
+    poor_percent: int = 0,
+    buyer_tokens: bool = False,
+    old_orders: int = 0,
+    single_results: bool = False,
+) -> Figures:
+    buyers = BUYERS_PER_SECOND * seconds
+    secret = secrets.token_urlsafe(32)
+    settings = {"SECKILL_JWT_SECRET": secret, "SECKILL_CLOSE_DELAY_SECONDS": "5"}  # Closing is part of the load.
+    role_env = {"payments": {"SECKILL_RECORDS_PER_MESSAGE": "1"}} if single_results else {}
+    with sale(servers, settings, role_env=role_env) as running:
+        if old_orders:
+            history.fill(running.stack.env, old_orders)
+        running.open(buyers=buyers, stock=buyers, items=items, poor_percent=poor_percent)
+        tokens = _write_tokens(running.stack.log_dir / "tokens", buyers, secret) if buyer_tokens else None
+        running.stack.start()
+        before = usage.cpu_seconds(running)
+        _load(running, seconds, buyers, items, tokens)
+        after = usage.cpu_seconds(running)
+        paid, span = running.row(PAID_AND_SPAN)
+    return {"paid/s": paid / span} | {f"µs/order, {name}": (after[name] - before[name]) / paid * 1e6 for name in after}
+
+
+def straight_port_rate(servers: Servers, seconds: int) -> Figures:
+    buyers = 1000 * seconds
+    with namespace(servers) as env, straight_port.running(env, buyers) as port:
+        started = time.monotonic()
+        _require_all_accepted(wrk.order(port.url, port.service_key, seconds=seconds, buyers=buyers, connections=32))
+        wait_until(lambda: port.paid() == port.accepted(), "the straight port to pay every order")
+        rate = port.paid() / (time.monotonic() - started)
+        port.check()
+    return {"paid/s": rate}
+
+
+def soak(servers: Servers, minutes: int = 10) -> Figures:
+    buyers = BUYERS_PER_SECOND * 60 * minutes
+    with sale(servers) as running, ThreadPoolExecutor(1) as background:
+        running.open(buyers=buyers, stock=buyers)
+        running.stack.start()
+        started = time.monotonic()
+        loading = background.submit(_load, running, 60 * minutes, buyers)
+        memory = []
+        for minute in range(1, minutes + 1):
+            time.sleep(started + 60 * minute - 1 - time.monotonic())
+            memory.append(usage.product_megabytes(running))
+        loading.result()
+        rates = [rate for (rate,) in running.orders.execute(PAID_BY_MINUTE)][:minutes]
+        paid, span = running.row(PAID_AND_SPAN)
+    return {
+        "paid/s": paid / span,
+        "orders": paid,
+        **{f"paid/s, minute {minute}": rate for minute, rate in enumerate(rates, 1)},
+        **{f"MB, minute {minute}": megabytes for minute, megabytes in enumerate(memory, 1)},
+    }
+
+
+def _load(running: Sale, seconds: int, buyers: int, items: int = 1, tokens: Path | None = None) -> None:
+    stack = running.stack
+    load = wrk.order(stack.url, stack.service_key, seconds=seconds, buyers=buyers, items=items, tokens=tokens)
+    _require_all_accepted(load)
+    running.wait_until_settled()
+
+
+def _require_all_accepted(load: wrk.Load) -> None:
+    if load.refusals or load.failures:
+        raise Unsound(f"Not every order was accepted: {load}")
+
+
+def _write_tokens(path: Path, buyers: int, secret: str) -> Path:
+    expiry = int(time.time()) + 3600
+    path.write_text("".join(jwt.encode({"sub": f"b{n}", "exp": expiry}, secret) + "\n" for n in range(buyers)))
+    return path
