@@ -10,6 +10,7 @@ from django.core.wsgi import get_wsgi_application
 
 from common.postgres.deadline import use_role_deadline
 from common.web.front import Front
+from seckill_project.serving import end_with_parent
 
 DJANGO_THREADS = 8  # Each may hold a connection to each database.
 
@@ -20,6 +21,7 @@ def build() -> Front:
     from orders.web import hot  # Needs the models, which Django has only now loaded.
 
     use_role_deadline()
+    end_with_parent()
     # A batch keeps thousands of objects alive, which the default threshold would scan again and again.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)

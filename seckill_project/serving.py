@@ -1,8 +1,12 @@
 """Running an ASGI application on Granian, set up for a crowd."""
 
 import contextlib
+import multiprocessing
+import os
 import resource
+import signal
 import socket
+import threading
 
 from django.core.management import CommandError
 from granian import Granian
@@ -36,6 +40,17 @@ def serve(target: str, host: str, port: int, workers: int) -> None:
         log_level=LogLevels.warning,
         log_dictconfig={"loggers": {"_granian": {"handlers": [], "propagate": True}}},
     ).serve()
+
+
+def end_with_parent() -> None:
+    """In a worker. One that outlived a killed server would keep its port from the next."""
+
+    def wait(parent: multiprocessing.process.BaseProcess) -> None:
+        parent.join()
+        os.kill(os.getpid(), signal.SIGKILL)  # An orderly stop would wait for every idle connection.
+
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=wait, args=[parent], name="parent", daemon=True).start()
 
 
 def _free_address(host: str, port: int) -> str:

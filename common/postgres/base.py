@@ -3,9 +3,11 @@
 Server-side timeouts cannot end the wait for a server that went silent without closing the connection.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import psycopg
+from django.db import InternalError, OperationalError
 from django.db.backends.postgresql import base
 from psycopg.pq import ConnStatus, TransactionStatus
 
@@ -24,7 +26,23 @@ class ImpatientConnection(psycopg.Connection[Any]):
             raise psycopg.OperationalError(f"the database did not answer within {seconds:g} s") from None
 
 
+def _leave_a_read_only_server(execute: Callable[..., Any], *statement: Any) -> Any:
+    """After a failover the old primary may still answer. That is an outage, and a new connection may end it."""
+    try:
+        return execute(*statement)
+    except InternalError as error:
+        if not isinstance(error.__cause__, psycopg.errors.ReadOnlySqlTransaction):
+            raise
+        *_, context = statement
+        context["connection"].connection.close()
+        raise OperationalError("the database is read-only") from error
+
+
 class DatabaseWrapper(base.DatabaseWrapper):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.execute_wrappers.append(_leave_a_read_only_server)
+
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         connection = super().get_new_connection(conn_params)
         connection.__class__ = ImpatientConnection

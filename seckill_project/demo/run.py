@@ -25,7 +25,7 @@ def run_demo(plan: Plan, console: Console, *, keep: bool, port: int | None) -> s
         require_free(port)
     say("Starting throwaway PostgreSQL and RabbitMQ")
     with throwaway_servers() as servers:
-        env = {**servers.env, "SECKILL_CLOSE_DELAY_SECONDS": str(plan.close_delay)}
+        env = {**servers.env, "SECKILL_CLOSE_DELAY_SECONDS": str(plan.close_delay), "TMPDIR": str(servers.home.path)}
         stack = Stack(env, servers.home.logs, port=port)
         say("Creating tables, queues and the buyers' accounts")
         stack.setup()

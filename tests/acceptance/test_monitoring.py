@@ -152,7 +152,8 @@ def test_a_dead_letter_is_alerted_and_logged_as_json_with_its_order(shop, webhoo
 
 def test_an_audit_that_an_operator_runs_is_recorded(shop, webhook):
     shop.sql("orders", "UPDATE goods SET stock = stock + 1")
-    status = json.loads(shop.seckill("status", "--audit", "--json").stdout)
+    shop.seckill("audit", check=False)
+    status = json.loads(shop.seckill("status", "--json").stdout)
     assert (status["healthy"], status["orders"]["audit"]["findingCount"]) == (False, 1)
     told(webhook, "audit_failed", "started")
 

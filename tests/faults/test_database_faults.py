@@ -52,6 +52,21 @@ def test_terminated_sessions_lose_nothing(rig):
             rig.wait_for_buyers(30)
 
 
+def test_a_database_that_turns_read_only_is_an_outage_that_ends_by_itself(rig):
+    name, order = f"{rig.name}_orders", {"goodsId": rig.new_item(), "userId": rig.new_user()}
+    with rig.servers.postgres.connect() as db:
+        db.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        try:
+            db.execute("SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE datname = %s", [name])
+            assert rig.api.post("/api/orders", json=order).status_code == 503
+            assert rig.api.post(f"/api/goods/{order['goodsId']}/restock", json={"quantity": 1}).status_code == 503
+        finally:
+            db.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+
+    wait_until(lambda: rig.api.post("/api/orders", json=order).status_code == 202)
+    rig.assert_new_orders_get_paid()
+
+
 def test_orders_are_taken_while_the_payments_database_refuses_all_and_are_charged_later(rig):
     name, log = f"{rig.name}_payments", rig.log_from_now("payments")
     user, item = rig.new_user(), rig.new_item()

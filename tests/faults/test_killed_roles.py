@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from orders.models import MessageStatus
+from seckill_project.embedded.process import is_alive
 from seckill_project.running.roles import ALL_ROLES, WORKER_QUEUES
 from tests.faults.rig import PAY, RESULT, records_in
 from tests.harness import wait_until
@@ -18,6 +19,17 @@ def test_killing_each_role_in_turn_loses_nothing(rig):
             rig.stack[role].kill()
             rig.stack.start()
             rig.wait_for_buyers(10)
+
+
+def test_web_workers_end_with_a_killed_server_and_free_its_port(rig):
+    workers = rig.stack["web"].children()
+    assert workers
+
+    rig.stack["web"].send_signal(signal.SIGKILL)
+
+    wait_until(lambda: not any(map(is_alive, workers)))
+    rig.stack.start()
+    rig.assert_new_orders_get_paid()
 
 
 @pytest.mark.parametrize("rounds", [2, pytest.param(25, marks=pytest.mark.long)])

@@ -1,10 +1,13 @@
 import json
 from argparse import ArgumentParser
+from contextlib import suppress
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
+from common.databases import UNAVAILABLE
 from seckill_project.audit import audit
+from seckill_project.monitoring import audits
 from seckill_project.requirements import require
 
 
@@ -19,6 +22,8 @@ class Command(BaseCommand):
     def handle(self, *args: Any, as_json: bool, limit: int, **options: Any) -> None:
         require("The audit")
         report = audit(limit)
+        with suppress(*UNAVAILABLE):  # A read-only replica or backup can be audited too.
+            audits.record(report)
         self.stdout.write(json.dumps(report.as_dict(), indent=2) if as_json else "\n".join(report.lines()))
         if not report.balanced:
             raise CommandError(f"The audit does not balance: {report.finding_count} discrepancies.")

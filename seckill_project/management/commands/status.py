@@ -3,8 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from seckill_project.audit import audit
-from seckill_project.monitoring import audits, report
+from seckill_project.monitoring import report
 from seckill_project.monitoring.status import gather
 from seckill_project.requirements import require
 
@@ -16,14 +15,9 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--json", action="store_true", dest="as_json")
         parser.add_argument("--check", action="store_true", help="exit 1 if anything is wrong")
-        parser.add_argument(
-            "--audit", action="store_true", dest="with_audit", help="first run the full audit and record its result"
-        )
 
-    def handle(self, *args: Any, as_json: bool, check: bool, with_audit: bool, **options: Any) -> None:
+    def handle(self, *args: Any, as_json: bool, check: bool, **options: Any) -> None:
         require("Status")
-        if with_audit:
-            audits.record(audit(limit=0))
         status = gather()
         self.stdout.write(
             status.model_dump_json(by_alias=True, indent=2) if as_json else "\n".join(report.lines(status))
