@@ -64,7 +64,7 @@ def transactional(alias: str, lock_timeout_ms: int = 2000) -> Callable[[Callable
     """Run a function in one bounded transaction, and again if it certainly did not commit.
 
     A loser of a deadlock or of a unique constraint runs again and sees what the winner wrote. So does one
-    that found its connection dead at the start. A failure of the commit itself is never retried.
+    whose kept connection is dead or read-only. A failure of the commit itself is never retried.
     """
 
     def decorate(work: Callable[P, R]) -> Callable[P, R]:
@@ -74,16 +74,17 @@ def transactional(alias: str, lock_timeout_ms: int = 2000) -> Callable[[Callable
             tries_left = 1 if connection.in_atomic_block else TRIES
             while True:
                 tries_left -= 1
-                may_be_stale = connection.connection is not None
+                reused, begun = connection.connection is not None, False
                 try:
                     with transaction.atomic(using=alias):
                         query(alias, BOUND_THE_TRANSACTION, lock_timeout_ms=lock_timeout_ms)
-                        may_be_stale = False
+                        begun = True
                         return work(*args, **kwargs)
                 except (DatabaseError, InterfaceError) as error:
-                    if not tries_left or not (may_be_stale or lost_a_race(error)):
+                    stale = reused and (not begun or isinstance(error.__cause__, errors.ReadOnlySqlTransaction))
+                    if not tries_left or not (stale or lost_a_race(error)):
                         raise
-                    if may_be_stale:
+                    if stale:
                         connection.close()
 
         return run

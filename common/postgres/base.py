@@ -35,7 +35,7 @@ def _leave_a_read_only_server(execute: Callable[..., Any], *statement: Any) -> A
             raise
         *_, context = statement
         context["connection"].connection.close()
-        raise OperationalError("the database is read-only") from error
+        raise OperationalError("the database is read-only") from error.__cause__
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
