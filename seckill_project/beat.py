@@ -1,8 +1,10 @@
 """django-celery-beat's scheduler, made to outlast any outage of the broker or the database."""
 
 import logging
+import signal
 from typing import Any
 
+from celery import signals
 from django.db import close_old_connections
 from django_celery_beat.schedulers import DatabaseScheduler
 
@@ -55,3 +57,10 @@ class Scheduler(DatabaseScheduler):
             ticks.enqueue(task.name, task.route, entry.model.expire_seconds or DEFAULT_EXPIRE_SECONDS)
         except BrokerUnavailable as error:
             logger.warning("Beat skips %s: %s", entry.name, error)
+
+
+@signals.beat_init.connect
+def stop_between_ticks(sender: Any, **kwargs: Any) -> None:
+    """Celery's own handler saves the schedule at once. In mid-query it waits for ever on the connection's lock."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sender.stop())

@@ -33,7 +33,7 @@ def exiting_on_wrong_settings() -> Iterator[None]:
 with exiting_on_wrong_settings():
     settings.INSTALLED_APPS  # noqa: B018  Loads the settings.
 
-app = Celery("seckill")
+app = Celery("seckill", control="common.messaging.control:Control")
 app.config_from_object("celeryconfig")
 
 
