@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from granian.constants import Interfaces
+
 from seckill_project.serving import serve
 
 
@@ -12,4 +14,4 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
 
 
 if __name__ == "__main__":
-    serve("benchmarks.empty_handler:application", "127.0.0.1", int(sys.argv[1]), workers=1)
+    serve("benchmarks.empty_handler:application", "127.0.0.1", int(sys.argv[1]), workers=1, interface=Interfaces.ASGINL)

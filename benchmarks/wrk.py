@@ -25,7 +25,7 @@ def order(
     *,
     seconds: int,
     buyers: int,
-    connections: int = 1024,
+    connections: int = 2048,
     items: int = 1,
     keyed: bool = True,
     tokens: Path | None = None,

@@ -1,7 +1,7 @@
 """The two databases, and transactions on them."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 import orjson
@@ -50,6 +50,11 @@ def query(alias: str, sql: str, /, **params: object) -> list[Any]:
 def as_json(rows: object) -> str:
     """A whole batch as one parameter, for jsonb_to_recordset."""
     return orjson.dumps(rows, default=str).decode()
+
+
+def as_array(values: Iterable[str] | Iterable[int]) -> str:
+    """An array literal, made far faster than by psycopg. JSON quotes alike, if there is no control character."""
+    return f"{{{orjson.dumps(list(values)).decode()[1:-1]}}}"
 
 
 def is_lock_timeout(error: BaseException) -> bool:

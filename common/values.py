@@ -1,5 +1,6 @@
 """The types that HTTP bodies, wire records and imported files share."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -47,7 +48,8 @@ def _money_between(lowest: Decimal, highest: Decimal) -> Callable[[object], Deci
             raise ValueError("must have at most two decimal places")
         return cents
 
-    return parse
+    parse_text = functools.lru_cache(maxsize=1024)(parse)  # A sale has few prices.
+    return lambda value: parse_text(value) if type(value) is str and len(value) < 50 else parse(value)
 
 
 def _moment(value: object) -> datetime:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from common.databases import ORDERS, query
+from common.databases import ORDERS, as_array, query
 from common.values import MoneyText
 from orders.models import Goods, OrderStatus
 
@@ -68,7 +68,7 @@ def order_document(row: Iterable[Any]) -> OrderDocument:
 
 
 def read_orders(order_sns: Iterable[str], except_statuses: Iterable[int] = ()) -> dict[str, OrderDocument]:
-    rows = query(ORDERS, READ_ORDERS, order_sns=list(order_sns), except_statuses=[*map(int, except_statuses)])
+    rows = query(ORDERS, READ_ORDERS, order_sns=as_array(order_sns), except_statuses=[*map(int, except_statuses)])
     return {row[0]: order_document(row) for row in rows}
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.db import OperationalError
 
-from common.databases import ORDERS, as_json, is_lock_timeout, query, transactional
+from common.databases import ORDERS, as_array, as_json, is_lock_timeout, query, transactional
 from common.refusals import Code, Refusal, key_reused
 from common.web.batcher import Later
 from orders.documents import ORDER_COLUMNS, OrderDocument, order_document
@@ -92,9 +92,10 @@ def place_orders(requests: Sequence[OrderRequest]) -> list[Outcome]:
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
 def _place(requests: Sequence[OrderRequest]) -> tuple[list[Outcome], int]:
-    ids = list({request.goods_id for request in requests})
+    items = {request.goods_id for request in requests}
+    ids = as_array(items)
     # Alone, an item waits its turn for the lock. In company it is skipped, so that the others sell.
-    lock = LOCK_ITEMS_THAT_CAN_SELL + (" SKIP LOCKED" if len(ids) > 1 else "")
+    lock = LOCK_ITEMS_THAT_CAN_SELL + (" SKIP LOCKED" if len(items) > 1 else "")
     locked = {goods_id for (goods_id,) in query(ORDERS, lock, ids=ids)}
     # Items are read before keys: whoever sees the last unit gone also sees the order that took it.
     offers = {row[0]: Offer(*row) for row in query(ORDERS, READ_OFFERS, ids=ids)}

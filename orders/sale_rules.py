@@ -14,6 +14,13 @@ _NOT_ON_SALE = {
 }
 
 
+class SoldOut(Refusal):
+    """No unit at all is left, so it answers a request for any quantity."""
+
+    def __init__(self, frozen_stock: int) -> None:
+        super().__init__(Code.SOLD_OUT, "The item is sold out.", frozenStock=frozen_stock)
+
+
 @dataclass(slots=True)
 class Holdings:
     """One buyer's orders for one item."""
@@ -36,17 +43,22 @@ class Offer:
     starts_at: datetime | None
     ends_at: datetime | None
     now: datetime
+    _sold_out: SoldOut | None = None  # One serves the whole batch.
 
     @property
     def limits_buyers(self) -> bool:
         return self.limit_per_user is not None or self.max_unpaid_orders is not None
 
     def refusal_for_anyone(self, quantity: int) -> Refusal | None:
+        if self._sold_out:
+            return self._sold_out
         if code := why_not_on_sale(self.paused, self.starts_at, self.ends_at, self.now):
             return Refusal(code, _NOT_ON_SALE[code])
+        if not self.stock:
+            self._sold_out = SoldOut(self.frozen_stock)
+            return self._sold_out
         if quantity > self.stock:
-            detail = f"Only {self.stock} left." if self.stock else "The item is sold out."
-            return Refusal(Code.SOLD_OUT, detail, frozenStock=self.frozen_stock)
+            return Refusal(Code.SOLD_OUT, f"Only {self.stock} left.", frozenStock=self.frozen_stock)
         return None
 
     def sell(self, quantity: int, holdings: Holdings) -> Refusal | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from common.databases import PAYMENTS, as_json, query
+from common.databases import PAYMENTS, as_array, as_json, query
 from payments.models import PayStatus, TranType
 
 
@@ -58,12 +58,12 @@ APPEND_AND_MOVE_BALANCES = f"""
 
 
 def lock_balances(user_ids: Iterable[str]) -> dict[str, Decimal]:
-    return dict(query(PAYMENTS, LOCK_USERS, ids=list(set(user_ids))))
+    return dict(query(PAYMENTS, LOCK_USERS, ids=as_array(set(user_ids))))
 
 
 def entries_by_order(xids: Iterable[str]) -> dict[str, list[Entry]]:
     entries: dict[str, list[Entry]] = defaultdict(list)
-    for row in query(PAYMENTS, READ_ENTRIES, xids=list(set(xids))):
+    for row in query(PAYMENTS, READ_ENTRIES, xids=as_array(set(xids))):
         entries[row[0]].append(Entry(*row))
     return entries
 

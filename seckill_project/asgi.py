@@ -10,6 +10,7 @@ from django.core.wsgi import get_wsgi_application
 
 from common.postgres.deadline import use_role_deadline
 from common.web.front import Front
+from common.web.rsgi import Rsgi
 from seckill_project.serving import end_with_parent
 
 DJANGO_THREADS = 8  # Each may hold a connection to each database.
@@ -29,3 +30,4 @@ def build() -> Front:
 
 
 application = build()
+on_granian = Rsgi(application)

@@ -46,6 +46,7 @@ def start_worker(sender: Any, **kwargs: Any) -> None:
         require("A worker for these queues", databases=databases, broker=True)
     use_role_deadline()
     gc.freeze()  # Children keep sharing the parent's pages, and collections skip them.
+    gc.set_threshold(50_000, 10, 10)  # A batch's records would otherwise be scanned again and again.
 
 
 @signals.setup_logging.connect

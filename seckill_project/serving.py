@@ -1,4 +1,4 @@
-"""Running an ASGI application on Granian, set up for a crowd."""
+"""Running an application on Granian, set up for a crowd."""
 
 import contextlib
 import multiprocessing
@@ -18,7 +18,7 @@ from common import limits
 MAX_CONNECTIONS = 60_000  # Per process. Every buyer who holds a `wait` has one.
 
 
-def serve(target: str, host: str, port: int, workers: int) -> None:
+def serve(target: str, host: str, port: int, workers: int, interface: Interfaces = Interfaces.RSGI) -> None:
     address = _free_address(host, port)
     with contextlib.suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -28,7 +28,7 @@ def serve(target: str, host: str, port: int, workers: int) -> None:
         address=address,
         port=port,
         workers=workers,
-        interface=Interfaces.ASGINL,
+        interface=interface,
         http=HTTPModes.http1,
         loop=Loops.uvloop,
         websockets=False,

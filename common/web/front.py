@@ -4,12 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-import orjson
-
 from common import limits
 from common.refusals import Code, Refusal
 from common.web import cors, problems
-from common.web.hot_route import HotRequest, HotRoute
+from common.web.hot_route import JSON_HEADERS, HotRequest, HotRoute
 
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
@@ -17,7 +15,6 @@ Application = Callable[[Any, Receive, Send], Awaitable[None]]
 
 DJANGO_BACKLOG = 2000  # Requests waiting for one of Django's threads; about two seconds of its work.
 MAX_UPLOAD_BYTES = limits.MAX_IMPORT_BYTES + 64 * 1024  # A file, and the form around it.
-_JSON = [(b"content-type", b"application/json")]
 
 
 class Front:
@@ -48,16 +45,18 @@ class Front:
                 route = self._by_parent.get((method, parent))
             if route is None:
                 return await self._hand_over(*_with_body(scope, headers, body), send)
-            outcome = await route.handle(HotRequest(headers, body, argument, scope["query_string"]))
-            if not isinstance(outcome, Refusal):
-                return await _answer(send, route.status, _JSON, orjson.dumps(outcome))
+            answer = await route.answer_to(HotRequest(headers, body, argument, scope["query_string"]))
         except Refusal as refusal:
-            outcome = refusal
-        return await _answer(send, *problems.answer_to(outcome))
+            answer = problems.answer_to(refusal)
+        return await _answer(send, *answer)
+
+    def direct_route(self, method: str, path: str) -> HotRoute | None:
+        """The route, if it has no parameter and its answers need no CORS headers."""
+        return None if self._cors_origins else self._exact.get((method, path))
 
     async def _serve_outside_api(self, scope: Any, headers: dict[bytes, bytes], receive: Receive, send: Send) -> None:
         if scope["path"] == "/healthz":  # Here, so that busy threads do not make a live process look dead.
-            return await _answer(send, 200, _JSON, b'{"status":"ok"}')
+            return await _answer(send, 200, JSON_HEADERS, b'{"status":"ok"}')
         if int(headers.get(b"content-length", 0)) > MAX_UPLOAD_BYTES:
             raise Refusal(Code.TOO_LARGE, f"A file may have {limits.MAX_IMPORT_BYTES} bytes.")
         return await self._hand_over(scope, receive, send)
@@ -70,7 +69,7 @@ class Front:
             raise problems.unavailable("Too many requests are waiting.")
 
         async def receive_as_coroutine() -> Any:
-            return await receive()  # a2wsgi needs a coroutine, and Granian gives another kind of awaitable.
+            return await receive()  # a2wsgi needs a coroutine, and some servers give another kind of awaitable.
 
         self._in_django += 1
         try:

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
+import orjson
 from pydantic import TypeAdapter
 
-from common.refusals import Code
+from common.refusals import Code, Refusal
 from common.web import problems
 from common.web.routes import ServiceKeyOrBuyerToken
+
+JSON_HEADERS = [(b"content-type", b"application/json")]
 
 
 class HotRequest(NamedTuple):
@@ -31,6 +34,15 @@ class HotRoute:
     parameters: Sequence[dict[str, Any]] = ()
     codes: Sequence[Code] = ()
     public: bool = False
+
+    async def answer_to(self, request: HotRequest) -> problems.Answer:
+        try:
+            outcome = await self.handle(request)
+        except Refusal as refusal:
+            return problems.answer_to(refusal)
+        if isinstance(outcome, Refusal):
+            return problems.answer_to(outcome)
+        return problems.Answer(self.status, JSON_HEADERS, orjson.dumps(outcome))
 
     def serves(self, path: str) -> bool:
         return path.rpartition("/")[0] == self.path.rpartition("/")[0] if "{" in self.path else path == self.path

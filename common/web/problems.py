@@ -1,5 +1,6 @@
 """Refusals as RFC 9457 problem documents."""
 
+import functools
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -69,6 +70,7 @@ def internal_error() -> Refusal:
     return Refusal(Code.INTERNAL_ERROR, "The server failed. Its log has the cause.")
 
 
+@functools.lru_cache(maxsize=8)  # A whole crowd gets the same sold-out refusal.
 def answer_to(refusal: Refusal) -> Answer:
     status = 400 if isinstance(refusal, Malformed) else STATUS[refusal.code]
     document = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from common.databases import ORDERS, as_json, query, transactional
+from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging import topology
 from common.messaging.publisher import Outgoing, publisher
 from common.messaging.records import body_of, in_chunks
@@ -35,10 +35,11 @@ RETURNING_CLAIMED = f"""
         m.business_key::text, m.content::text
 """
 
-# An order's first pay message has nothing before it, which spares nearly every row the probe.
+# An order's first pay message has nothing before it, which spares nearly every row the probe. A locked row
+# cannot move, so the update finds it by its place and needs no second index probe.
 CLAIM_DUE_MESSAGES = f"""
     WITH due AS MATERIALIZED (
-        SELECT id FROM local_message AS m
+        SELECT ctid FROM local_message AS m
         WHERE status IN {UNSENT} AND next_retry_time <= now()
             AND (message_id LIKE '%%:{MessageType.PAY}:1' OR (
                 SELECT earlier.id FROM local_message AS earlier
@@ -51,7 +52,7 @@ CLAIM_DUE_MESSAGES = f"""
     )
     UPDATE local_message AS m SET status = {MessageStatus.SENDING}, sent_time = now(), updated_time = now(),
         next_retry_time = now() + %(lease)s * interval '1 second'
-    WHERE m.id = ANY (ARRAY(SELECT id FROM due))
+    WHERE m.ctid = ANY (ARRAY(SELECT ctid FROM due))
     {RETURNING_CLAIMED}
 """
 
@@ -63,8 +64,8 @@ MARK_SENT = f"""
             WHEN business_type NOT IN ('{MessageType.PAY}', '{MessageType.REVERSE}') THEN {MessageStatus.SUCCEEDED}
             WHEN retry_count >= {MAX_TRIES} THEN {MessageStatus.NEEDS_ATTENTION}
             ELSE {MessageStatus.SENT} END
-    WHERE id = ANY (ARRAY(
-        SELECT id FROM local_message WHERE id = ANY (%(ids)s::bigint[]) AND status + 0 = {MessageStatus.SENDING}
+    WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM local_message WHERE id = ANY (%(ids)s::bigint[]) AND status + 0 = {MessageStatus.SENDING}
         FOR NO KEY UPDATE SKIP LOCKED
     ))
 """
@@ -138,7 +139,7 @@ def deliver(claimed: Sequence[Claimed]) -> int:
 @transactional(ORDERS)
 def _record(confirmed: list[int], failures: dict[Claimed, str]) -> None:
     if confirmed:
-        query(ORDERS, MARK_SENT, ids=confirmed)
+        query(ORDERS, MARK_SENT, ids=as_array(confirmed))
     if failures:
         rows = [{"id": message.id, "error": error} for message, error in failures.items()]
         query(ORDERS, RELEASE_UNSENT, rows=as_json(rows), longest=settings.REPLY_TIMEOUT_SECONDS)

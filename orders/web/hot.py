@@ -20,6 +20,7 @@ from orders.catalog import goods_not_found
 from orders.changes import order_not_found
 from orders.documents import ItemDocument, OrderDocument, item_document, read_orders
 from orders.models import Goods
+from orders.web.sold_out import SoldOutItems
 from orders.web.watching import Watcher
 
 T = TypeVar("T")
@@ -51,7 +52,14 @@ def load_items(ids: Sequence[int]) -> list[ItemDocument | Refusal]:
     return [items.get(goods_id) or goods_not_found(goods_id) for goods_id in ids]
 
 
-_intake: Batcher[intake.OrderRequest, OrderDocument] = Batcher(intake.place_orders, settings.INTAKE_QUEUE_SIZE)
+def place_orders(requests: Sequence[intake.OrderRequest]) -> list[intake.Outcome]:
+    outcomes = intake.place_orders(requests)
+    _sold_out.learn(requests, outcomes)
+    return outcomes
+
+
+_sold_out = SoldOutItems()
+_intake: Batcher[intake.OrderRequest, OrderDocument] = Batcher(place_orders, settings.INTAKE_QUEUE_SIZE)
 _orders: Batcher[str, OrderDocument] = Batcher(load_orders, settings.INTAKE_QUEUE_SIZE)
 _items: Batcher[int, ItemDocument] = Batcher(load_items, settings.INTAKE_QUEUE_SIZE)
 _watcher = Watcher()
@@ -71,6 +79,8 @@ async def place_order(request: HotRequest) -> OrderDocument | Refusal:
     if user_id is None:
         return Refusal(Code.INVALID_REQUEST, "userId: Field required")
     rate_limit.count_request(user_id)
+    if key is None and (refusal := _sold_out.refusal_for(body["goodsId"])):
+        return refusal
     wanted = intake.OrderRequest(body["goodsId"], user_id, body.get("quantity", 1), body.get("reference"), key)
     return await _intake.submit(wanted)
 
