@@ -33,10 +33,11 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "sold-out": lambda servers, _: sold_out.sold_out_rates(servers),
     "drop": lambda servers, _: latency.drop(servers),
     "idle": lambda servers, seconds: latency.steady(servers, 5, seconds // 3),
-    "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds // 2),
+    "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds // 2, watch_every=10),
+    "steady-all-wait": lambda servers, seconds: latency.steady(servers, 2000, seconds // 2),
     "soak": lambda servers, _: throughput.soak(servers),
 }
-ONCE = {"soak"}
+ONCE = {"history", "soak"}  # Filling and auditing millions of rows takes minutes.
 
 RATIOS = [
     ("hot: paid/s", "port: paid/s"),

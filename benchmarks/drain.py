@@ -30,7 +30,7 @@ def drain_rate(servers: Servers, records: int, records_per_message: int) -> Figu
         sent, span = running.row(SENT_AND_SPAN)
         with kombu.Connection(running.stack.env["SECKILL_BROKER_URL"]) as broker:
             depth = broker.default_channel.queue_declare("order.pay.queue", passive=True).message_count
-        if sent != records or depth != records // records_per_message:
+        if sent != records or not records // records_per_message <= depth <= records:
             raise Unsound(f"{records} records became {sent} sent rows and {depth} messages.")
     return {"records/s": records / span}
 

@@ -22,13 +22,14 @@ class Waits:
     retries: int = 0  # After a 503, a 429 or a lost connection.
 
 
-def steady(servers: Servers, rate: int, seconds: int) -> Figures:
-    waits = _run(servers, buyers=rate * seconds, stock=rate * seconds, connections=max(1, rate // 2), rate=rate)
+def steady(servers: Servers, rate: int, seconds: int, watch_every: int = 1) -> Figures:
+    """Every buyer orders. One in `watch_every` holds a `wait` until paid, and is timed."""
+    waits = _run(servers, rate * seconds, rate * seconds, connections=rate, rate=rate, watch_every=watch_every)
     return _summary("to paid", waits.paid)
 
 
 def drop(servers: Servers, buyers: int = 200_000, stock: int = 5000) -> Figures:
-    waits = _run(servers, buyers=buyers, stock=stock, connections=5000, rate=None)
+    waits = _run(servers, buyers, stock, connections=5000, rate=None, watch_every=1)
     if (len(waits.paid), len(waits.sold_out)) != (stock, buyers - stock):
         raise Unsound(f"{len(waits.paid)} buyers paid and {len(waits.sold_out)} were told sold out.")
     return _summary("to paid", waits.paid) | _summary("to sold out", waits.sold_out) | {"503s": waits.retries}
@@ -39,14 +40,15 @@ def _summary(name: str, seconds: list[float]) -> Figures:
     return {f"median ms {name}": percentiles[49] * 1000, f"p99 ms {name}": percentiles[98] * 1000}
 
 
-def _run(servers: Servers, *, buyers: int, stock: int, connections: int, rate: int | None) -> Waits:
+def _run(servers: Servers, buyers: int, stock: int, *, connections: int, rate: int | None, watch_every: int) -> Waits:
     with sale(servers) as running:
         running.open(buyers=buyers, stock=stock)
         running.stack.start()
-        return uvloop.run(_buy(Target(running.stack.url, running.stack.service_key), buyers, connections, rate))
+        target = Target(running.stack.url, running.stack.service_key)
+        return uvloop.run(_buy(target, buyers, connections, rate, watch_every))
 
 
-async def _buy(target: Target, buyers: int, connections: int, rate: int | None) -> Waits:
+async def _buy(target: Target, buyers: int, connections: int, rate: int | None, watch_every: int) -> Waits:
     waits = Waits()
     started = time.monotonic()
 
@@ -63,6 +65,8 @@ async def _buy(target: Target, buyers: int, connections: int, rate: int | None) 
             await asyncio.sleep(due - time.monotonic())
         body = {"goodsId": 1, "userId": f"b{buyer}"}
         answer = await ask(connection, target.encode("POST", "/api/orders", body, key=f"cart-{buyer}"))
+        if buyer % watch_every and answer.get("status") == "pending":
+            return
         while answer.get("status") == "pending":
             answer = await ask(connection, target.encode("GET", f"/api/orders/{answer['orderSn']}?wait=10"))
         if answer.get("status") != "paid" and answer.get("code") != "sold_out":

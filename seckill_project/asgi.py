@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
@@ -26,6 +27,8 @@ def build() -> Front:
     # A batch keeps thousands of objects alive, which the default threshold would scan again and again.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+    # Intake needs the interpreter back after every statement, and holds the item's lock while it waits.
+    sys.setswitchinterval(0.0005)
     return Front(hot.ROUTES, WSGIMiddleware(wsgi, workers=DJANGO_THREADS), settings.CORS_ORIGINS)
 
 

@@ -39,10 +39,7 @@ class Front:
                 if method == "OPTIONS" and b"access-control-request-method" in headers:
                     return await _answer(send, 204, cors.PREFLIGHT_HEADERS, b"")
             body = await _read_body(receive)
-            argument = ""
-            if (route := self._exact.get((method, path))) is None:
-                parent, _, argument = path.rpartition("/")
-                route = self._by_parent.get((method, parent))
+            route, argument = self._find(method, path)
             if route is None:
                 return await self._hand_over(*_with_body(scope, headers, body), send)
             answer = await route.answer_to(HotRequest(headers, body, argument, scope["query_string"]))
@@ -50,9 +47,15 @@ class Front:
             answer = problems.answer_to(refusal)
         return await _answer(send, *answer)
 
-    def direct_route(self, method: str, path: str) -> HotRoute | None:
-        """The route, if it has no parameter and its answers need no CORS headers."""
-        return None if self._cors_origins else self._exact.get((method, path))
+    def direct_route(self, method: str, path: str) -> tuple[HotRoute | None, str]:
+        """The hot route and its argument, unless its answers need CORS headers."""
+        return (None, "") if self._cors_origins else self._find(method, path)
+
+    def _find(self, method: str, path: str) -> tuple[HotRoute | None, str]:
+        if route := self._exact.get((method, path)):
+            return route, ""
+        parent, _, argument = path.rpartition("/")
+        return self._by_parent.get((method, parent)), argument
 
     async def _serve_outside_api(self, scope: Any, headers: dict[bytes, bytes], receive: Receive, send: Send) -> None:
         if scope["path"] == "/healthz":  # Here, so that busy threads do not make a live process look dead.

@@ -1,6 +1,6 @@
 """The application on Granian's own interface, which costs a quarter less for each request than its ASGI.
 
-A plain request to place an order is served directly. Every other request is put into ASGI's terms.
+A plain request to a hot route is served directly. Every other request is put into ASGI's terms.
 """
 
 import contextlib
@@ -23,20 +23,20 @@ class Rsgi:
 
     async def __rsgi__(self, scope: Any, protocol: Any) -> None:
         headers = scope.headers
-        route = self._front.direct_route(scope.method, scope.path)
-        length = headers.get("content-length")
-        if route is None or length is None or int(length) > limits.MAX_BODY_BYTES or "transfer-encoding" in headers:
+        route, argument = self._front.direct_route(scope.method, scope.path)
+        length = int(headers.get("content-length") or 0)
+        if route is None or length > limits.MAX_BODY_BYTES or "transfer-encoding" in headers:
             await self._as_asgi(scope, protocol)
             return
         try:
-            body = await protocol()
+            body = await protocol() if length else b""
         except ProtocolClosed:
             protocol.response_empty(400, [])
             return
         needed = {b"authorization": _value(headers, "authorization")}
         if "idempotency-key" in headers:
             needed[b"idempotency-key"] = _value(headers, "idempotency-key")
-        answer = await route.answer_to(HotRequest(needed, body, "", b""))
+        answer = await route.answer_to(HotRequest(needed, body, argument, scope.query_string.encode()))
         protocol.response_bytes(answer.status, _as_text(answer.headers), answer.body)
 
     async def _as_asgi(self, scope: Any, protocol: Any) -> None:

@@ -35,6 +35,10 @@ RETURNING_CLAIMED = f"""
         m.business_key::text, m.content::text
 """
 
+# A claim that overlaps another locks the rows that the other has just claimed, finds them taken, and keeps
+# the locks. Their sender could then not mark them. So claims take turns; publishing stays parallel.
+AWAIT_TURN_TO_CLAIM = "SELECT pg_advisory_xact_lock('local_message'::regclass::oid::bigint)"
+
 # An order's first pay message has nothing before it, which spares nearly every row the probe. A locked row
 # cannot move, so the update finds it by its place and needs no second index probe.
 CLAIM_DUE_MESSAGES = f"""
@@ -101,6 +105,7 @@ def send_due() -> int:
 
 @transactional(ORDERS)
 def claim_due(limit: int = CLAIM_SIZE) -> list[Claimed]:
+    query(ORDERS, AWAIT_TURN_TO_CLAIM)
     rows = query(ORDERS, CLAIM_DUE_MESSAGES, limit=limit, lease=settings.REPLY_TIMEOUT_SECONDS)
     return [Claimed(*row) for row in rows]
 

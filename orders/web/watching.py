@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 CAPACITY = 50_000  # Held requests; past it, a request is answered at once.
 SHORTEST_PAUSE_SECONDS = 0.002
 LONGEST_PAUSE_SECONDS = 0.1
-PAUSE_PER_POLL_TIME = 5  # Polling takes at most a sixth of a core.
+PAUSE_PER_ORDER_SECONDS = 0.00005  # Ten times the cost of looking, so polls take a tenth of a core.
 
 
 class Watcher:
@@ -54,12 +54,9 @@ class Watcher:
 
     async def _poll(self) -> None:
         try:
-            took = 0.0
             while self._watchers:
-                await self._pause(took)
-                started = time.monotonic()
+                await self._pause()
                 orders = await asyncio.get_running_loop().run_in_executor(self._thread, _read, list(self._watchers))
-                took = time.monotonic() - started
                 for order_sn, order in orders.items():
                     for future in self._watchers.get(order_sn, ()):
                         if not future.done():
@@ -67,9 +64,9 @@ class Watcher:
         finally:
             self._runner = None
 
-    async def _pause(self, last_poll_took: float) -> None:
+    async def _pause(self) -> None:
         """Most answers come within milliseconds, so polls thin out as the newest request ages."""
-        await asyncio.sleep(min(max(SHORTEST_PAUSE_SECONDS, last_poll_took * PAUSE_PER_POLL_TIME), 0.5))
+        await asyncio.sleep(min(SHORTEST_PAUSE_SECONDS + len(self._watchers) * PAUSE_PER_ORDER_SECONDS, 0.5))
         self._arrival.clear()
         if (age := time.monotonic() - self._newest_at) > LONGEST_PAUSE_SECONDS:
             with contextlib.suppress(TimeoutError):

@@ -1,0 +1,28 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connections
+
+from common.databases import ORDERS, query
+from orders.intake import OrderRequest, place_orders
+from orders.models import LocalMessage, MessageStatus
+from orders.outbox import sending
+from tests.integration import by_hand
+
+
+def test_parallel_senders_claim_each_message_once_and_never_keep_each_other_from_marking(databases):
+    by_hand.item(stock=4000)
+    place_orders([OrderRequest(1, f"u{n}") for n in range(4000)])
+
+    def send_all(_):
+        ids = []
+        while claimed := [message.id for message in sending.claim_due(limit=100)]:
+            query(ORDERS, sending.MARK_SENT, ids=claimed)
+            ids += claimed
+        connections.close_all()
+        return ids
+
+    with ThreadPoolExecutor(4) as senders:
+        ids = [id for share in senders.map(send_all, range(4)) for id in share]
+
+    assert len(ids) == len(set(ids)) == 4000
+    assert not LocalMessage.objects.exclude(status=MessageStatus.SENT).exists()

@@ -1,0 +1,27 @@
+import time
+
+from common.refusals import Code, Refusal
+from orders.intake import OrderRequest
+from orders.sale_rules import SoldOut
+from orders.web.sold_out import CROWD, REMEMBER_SECONDS, SoldOutItems
+
+
+def test_a_crowds_refusal_is_remembered_for_its_item_and_not_for_long(monkeypatch):
+    now = [100.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    memory, refusal = SoldOutItems(), SoldOut(frozen_stock=3)
+
+    memory.learn([OrderRequest(1, "ann")] * CROWD, [refusal] * CROWD)
+
+    assert (memory.refusal_for(1), memory.refusal_for(2)) == (refusal, None)
+    now[0] += REMEMBER_SECONDS
+    assert memory.refusal_for(1) is None
+
+
+def test_a_few_requests_and_an_item_with_units_left_are_not_remembered():
+    memory = SoldOutItems()
+
+    memory.learn([OrderRequest(1, "ann", quantity=5)] * CROWD, [Refusal(Code.SOLD_OUT, "Only 2 left.")] * CROWD)
+    assert memory.refusal_for(1) is None
+    memory.learn([OrderRequest(1, "ann")], [SoldOut(frozen_stock=0)])
+    assert memory.refusal_for(1) is None
