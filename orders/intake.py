@@ -110,6 +110,8 @@ def _place(requests: Sequence[OrderRequest]) -> tuple[list[Outcome], int]:
             outcomes.append(earlier if _is_repeat(request, earlier) else key_reused())
         elif (offer := offers.get(goods_id)) is None:
             outcomes.append(Refusal(Code.GOODS_NOT_FOUND, f"There is no item {goods_id}."))
+        elif key is not None and goods_id not in locked and offer.may_have_a_sale_in_flight:
+            outcomes.append(Later.LATER)
         elif refusal := offer.refusal_for_anyone(quantity):
             outcomes.append(refusal)
         elif goods_id not in locked:

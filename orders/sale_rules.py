@@ -49,6 +49,11 @@ class Offer:
     def limits_buyers(self) -> bool:
         return self.limit_per_user is not None or self.max_unpaid_orders is not None
 
+    @property
+    def may_have_a_sale_in_flight(self) -> bool:
+        """True after the end too: an order placed at the last moment may still be committing."""
+        return self.stock > 0 and not self.paused and (self.starts_at is None or self.starts_at <= self.now)
+
     def refusal_for_anyone(self, quantity: int) -> Refusal | None:
         if self._sold_out:
             return self._sold_out

@@ -1,5 +1,6 @@
 """The ASGI application: limits and CORS for the whole API, the hot routes, and Django for the rest."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -14,6 +15,7 @@ Send = Callable[[Any], Awaitable[None]]
 Application = Callable[[Any, Receive, Send], Awaitable[None]]
 
 DJANGO_BACKLOG = 2000  # Requests waiting for one of Django's threads; about two seconds of its work.
+SILENCE_SECONDS = 10  # Between two parts of a form or a file.
 MAX_UPLOAD_BYTES = limits.MAX_IMPORT_BYTES + 64 * 1024  # A file, and the form around it.
 
 
@@ -62,6 +64,8 @@ class Front:
             return await _answer(send, 200, JSON_HEADERS, b'{"status":"ok"}')
         if int(headers.get(b"content-length", 0)) > MAX_UPLOAD_BYTES:
             raise Refusal(Code.TOO_LARGE, f"A file may have {limits.MAX_IMPORT_BYTES} bytes.")
+        if not headers.get(b"cookie", b"").isascii():
+            raise problems.Malformed("A cookie for this host is not ASCII, which hides the others. Delete it.")
         return await self._hand_over(scope, receive, send)
 
     async def _hand_over(self, scope: Any, receive: Receive, send: Send) -> None:
@@ -71,12 +75,16 @@ class Front:
         if self._in_django >= DJANGO_BACKLOG:
             raise problems.unavailable("Too many requests are waiting.")
 
-        async def receive_as_coroutine() -> Any:
-            return await receive()  # a2wsgi needs a coroutine, and some servers give another kind of awaitable.
+        async def receive_or_fail() -> Any:
+            # A silent client would keep a thread for ever, and a2wsgi takes half a form for the whole.
+            message = await asyncio.wait_for(receive(), SILENCE_SECONDS)
+            if message["type"] != "http.request":
+                raise ConnectionResetError("the connection closed before the body was whole")
+            return message
 
         self._in_django += 1
         try:
-            await self._django(scope, receive_as_coroutine, send)
+            await self._django(scope, receive_or_fail, send)
         finally:
             self._in_django -= 1
 

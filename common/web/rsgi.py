@@ -55,7 +55,10 @@ class Rsgi:
             "server": _address(scope.server),
             "client": _address(scope.client),
         }
-        await self._front(asgi_scope, exchange.receive, exchange.send)
+        try:
+            await self._front(asgi_scope, exchange.receive, exchange.send)
+        finally:
+            exchange.end()
 
 
 class _Exchange:
@@ -86,6 +89,10 @@ class _Exchange:
             # Django's thread waits until each chunk is taken, so chunks are taken even if the client has left.
             with contextlib.suppress(ProtocolClosed):
                 await self._stream.send_bytes(message.get("body", b""))
+
+    def end(self) -> None:
+        """Granian ends a streamed answer when the stream is freed, which must not wait for a garbage collection."""
+        self._stream = self._protocol = self._chunks = None
 
 
 def _value(headers: Any, name: str) -> bytes:

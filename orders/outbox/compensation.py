@@ -34,7 +34,7 @@ ANY_OVERDUE = f"SELECT id FROM local_message WHERE {_OVERDUE} ORDER BY next_retr
 CLAIM_OVERDUE_REQUESTS = f"""
     WITH overdue AS MATERIALIZED (
         SELECT id FROM local_message WHERE {_OVERDUE} AND coalesce(sent_time < %(sent_before)s, true)
-        ORDER BY next_retry_time LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
+        ORDER BY next_retry_time {{direction}} LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
     )
     UPDATE local_message AS m SET retry_count = retry_count + 1, sent_time = now(), updated_time = now(),
         last_error = 'no reply in time',
@@ -101,7 +101,9 @@ def _any_overdue(kind: MessageType) -> bool:
 def _claim_overdue(kind: MessageType, sent_before: datetime | None, limit: int) -> list[sending.Claimed]:
     rows = query(
         ORDERS,
-        CLAIM_OVERDUE_REQUESTS,
+        # Probes are the latest to fall due. Their answers may be to the first copies, and from the front of
+        # a hidden backlog those would make all the rest of it look overtaken.
+        CLAIM_OVERDUE_REQUESTS.format(direction="ASC" if sent_before else "DESC"),
         kind=kind.value,
         sent_before=sent_before,
         limit=limit,

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from django.conf import settings
@@ -40,7 +40,8 @@ RETURNING_CLAIMED = f"""
 AWAIT_TURN_TO_CLAIM = "SELECT pg_advisory_xact_lock('local_message'::regclass::oid::bigint)"
 
 # An order's first pay message has nothing before it, which spares nearly every row the probe. A locked row
-# cannot move, so the update finds it by its place and needs no second index probe.
+# cannot move, so the update finds it by its place and needs no second index probe. Only events wait
+# for events: a shop's full queue must not hold up a refund.
 CLAIM_DUE_MESSAGES = f"""
     WITH due AS MATERIALIZED (
         SELECT ctid FROM local_message AS m
@@ -50,6 +51,7 @@ CLAIM_DUE_MESSAGES = f"""
                 WHERE earlier.message_id > m.business_key::text || ':'
                     AND earlier.message_id < m.business_key::text || ';'
                     AND earlier.id + 0 < m.id AND earlier.status + 0 IN {UNSENT} AND earlier.retry_count = 0
+                    AND (earlier.business_type <> '{MessageType.EVENT}' OR m.business_type = '{MessageType.EVENT}')
                 LIMIT 1
             ) IS NULL)
         ORDER BY next_retry_time LIMIT %(limit)s FOR NO KEY UPDATE OF m SKIP LOCKED
@@ -118,27 +120,29 @@ def deliver(claimed: Sequence[Claimed]) -> int:
     for message in claimed:
         by_kind[message.kind].append(message)
     failures: dict[Claimed, str] = {}
-    chunks: list[Sequence[Claimed]] = []
-    outgoing: list[Outgoing] = []
-    for kind, messages in by_kind.items():
-        if route := _route_of(kind):
-            for chunk in in_chunks(messages, settings.RECORDS_PER_MESSAGE):
-                chunks.append(chunk)
-                outgoing.append(Outgoing(route, body_of([message.record.encode() for message in chunk])))
-        else:
-            failures |= dict.fromkeys(messages, f"unknown message type {kind!r}")
     confirmed: list[int] = []
-    for chunk, failure in zip(chunks, publisher.publish(outgoing), strict=True):
-        if failure:
-            failures |= dict.fromkeys(chunk, failure)
-        else:
-            confirmed += [message.id for message in chunk]
+    # Kind by kind, so that a queue that cannot be declared fails only its own messages.
+    for kind, messages in by_kind.items():
+        for chunk, failure in _publish(kind, messages):
+            if failure:
+                failures |= dict.fromkeys(chunk, failure)
+            else:
+                confirmed += [message.id for message in chunk]
     if failures:
         order_sns = " ".join(message.order_sn for message in failures)
         logger.warning("%d messages were not sent (orders %s): %s", len(failures), order_sns, set(failures.values()))
         tallies.add("send.failed", len(failures))
     _record(confirmed, failures)
     return len(confirmed)
+
+
+def _publish(kind: str, messages: Sequence[Claimed]) -> Iterable[tuple[Sequence[Claimed], str | None]]:
+    """The messages as they were grouped, each group with why it may not have arrived."""
+    if (route := _route_of(kind)) is None:
+        return [(messages, f"unknown message type {kind!r}")]
+    chunks = list(in_chunks(messages, settings.RECORDS_PER_MESSAGE))
+    outgoing = [Outgoing(route, body_of([message.record.encode() for message in chunk])) for chunk in chunks]
+    return zip(chunks, publisher.publish(outgoing), strict=True)
 
 
 @transactional(ORDERS)

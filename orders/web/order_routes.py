@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, StrictBool
 
 from common.refusals import Code, Refusal
 from common.values import GoodsId, OrderSn, UserIdText
+from common.web.problems import Malformed
 from common.web.routes import Body, Filter, ServiceKey, ServiceKeyOrBuyerToken, caller_of, guarded
 from orders import changes
 from orders.documents import STATUS_NAMES, OrderDocument, StatusName, read_orders
@@ -77,6 +78,9 @@ def cancel_order(request: HttpRequest, orderSn: str) -> Status[OrderDocument]:
 @router.post("/orders/{orderSn}/refund", auth=ServiceKey(), **_CHANGE)
 def refund_order(request: HttpRequest, orderSn: str, body: Refund = Refund()) -> Status[OrderDocument]:  # noqa: B008
     """Gives back the money for a paid order. Needs the service key."""
+    if not request.body and "Transfer-Encoding" in request.headers:
+        # It cannot be told from a body that was cut off, and the first request decides about restocking.
+        raise Malformed("A chunked body must not be empty. Send {} for the defaults.")
     return _change(request, orderSn, lambda order_sns: changes.refund(order_sns, body.restock))
 
 

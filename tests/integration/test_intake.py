@@ -161,3 +161,15 @@ def test_a_locked_item_holds_up_no_other_and_sold_out_needs_no_lock(databases):
         assert told(place_orders([OrderRequest(id, "ann") for id in (1, 2, 3)])) == ["later", "placed", "sold_out"]
         assert told(place_orders([OrderRequest(1, "ann")])) == ["later"]
         assert told(place_orders([OrderRequest(3, "ann")])) == ["sold_out"]
+
+
+def test_a_repeat_just_after_the_end_waits_for_whoever_holds_the_item(databases):
+    by_hand.item(1, ends_at=datetime.now(UTC) - timedelta(seconds=1))
+    by_hand.item(2)
+    batch = [OrderRequest(1, "ann", idempotency_key="k"), OrderRequest(1, "bob"), OrderRequest(2, "bob")]
+    with databases.connect("orders") as first_request, first_request.transaction():
+        first_request.execute("SELECT FROM goods WHERE id = 1 FOR NO KEY UPDATE")
+
+        assert told(place_orders(batch)) == ["later", "sale_ended", "placed"]
+
+    assert told(place_orders(batch))[0] == "sale_ended"

@@ -87,6 +87,8 @@ def test_a_refund_returns_the_money_once_and_restocks_only_when_asked(shop, body
     item, buyer = new_item(shop), new_buyer(shop, "25.00")
     paid = order_in(shop, "paid", item, buyer, quantity=2)
     assert problem(change(shop, paid, "cancel")) == (409, "invalid_state")
+    cut_off = shop.api.post(f"/api/orders/{paid['orderSn']}/refund", content=iter([]))
+    assert problem(cut_off) == (400, "invalid_request")
     assert change(shop, paid, "refund", body).json()["status"] == "reversing"
     assert change(shop, paid, "refund", {"restock": True}).status_code == 202
     refunded = shop.wait_for_status(paid["orderSn"], "refunded")
