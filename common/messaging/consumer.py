@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,8 @@ class RecordTask(Task):
 
 
 class Consumer(consumer.Consumer):
+    _has_consumed = False
+
     class Blueprint(consumer.Consumer.Blueprint):
         # DelayedDelivery declares 28 queues for countdowns, which nothing here uses.
         default_steps = [step for step in consumer.Consumer.Blueprint.default_steps if "Delayed" not in step]
@@ -34,6 +37,23 @@ class Consumer(consumer.Consumer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Workers share no revocations or elections, and mingling delays every reconnection.
         super().__init__(*args, **kwargs | {"without_mingle": True, "without_gossip": True})
+
+    def start(self) -> None:
+        """Once a worker has consumed, no error ends it. Celery survives only those that it knows as the broker's."""
+        while True:
+            try:
+                super().start()
+                return
+            except Exception as error:
+                if not self._has_consumed:
+                    raise
+                logger.exception("The consumer failed, and starts again")
+                if self.connection:
+                    self.on_connection_error_after_connected(error)
+                self.on_close()
+                self._cancel_connection_timer_entries()
+                self.blueprint.restart(self)
+                time.sleep(PAUSE_SECONDS)
 
     def ensure_connected(self, conn: Connection) -> Connection:
         """Retry for ever, at most a second apart: Celery's own pause grows to 30 s."""
@@ -49,6 +69,7 @@ class Consumer(consumer.Consumer):
 
     def create_task_handler(self, *args: Any, **kwargs: Any) -> Callable[[Message], None]:
         run_task = super().create_task_handler(*args, **kwargs)
+        self._has_consumed = True
         source = self.task_consumer
         source.channel.auto_decode = False  # Keep the bytes as they came, whatever encoding a sender claims.
 

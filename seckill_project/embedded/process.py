@@ -165,7 +165,9 @@ class Process:
 
     def failure(self, what: str) -> LaunchError:
         lines = [line.strip() for line in self.output().splitlines() if line.strip()]
-        causes = [line for line in lines if "FATAL:" in line or line.startswith("ERROR:")] or lines
+        causes = [
+            line for line in lines if "FATAL:" in line or " CRITICAL " in line or line.startswith("ERROR:")
+        ] or lines
         cause = causes[-1][:400] if causes else "it printed nothing"
         return LaunchError(f"{self.name} {what}: {cause} (log: {self.log})")
 
