@@ -141,8 +141,10 @@ class Process:
             return
         self._asked_to_stop = True
         descendants = self.children()  # PostgreSQL's and Erlang's children leave the group.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
+        id_was_reused = child.returncode is not None and psutil.pid_exists(child.pid)
+        if not id_was_reused:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
         for descendant in descendants:
             with suppress(psutil.NoSuchProcess):
                 descendant.kill()
@@ -169,6 +171,8 @@ class Process:
             line for line in lines if "FATAL:" in line or " CRITICAL " in line or line.startswith("ERROR:")
         ] or lines
         cause = causes[-1][:400] if causes else "it printed nothing"
+        if self._child is not None and (status := self._child.poll() or 0) < 0:
+            cause = f"it received signal {-status} ({signal.strsignal(-status)})"
         return LaunchError(f"{self.name} {what}: {cause} (log: {self.log})")
 
 
