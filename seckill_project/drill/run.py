@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -43,6 +44,9 @@ def run_drill(seed: int, orders: int, faults: int, say: Callable[[str], None], l
                 shutil.copytree(servers.home.logs, logs, dirs_exist_ok=True)
         findings = [*sale.findings, *books.compare(stack.env, plan, sale.buyers.visits)]
         audit = stack.audit()
-    findings += [Finding(f"audit {found['check']}", found["subject"], found["detail"]) for found in audit["findings"]]
-    say("\n" + "\n".join(report.summary(sale, audit, findings, seconds)))
+        findings += [Finding(f"audit {each['check']}", each["subject"], each["detail"]) for each in audit["findings"]]
+        say("\n" + "\n".join(report.summary(sale, audit, findings, seconds)))
+        if findings and not logs:
+            kept = shutil.copytree(servers.home.logs, tempfile.mkdtemp(prefix="seckill-logs-"), dirs_exist_ok=True)
+            say(f"The logs are kept in {kept}")
     return findings
