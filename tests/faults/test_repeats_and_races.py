@@ -11,7 +11,7 @@ import pytest
 
 from seckill_project.drill import records
 from seckill_project.running.staff import USERNAME, ensure_superuser
-from tests.faults.rig import CLOSE, PAY, RESULT
+from tests.faults.rig import CLOSE, PAY, RESULT, REVERSE
 from tests.harness import wait_until
 
 
@@ -47,12 +47,14 @@ def test_records_delivered_twice_late_and_out_of_order_move_stock_and_money_once
 
     # Once more, now that every order has ended.
     before = rig.tally("orders", "settle")
-    rig.publish(RESULT, [record for (record,) in rig.sql("payments", records.ANSWERS)][::-1])
+    copies = {RESULT: [record for (record,) in rig.sql("payments", records.ANSWERS)]}
     for kind, queue in records.QUEUE_OF.items():
         contents = rig.sql("orders", "SELECT content FROM local_message WHERE business_type = %s", [kind.value])
-        rig.publish(queue, [content for (content,) in contents][::-1])
-    answers = rig.value("payments", "SELECT count(*) FROM pay WHERE xid IS NOT NULL")
-    wait_until(lambda: rig.tally("orders", "settle") >= before + 2 * answers)
+        copies[queue] = [content for (content,) in contents]
+    for queue, batch in copies.items():
+        rig.publish(queue, batch[::-1])
+    results = sum(len(copies[queue]) for queue in (RESULT, PAY, REVERSE))
+    wait_until(lambda: rig.tally("orders", "settle") >= before + results)
     rig.assert_all_is_well()
 
 
