@@ -1,4 +1,4 @@
-"""One pair of throwaway servers serves the whole run, started when a test first needs it."""
+"""One pair of throwaway servers serves each test process, started when a test first needs it."""
 
 from contextlib import ExitStack, closing
 
@@ -17,6 +17,8 @@ SERVERS = pytest.StashKey[Servers]()
 
 
 def pytest_configure(config):
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        return  # This process only hands out tests, and its workers would inherit its settings.
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
     config.stash[SERVERS] = Servers(cleanup.enter_context(throwaway_folder()), disposable=True)
