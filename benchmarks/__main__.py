@@ -33,8 +33,8 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "sold-out": lambda servers, _: sold_out.sold_out_rates(servers),
     "drop": lambda servers, _: latency.drop(servers),
     "idle": lambda servers, seconds: latency.steady(servers, 5, seconds // 3),
-    "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds // 2, watch_every=10),
-    "steady-all-wait": lambda servers, seconds: latency.steady(servers, 2000, seconds // 2),
+    "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds, watch_every=10),
+    "steady-all-wait": lambda servers, seconds: latency.steady(servers, 2000, seconds),
     "soak": lambda servers, _: throughput.soak(servers),
 }
 ONCE = {"history", "soak"}  # Filling and auditing millions of rows takes minutes.
@@ -70,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: all of {', '.join(RUNS)}")
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=30, help="of load in a throughput run")
+    parser.add_argument("--seconds", type=int, default=30, help="of load in a throughput or steady run")
     options = parser.parse_args()
     if unknown := set(options.runs) - RUNS.keys():
         parser.error(f"no such run: {', '.join(sorted(unknown))}")

@@ -1,6 +1,7 @@
 """What a buyer waits, from the moment their POST is due until they read that it is paid or sold out."""
 
 import asyncio
+import gc
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -45,7 +46,11 @@ def _run(servers: Servers, buyers: int, stock: int, *, connections: int, rate: i
         running.open(buyers=buyers, stock=stock)
         running.stack.start()
         target = Target(running.stack.url, running.stack.service_key)
-        return uvloop.run(_buy(target, buyers, connections, rate, watch_every))
+        gc.disable()  # A pause of this client would count as the server's latency.
+        try:
+            return uvloop.run(_buy(target, buyers, connections, rate, watch_every))
+        finally:
+            gc.enable()
 
 
 async def _buy(target: Target, buyers: int, connections: int, rate: int | None, watch_every: int) -> Waits:
