@@ -1,3 +1,5 @@
+import gc
+
 from celery import shared_task
 
 from common.messaging import broker, topology
@@ -42,3 +44,4 @@ def sweep() -> None:
 def declare_topology() -> None:
     """Nobody hears when the broker drops what the delay queue forwards, so bindings are renewed unasked."""
     broker.declare_topology()
+    gc.collect()  # A closed connection keeps a 128 kB buffer in a cycle, and a worker seldom collects by itself.
