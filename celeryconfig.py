@@ -2,7 +2,8 @@
 
 from django.conf import settings
 
-from common.messaging import broker, topology
+from common.messaging import broker
+from common.protocol import topology
 
 # Without a URL Celery would try a broker on localhost. The roles refuse to start instead; see `celery.py`.
 broker_url = settings.BROKER_URLS or "memory://"
@@ -18,7 +19,7 @@ broker_transport_options = {
     "write_timeout": broker.ANSWER_SECONDS,
 }
 
-imports = ["orders.tasks", "payments.tasks", "seckill_project.tasks"]
+imports = ["orders.tasks", "payments.tasks", "operations.tasks"]
 task_queues = topology.work_queues()
 task_create_missing_queues = False  # Also refuses `-Q order.delay.queue`, which no worker may consume.
 task_default_queue = topology.UPKEEP.queue

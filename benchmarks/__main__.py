@@ -13,7 +13,7 @@ from benchmarks import drain, latency, sold_out, throughput
 from benchmarks.chart import bar_chart
 from benchmarks.sales import Unsound
 from benchmarks.throughput import OLD_ORDERS, Figures, paid_rate
-from seckill_project.embedded.servers import Servers, throwaway_servers
+from sandbox.embedded.servers import Servers, throwaway_servers
 
 CHART = Path(__file__).parents[1] / "docs" / "benchmark.svg"
 

@@ -15,10 +15,10 @@ import httpx
 import psycopg
 
 from benchmarks import history
-from seckill_project.embedded.process import python_environment
-from seckill_project.embedded.servers import throwaway_servers
-from seckill_project.running.roles import SECKILL
-from seckill_project.running.stack import Stack
+from sandbox.embedded.process import python_environment
+from sandbox.embedded.servers import throwaway_servers
+from sandbox.running.roles import SECKILL
+from sandbox.running.stack import Stack
 
 REPEATS = 5
 LIMIT_SECONDS = 1.0

@@ -5,7 +5,7 @@ import kombu
 from benchmarks.peers import outboxes
 from benchmarks.sales import Unsound, namespace, sale, wait_until
 from benchmarks.throughput import Figures
-from seckill_project.embedded.servers import Servers
+from sandbox.embedded.servers import Servers
 
 PEER_RECORDS = {"django-celery-outbox": 8000, "django-jaiminho": 2500}  # About five seconds of each.
 

@@ -10,8 +10,8 @@ import uvloop
 
 from benchmarks.sales import Unsound, sale
 from benchmarks.throughput import Figures
-from seckill_project.embedded.servers import Servers
-from seckill_project.load.client import Connection, Target, share_out
+from sandbox.embedded.servers import Servers
+from sandbox.load.client import Connection, Target, share_out
 
 PATIENCE_SECONDS = 120
 

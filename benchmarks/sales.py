@@ -9,8 +9,8 @@ from typing import Any
 
 import psycopg
 
-from seckill_project.embedded.servers import Servers
-from seckill_project.running.stack import Stack
+from sandbox.embedded.servers import Servers
+from sandbox.running.stack import Stack
 
 OPEN_ACCOUNTS = """
     WITH opened AS (

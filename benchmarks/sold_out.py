@@ -6,8 +6,8 @@ import sys
 from benchmarks import wrk
 from benchmarks.sales import Unsound, sale
 from benchmarks.throughput import Figures
-from seckill_project.embedded.ports import free_port
-from seckill_project.embedded.servers import Servers
+from sandbox.embedded.ports import free_port
+from sandbox.embedded.servers import Servers
 
 SECONDS = 5
 BUYERS = 1_000_000

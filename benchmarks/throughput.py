@@ -10,7 +10,7 @@ import jwt
 from benchmarks import history, usage, wrk
 from benchmarks.peers import straight_port
 from benchmarks.sales import Sale, Unsound, namespace, sale, wait_until
-from seckill_project.embedded.servers import Servers
+from sandbox.embedded.servers import Servers
 
 Figures = dict[str, float]
 

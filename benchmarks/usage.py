@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.sales import Sale
-from seckill_project.embedded.process import Process
+from sandbox.embedded.process import Process
 
 
 def _family(process: Process | None) -> list[psutil.Process]:

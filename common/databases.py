@@ -40,10 +40,12 @@ def is_configured(alias: str) -> bool:
 
 
 def query(alias: str, sql: str, /, **params: object) -> list[Any]:
-    """Run one named statement and return its rows, if it has any."""
+    """Run named statements, several in one round trip if need be. Returns the rows of the last, if it has any."""
     arguments: Mapping[str, Any] = params
     with connections[alias].cursor() as cursor:
         cursor.execute(sql, arguments)
+        while cursor.cursor.nextset():
+            pass
         return list(cursor.fetchall()) if cursor.cursor.pgresult.nfields else []
 
 

@@ -77,6 +77,7 @@ Price = Annotated[Decimal, PlainValidator(_money_between(CENT, limits.MAX_AMOUNT
 SignedAmount = Annotated[Decimal, PlainValidator(_money_between(-limits.MAX_AMOUNT, limits.MAX_AMOUNT)), _MONEY_SCHEMA]
 OpeningBalance = Annotated[Decimal, PlainValidator(_money_between(Decimal(0), limits.MAX_AMOUNT))]
 OrderAmount = Annotated[Decimal, PlainValidator(_money_between(CENT, limits.MAX_ORDER_AMOUNT))]
+RefundedAmount = Annotated[Decimal, PlainValidator(_money_between(Decimal(0), limits.MAX_ORDER_AMOUNT))]
 MoneyText = Annotated[str, Field(pattern=r"^[0-9]+\.[0-9]{2}$", examples=["89.90"])]
 
 Moment = Annotated[datetime, PlainValidator(_moment), WithJsonSchema({"type": "string", "format": "date-time"})]

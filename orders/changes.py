@@ -5,73 +5,58 @@ Each function takes order numbers and returns, for each, the order as it then st
 
 from collections.abc import Callable, Sequence
 
-from common import limits
 from common.databases import ORDERS, transactional
 from common.refusals import Code, Refusal
-from orders import effects, stock
+from orders import transitions
 from orders.documents import OrderDocument, read_orders
-from orders.models import MessageType, OrderStatus
-from orders.outbox import answering, writing
+from orders.outbox import finishing
+from orders.transitions import Event
 
-Outcome = OrderDocument | Refusal
-
-_EACH_WANTED = "FROM unnest(%(order_sns)s::uuid[]) AS wanted (order_sn) WHERE o.order_sn = wanted.order_sn"
-
-RETRY_IF_DECLINED_AND_OPEN = f"""
-    UPDATE orders AS o SET status = {OrderStatus.PENDING}, version = version + 1, attempt = attempt + 1,
-        failure_reason = NULL
-    {_EACH_WANTED} AND status = {OrderStatus.PAY_FAILED} AND close_at > now() AND attempt < {limits.MAX_ATTEMPTS}
-"""
-
-# A declined order has no charge in flight and closes at once. A pending one may have, so payments is asked.
-CANCEL_IF_UNPAID = f"""
-    UPDATE orders AS o SET version = version + 1,
-        status = CASE status WHEN {OrderStatus.PENDING} THEN {OrderStatus.REVERSING} ELSE {OrderStatus.CLOSED} END,
-        finished_at = CASE status WHEN {OrderStatus.PAY_FAILED} THEN now() END
-    {_EACH_WANTED} AND status IN ({OrderStatus.PENDING}, {OrderStatus.PAY_FAILED})
-"""
-
-REVERSE_IF_PAID = f"""
-    UPDATE orders AS o SET status = {OrderStatus.REVERSING}, version = version + 1, finished_at = NULL,
-        restock = %(restock)s
-    {_EACH_WANTED} AND status = {OrderStatus.PAID}
-"""
+OrderOrRefusal = OrderDocument | Refusal
 
 
 @transactional(ORDERS)
-def pay_again(order_sns: Sequence[str]) -> list[Outcome]:
-    retried = stock.transition(RETRY_IF_DECLINED_AND_OPEN, order_sns=sorted(order_sns))
-    writing.write(MessageType.PAY, [order.order_sn for order in retried])
-    return _outcomes(order_sns, "paid again", lambda order: order["status"] in ("pending", "paid"))
+def pay_again(order_sns: Sequence[str]) -> list[OrderOrRefusal]:
+    transitions.apply(Event.PAY_AGAIN, _rows(order_sns))
+    return _outcomes(order_sns, "paid again", lambda order: order["status"] in ("pending", "awaiting_buyer", "paid"))
 
 
 @transactional(ORDERS)
-def cancel(order_sns: Sequence[str]) -> list[Outcome]:
-    cancelled = stock.transition(CANCEL_IF_UNPAID, order_sns=sorted(order_sns))
-    reversing = [order for order in cancelled if order.status == OrderStatus.REVERSING]
-    answering.retire_pay_requests({order.order_sn: order.attempt for order in reversing})
-    writing.write(MessageType.REVERSE, [order.order_sn for order in reversing])
-    effects.ended([order for order in cancelled if order.status == OrderStatus.CLOSED])
+def cancel(order_sns: Sequence[str]) -> list[OrderOrRefusal]:
+    transitions.apply(
+        Event.CANCEL,
+        _rows(order_sns),
+        lambda cancelled: finishing.retire_current_pay_requests(cancelled, "the order was cancelled"),
+    )
     return _outcomes(order_sns, "cancelled", lambda order: order["paidAt"] is None)
 
 
 @transactional(ORDERS)
-def refund(order_sns: Sequence[str], restock: bool = False) -> list[Outcome]:
-    """The first request decides whether the units go back on sale."""
-    reversing = stock.transition(REVERSE_IF_PAID, order_sns=sorted(order_sns), restock=restock)
-    writing.write(MessageType.REVERSE, [order.order_sn for order in reversing])
-    # An order that was paid only after the update looked is not being refunded, and must not seem so.
-    return _outcomes(order_sns, "refunded", lambda order: order["paidAt"] is not None and order["status"] != "paid")
+def refund(order_sns: Sequence[str], restock: bool = False) -> list[OrderOrRefusal]:
+    """The first request decides whether the units go back on sale. A later one tries a failed refund again."""
+    asked = transitions.apply(Event.REFUND, _rows(order_sns, restock=restock))
+    if others := [order_sn for order_sn in order_sns if order_sn not in asked]:
+        asked |= transitions.apply(Event.RETRY_REFUND, _rows(others))
+
+    def is_being_refunded(order: OrderDocument) -> bool:
+        # An order that was paid only after the update looked is not, and must not seem so.
+        return order["orderSn"] in asked or (order["paidAt"] is not None and order["status"] != "paid")
+
+    return _outcomes(order_sns, "refunded", is_being_refunded)
 
 
 def order_not_found() -> Refusal:
     return Refusal(Code.ORDER_NOT_FOUND, "There is no such order.")
 
 
-def _outcomes(order_sns: Sequence[str], verb: str, as_asked: Callable[[OrderDocument], bool]) -> list[Outcome]:
+def _rows(order_sns: Sequence[str], **more: object) -> list[dict[str, object]]:
+    return [{"sn": order_sn, **more} for order_sn in sorted(order_sns)]  # Sorted is the lock order.
+
+
+def _outcomes(order_sns: Sequence[str], verb: str, as_asked: Callable[[OrderDocument], bool]) -> list[OrderOrRefusal]:
     orders = read_orders(order_sns)
 
-    def outcome(order: OrderDocument | None) -> Outcome:
+    def outcome(order: OrderDocument | None) -> OrderOrRefusal:
         if order is None:
             return order_not_found()
         if as_asked(order):

@@ -1,17 +1,18 @@
-"""Orders and items as the API and the events show them."""
+"""Orders as the API and the events show them."""
 
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
+from django.conf import settings
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from common.databases import ORDERS, as_array, query
 from common.values import MoneyText
-from orders.models import Goods, OrderStatus
+from orders.models import OrderStatus
 
-StatusName = Literal["pending", "paid", "pay_failed", "closed", "reversing", "refunded"]
+StatusName = Literal["pending", "paid", "pay_failed", "closed", "reversing", "refunded", "awaiting_buyer"]
 STATUS_NAMES: dict[int, Any] = {status.value: status.label for status in OrderStatus}
 
 
@@ -31,25 +32,17 @@ class OrderDocument(TypedDict):
     closeAt: datetime | None
     paidAt: datetime | None
     finishedAt: datetime | None
+    paymentUrl: Annotated[str | None, Field(description="Where the buyer pays, for as long as they can.")]
+    refundedAmount: MoneyText
+    disputed: bool
+    currency: Annotated[str | None, Field(description="ISO 4217, if the deployment has one.", examples=["EUR"])]
 
 
-class ItemDocument(TypedDict):
-    id: Annotated[int, Field(examples=[1])]
-    name: Annotated[str, Field(examples=["Coffee grinder"])]
-    price: MoneyText
-    stock: int
-    frozenStock: int
-    sold: int
-    limitPerUser: int | None
-    maxUnpaidOrders: int | None
-    startsAt: datetime | None
-    endsAt: datetime | None
-    paused: bool
-
-
-ORDER_COLUMNS = """
+ORDER_COLUMNS = f"""
     o.order_sn::text, o.user_id, o.goods_id, o.quantity, o.amount::text, o.status, o.failure_reason,
-    o.reference, o.payment_ref, o.created_at, o.close_at, o.paid_at, o.finished_at
+    o.reference, o.payment_ref, o.created_at, o.close_at, o.paid_at, o.finished_at,
+    CASE WHEN o.close_at > now() THEN o.payment_url END,
+    coalesce(o.refunded_amount, CASE o.status WHEN {OrderStatus.REFUNDED} THEN o.amount ELSE 0.00 END)::text, o.disputed
 """
 _ORDER_FIELDS = list(OrderDocument.__annotations__)
 
@@ -64,25 +57,10 @@ def order_document(row: Iterable[Any]) -> OrderDocument:
     """From a row that begins with ORDER_COLUMNS."""
     document: Any = dict(zip(_ORDER_FIELDS, row, strict=False))
     document["status"] = STATUS_NAMES[document["status"]]
+    document["currency"] = settings.CURRENCY
     return document  # type: ignore[no-any-return]
 
 
 def read_orders(order_sns: Iterable[str], except_statuses: Iterable[int] = ()) -> dict[str, OrderDocument]:
     rows = query(ORDERS, READ_ORDERS, order_sns=as_array(order_sns), except_statuses=[*map(int, except_statuses)])
     return {row[0]: order_document(row) for row in rows}
-
-
-def item_document(item: Goods) -> ItemDocument:
-    return {
-        "id": item.id,
-        "name": item.name,
-        "price": f"{item.price:.2f}",
-        "stock": item.stock,
-        "frozenStock": item.frozen_stock,
-        "sold": item.sold,
-        "limitPerUser": item.limit_per_user,
-        "maxUnpaidOrders": item.max_unpaid_orders,
-        "startsAt": item.starts_at,
-        "endsAt": item.ends_at,
-        "paused": item.paused,
-    }

@@ -9,11 +9,9 @@ from django.db import OperationalError
 from common.databases import ORDERS, as_array, as_json, is_lock_timeout, query, transactional
 from common.refusals import Code, Refusal, key_reused
 from common.web.batcher import Later
+from orders import placing
 from orders.documents import ORDER_COLUMNS, OrderDocument, order_document
-from orders.models import MessageType, OrderStatus, tallies
-from orders.numbers import new_order_sns
-from orders.outbox import writing
-from orders.outbox.nudge import nudge_after_commit
+from orders.models import OrderStatus, tallies
 from orders.sale_rules import Holdings, Offer
 
 LOCK_TIMEOUT_MS = 100  # The longest that one locked item holds up requests for the others.
@@ -27,7 +25,7 @@ class OrderRequest(NamedTuple):
     idempotency_key: str | None = None
 
 
-Outcome = OrderDocument | Refusal | Later
+Placement = OrderDocument | Refusal | Later
 
 # An item that cannot sell is not locked, so refusals never queue. One that has ended is: an order placed at
 # the last moment may still be committing, and a repeat of its key must find it.
@@ -62,21 +60,8 @@ COUNT_HOLDINGS = f"""
     ) AS held
 """
 
-# The stock moves by what was inserted, so the two cannot disagree.
-WRITE_ORDERS_AND_FREEZE_STOCK = f"""
-    WITH placed AS (
-        INSERT INTO orders (order_sn, user_id, goods_id, quantity, amount, reference, idempotency_key, created_at)
-        SELECT sn, u, g, q, a, r, k, %(now)s
-        FROM jsonb_to_recordset(%(orders)s) AS new (sn uuid, u text, g bigint, q int, a numeric, r text, k text)
-        RETURNING order_sn, user_id, goods_id, quantity, amount, attempt
-    ), messages AS ({writing.insert_for_each(MessageType.PAY, "placed")})
-    UPDATE goods SET stock = stock - taken.units, frozen_stock = frozen_stock + taken.units
-    FROM (SELECT goods_id, sum(quantity) AS units FROM placed GROUP BY goods_id) AS taken
-    WHERE id = taken.goods_id
-"""
 
-
-def place_orders(requests: Sequence[OrderRequest]) -> list[Outcome]:
+def place_orders(requests: Sequence[OrderRequest]) -> list[Placement]:
     """Decide each request in turn. Returns after the commit. LATER means that the item is locked."""
     try:
         with tallies.timed("intake", len(requests)):
@@ -91,7 +76,7 @@ def place_orders(requests: Sequence[OrderRequest]) -> list[Outcome]:
 
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
-def _place(requests: Sequence[OrderRequest]) -> tuple[list[Outcome], int]:
+def _place(requests: Sequence[OrderRequest]) -> tuple[list[Placement], int]:
     items = {request.goods_id for request in requests}
     ids = as_array(items)
     # Alone, an item waits its turn for the lock. In company it is skipped, so that the others sell.
@@ -102,7 +87,7 @@ def _place(requests: Sequence[OrderRequest]) -> tuple[list[Outcome], int]:
     by_key = _orders_by_key(requests)
     holdings = _holdings(requests, {goods_id for goods_id in locked if offers[goods_id].limits_buyers})
 
-    outcomes: list[Outcome] = []
+    outcomes: list[Placement] = []
     accepted: list[tuple[OrderDocument, str | None]] = []
     for request in requests:
         goods_id, user_id, quantity, _, key = request
@@ -119,13 +104,13 @@ def _place(requests: Sequence[OrderRequest]) -> tuple[list[Outcome], int]:
         elif refusal := offer.sell(quantity, holdings[goods_id, user_id]):
             outcomes.append(refusal)
         else:
-            order = _new_order(request, offer)
+            order = placing.new_order(goods_id, user_id, quantity, request.reference, offer.price, offer.now)
             outcomes.append(order)
             accepted.append((order, key))
             if key is not None:
                 by_key[user_id, key] = order
     if accepted:
-        _write(accepted)
+        placing.write(accepted)
     return outcomes, len(accepted)
 
 
@@ -144,43 +129,3 @@ def _holdings(requests: Sequence[OrderRequest], limited: set[int]) -> dict[tuple
 def _is_repeat(request: OrderRequest, order: OrderDocument) -> bool:
     same_goods = request.goods_id == order["goodsId"] and request.quantity == order["quantity"]
     return same_goods and request.reference == order["reference"]
-
-
-def _new_order(request: OrderRequest, offer: Offer) -> OrderDocument:
-    return {
-        "orderSn": "",  # Numbered when written.
-        "userId": request.user_id,
-        "goodsId": request.goods_id,
-        "quantity": request.quantity,
-        "amount": str(offer.price * request.quantity),
-        "status": "pending",
-        "failureReason": None,
-        "reference": request.reference,
-        "paymentRef": None,
-        "createdAt": offer.now,
-        "closeAt": None,
-        "paidAt": None,
-        "finishedAt": None,
-    }
-
-
-def _write(accepted: list[tuple[OrderDocument, str | None]]) -> None:
-    now = accepted[0][0]["createdAt"]
-    # Two batches that share keys, on different items, must wait for each other in one direction only.
-    accepted.sort(key=lambda entry: (entry[0]["userId"], entry[1] or ""))
-    rows = []
-    for (order, key), order_sn in zip(accepted, new_order_sns(now, len(accepted)), strict=True):
-        order["orderSn"] = order_sn
-        rows.append(
-            {
-                "sn": order_sn,
-                "u": order["userId"],
-                "g": order["goodsId"],
-                "q": order["quantity"],
-                "a": order["amount"],
-                "r": order["reference"],
-                "k": key,
-            }
-        )
-    query(ORDERS, WRITE_ORDERS_AND_FREEZE_STOCK, orders=as_json(rows), now=now)
-    nudge_after_commit()

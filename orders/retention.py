@@ -8,8 +8,8 @@ import time
 from django.conf import settings
 
 from common.databases import ORDERS, query, transactional
+from common.messaging.outbox.models import FINISHED
 from orders.models import tallies
-from orders.models.message import FINISHED
 
 BATCH = 2000  # Rows that one transaction looks at.
 RUN_SECONDS = 2  # Of each ten-second tick, so that a sale keeps most of the worker and the database.

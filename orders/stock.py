@@ -17,11 +17,9 @@ class Moved(NamedTuple):
     status: int
     was_paid: bool
     restock: bool
+    has_close_at: bool = False
+    shared_message_id: int | None = None  # Only with its first change of status, which counts that row down.
 
-
-RETURNING_MOVED = (
-    "RETURNING o.order_sn::text, o.goods_id, o.quantity, o.attempt, o.status, o.paid_at IS NOT NULL, o.restock"
-)
 
 MOVE_UNITS = """
     UPDATE goods SET stock = stock + m.to_stock, frozen_stock = frozen_stock - m.thawed,
@@ -38,11 +36,6 @@ ORDERS_ON_LOCKED_ITEMS = """
     )
     SELECT order_sn::text FROM wanted WHERE goods_id NOT IN (SELECT id FROM free)
 """
-
-
-def transition(sql: str, /, **params: object) -> list[Moved]:
-    """Run a guarded update of `orders AS o`."""
-    return [Moved(*row) for row in query(ORDERS, f"{sql} {RETURNING_MOVED}", **params)]
 
 
 def sell(paid: Sequence[Moved]) -> None:

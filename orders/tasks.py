@@ -1,15 +1,14 @@
-import gc
-
 from celery import shared_task
 
-from common.messaging import broker, topology
 from common.messaging.consumer import RecordTask
 from common.messaging.inbox import Inbox
-from common.messaging.records import OrderRecord, Reader, ResultRecord
+from common.messaging.records import Reader
 from common.messaging.ticks import Tick
+from common.protocol import topology
+from common.protocol.records import OrderRecord, ResultRecord
 from orders import closing, settlement
 from orders.models import DeadLetter, tallies
-from orders.outbox import compensation, nudge, sending
+from orders.outbox import SCAN_TASK, compensator, sender, shared_rows
 
 results = Inbox(topology.RESULT, Reader(ResultRecord), settlement.settle, DeadLetter, tallies, "settle")
 timers = Inbox(topology.CLOSE, Reader(OrderRecord), closing.close, DeadLetter, tallies, "close")
@@ -25,14 +24,15 @@ def close_orders(bodies: list[bytes]) -> None:
     timers.receive(bodies)
 
 
-@shared_task(base=Tick, name=nudge.SCAN_TASK, route=topology.OUTBOX, parallel=True)
+@shared_task(base=Tick, name=SCAN_TASK, route=topology.OUTBOX, parallel=True)
 def scan_outbox() -> None:
-    sending.send_due()
+    sender.send_due()
 
 
 @shared_task(base=Tick)
 def compensate() -> None:
-    compensation.resend_unanswered()
+    if compensator.resend_unanswered():
+        shared_rows.split_resent()
 
 
 @shared_task(base=Tick)
@@ -43,5 +43,4 @@ def sweep() -> None:
 @shared_task(base=Tick)
 def declare_topology() -> None:
     """Nobody hears when the broker drops what the delay queue forwards, so bindings are renewed unasked."""
-    broker.declare_topology()
-    gc.collect()  # A closed connection keeps a 128 kB buffer in a cycle, and a worker seldom collects by itself.
+    topology.declare()

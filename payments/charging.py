@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from common.databases import PAYMENTS, transactional
-from common.messaging.records import PayRecord, ResultRecord, ResultStatus
+from common.protocol.records import PayRecord, ResultRecord, ResultStatus
 from payments import ledger
 from payments.ledger import Entry
 from payments.models import REVERSAL_ATTEMPT, DeclineReason, TranType

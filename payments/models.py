@@ -5,6 +5,7 @@ from django.db.models.functions import Now
 from common import limits
 from common.databases import PAYMENTS
 from common.messaging.dead_letters import AbstractDeadLetter
+from common.protocol import topology
 from common.tallies import AbstractTally, Tallies
 
 tallies = Tallies(PAYMENTS)
@@ -100,7 +101,7 @@ class Pay(models.Model):
 
 
 class DeadLetter(AbstractDeadLetter):
-    pass
+    routes = topology.PAYMENTS_WORK
 
 
 class Tally(AbstractTally):

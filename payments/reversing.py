@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from common.databases import PAYMENTS, transactional
-from common.messaging.records import ResultRecord, ResultStatus, ReverseRecord
+from common.protocol.records import ResultRecord, ResultStatus, ReverseRecord
 from payments import ledger
 from payments.ledger import Entry
 from payments.models import REVERSAL_ATTEMPT, TranType

@@ -1,16 +1,17 @@
 from celery import shared_task
 
-from common.messaging import topology
 from common.messaging.consumer import RecordTask
 from common.messaging.inbox import Inbox
-from common.messaging.records import PayRecord, Reader, ReverseRecord
-from payments import answering, charging, reversing
+from common.messaging.records import Reader
+from common.protocol import topology
+from common.protocol.records import PayRecord, ReverseRecord
+from payments import charging, replying, reversing
 from payments.models import DeadLetter, tallies
 
 pay_requests = Inbox(
     topology.PAY,
     Reader(PayRecord),
-    lambda records: answering.answer(charging.charge, records),
+    lambda records: replying.answer(charging.charge, records),
     DeadLetter,
     tallies,
     "charge",
@@ -18,7 +19,7 @@ pay_requests = Inbox(
 reverse_requests = Inbox(
     topology.REVERSE,
     Reader(ReverseRecord),
-    lambda records: answering.answer(reversing.reverse, records),
+    lambda records: replying.answer(reversing.reverse, records),
     DeadLetter,
     tallies,
     "reverse",

@@ -23,6 +23,10 @@ def key_and_algorithms(env: Environment) -> tuple[Any, list[str]]:
     return public
 
 
+def jwks_url(env: Environment) -> str:
+    return env.web_url("SECKILL_JWT_JWKS_URL")
+
+
 def _public_key(pem: str) -> tuple[Any, list[str]]:
     key = load_pem_public_key(pem.replace("\\n", "\n").encode())
     match key:

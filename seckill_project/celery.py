@@ -13,9 +13,10 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from common.databases import ORDERS, PAYMENTS
-from common.messaging import topology
+from common.messaging.ticks import Tick
 from common.postgres.deadline import use_role_deadline
-from seckill_project.requirements import require
+from common.protocol import topology
+from common.requirements import require
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "seckill_project.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # They would load the API and the admin into every worker.
@@ -44,6 +45,10 @@ def start_worker(sender: Any, **kwargs: Any) -> None:
     databases = tuple(alias for alias, routes in work.items() if queues & {route.queue for route in routes})
     with exiting_on_wrong_settings():
         require("A worker for these queues", databases=databases, broker=True)
+    # Each slow tick runs one at a time, so the processes that `-c` asked for are always free for the sale.
+    sender.concurrency += sum(
+        isinstance(task, Tick) and task.slow and task.route.queue in queues for task in sender.app.tasks.values()
+    )
     use_role_deadline()
     gc.freeze()  # Children keep sharing the parent's pages, and collections skip them.
     gc.set_threshold(50_000, 10, 10)  # A batch's records would otherwise be scanned again and again.

@@ -10,8 +10,8 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-from seckill_project.embedded.discovery import SERVER_URLS, running_environment
-from seckill_project.embedded.errors import LaunchError
+from common.discovery import SERVER_URLS, running_environment
+from common.errors import ExplainedError
 
 # These end by themselves, so with no servers in sight they start the home's own for as long as they run.
 ONE_SHOT_COMMANDS = {"setup", "audit", "status", "trace", "export", "import_goods", "import_users"}
@@ -38,7 +38,7 @@ def main() -> None:
 
 def _run(arguments: list[str]) -> None:
     if _needs_servers(arguments):
-        from seckill_project.running.one_shot import home_servers
+        from sandbox.running.one_shot import home_servers
 
         servers = home_servers(set_up=arguments[0] != "setup")
     else:
@@ -63,7 +63,7 @@ def _cause(error: Exception) -> str | None:
     from django import db
 
     match error:
-        case ImproperlyConfigured() | LaunchError():
+        case ImproperlyConfigured() | ExplainedError():
             return str(error)
         case db.OperationalError() | psycopg.OperationalError():
             return f"The database is unavailable: {error}"

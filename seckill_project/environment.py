@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from kombu.transport import TRANSPORT_ALIASES
 from pydantic import HttpUrl, TypeAdapter
 
-from seckill_project.embedded.discovery import SERVER_URLS, running_environment
+from common.discovery import SERVER_URLS, running_environment
 
 T = TypeVar("T")
 

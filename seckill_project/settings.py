@@ -4,8 +4,8 @@ import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
 from common import limits
+from common.discovery import SERVER_URLS
 from seckill_project import buyer_keys
-from seckill_project.embedded.discovery import SERVER_URLS
 from seckill_project.environment import Environment
 
 django_stubs_ext.monkeypatch()  # Lets annotations such as ModelAdmin[Order] run.
@@ -33,10 +33,21 @@ REPLY_TIMEOUT_SECONDS = _env.seconds("SECKILL_REPLY_TIMEOUT_SECONDS", 30, _DAY)
 RECORDS_PER_MESSAGE = _env.integer("SECKILL_RECORDS_PER_MESSAGE", 500, 1, 2000)
 ORDER_EVENTS = _env.flag("SECKILL_ORDER_EVENTS")
 
+# Checkout.
+CURRENCY = _env.text("SECKILL_CURRENCY").upper() or None
+PAYMENT_PROVIDER = _env.text("SECKILL_PAYMENT_PROVIDER", "balance")
+PAY_WITHIN_MS = round(_env.seconds("SECKILL_PAY_WITHIN_SECONDS", 900, 30 * _DAY) * 1000)
+CHECKOUT_RETURN_URL = _env.text("SECKILL_CHECKOUT_RETURN_URL")
+STRIPE_SECRET_KEY = _env.text("SECKILL_STRIPE_SECRET_KEY")
+STRIPE_WEBHOOK_SECRET = _env.text("SECKILL_STRIPE_WEBHOOK_SECRET")
+STRIPE_API_BASE = _env.web_url("SECKILL_STRIPE_API_BASE").rstrip("/")
+
 # The API.
 SERVICE_KEYS = [key.encode() for key in _env.words("SECKILL_SERVICE_KEY")]
 JWT_KEY, JWT_ALGORITHMS = buyer_keys.key_and_algorithms(_env)
 JWT_AUDIENCE = _env.text("SECKILL_JWT_AUDIENCE") or None
+JWT_ISSUER = _env.text("SECKILL_JWT_ISSUER") or None
+JWT_JWKS_URL = buyer_keys.jwks_url(_env)
 CORS_ORIGINS = [origin.rstrip("/") for origin in _env.words("SECKILL_CORS_ORIGINS")]
 INTAKE_QUEUE_SIZE = _env.integer("SECKILL_INTAKE_QUEUE_SIZE", 10_000, 1, 1_000_000)
 BUYER_REQUESTS_PER_SECOND = _env.integer("SECKILL_BUYER_REQUESTS_PER_SECOND", 100, 0, 1_000_000)
@@ -47,7 +58,7 @@ ALERT_WEBHOOK_URL = _env.web_url("SECKILL_ALERT_WEBHOOK_URL")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"lines": {"()": "seckill_project.logs.formatter", "as_json": _env.flag("SECKILL_LOG_JSON")}},
+    "formatters": {"lines": {"()": "common.logs.formatter", "as_json": _env.flag("SECKILL_LOG_JSON")}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     # Django would log every refusal, and mail every failure.
@@ -74,7 +85,10 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 
 INSTALLED_APPS = [
+    # These come before Django's own apps, whose `runserver` and admin templates they override.
     "seckill_project",
+    "sandbox",
+    "operations",
     "orders",
     "payments",
     "django.contrib.admin",
@@ -87,6 +101,7 @@ INSTALLED_APPS = [
     "import_export",
     "ninja",
 ]
+MIGRATION_MODULES = {"wiring": None}  # Its old `migrations` path forwards to those of `operations`.
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",

@@ -6,8 +6,8 @@ from seckill_project.api import api
 
 urlpatterns = [
     path("api/", api.urls),
-    path("", include("seckill_project.monitoring.urls")),
-    path("admin/import/", include("seckill_project.importing.urls")),
+    path("", include("operations.monitoring.urls")),
+    path("admin/import/", include("operations.importing.urls")),
     path("admin/", admin.site.urls),
     re_path(r"^(?:admin)?$", RedirectView.as_view(url="/admin/")),
 ]

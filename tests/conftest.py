@@ -7,8 +7,8 @@ from django.db import connections
 
 pytest.register_assert_rewrite("tests.harness")
 
-from seckill_project.embedded.home import throwaway_folder  # noqa: E402
-from seckill_project.embedded.servers import Servers  # noqa: E402
+from sandbox.embedded.home import throwaway_folder  # noqa: E402
+from sandbox.embedded.servers import Servers  # noqa: E402
 from tests.harness import in_process  # noqa: E402
 from tests.harness.system import live_systems, system_factory  # noqa: E402
 from tests.harness.terminal import Terminal  # noqa: E402

@@ -1,7 +1,9 @@
 """Connections to RabbitMQ on which no wait is endless."""
 
 import contextlib
+import os
 import socket
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ from django.conf import settings
 from kombu import Connection
 from kombu.exceptions import KombuError
 
-from common.messaging import topology
+from common.messaging.routes import Route
 
 CONNECT_SECONDS = 4
 ANSWER_SECONDS = 10
@@ -80,14 +82,62 @@ def connected(answer_seconds: float = ANSWER_SECONDS) -> Iterator[Connection]:
         abandon(connection)
 
 
-def declare(channel: Any, routes: Iterable[topology.Route]) -> None:
+class KeptConnection(threading.local):
+    """One connection for each thread, made when first needed and again after any failure.
+
+    Periodic work needs it: a closed connection keeps a 128 kB buffer until the next garbage collection.
+    """
+
+    def __init__(self, answer_seconds: float = ANSWER_SECONDS) -> None:
+        self._answer_seconds = answer_seconds
+        self._connection: Connection | None = None
+        self._pid = os.getpid()
+
+    def ensure_connected(self) -> Connection:
+        """Raises BrokerUnavailable. Notices a connection that the broker closed since its last use."""
+        if self._pid != os.getpid():  # The socket belongs to the parent of a fork.
+            self._connection, self._pid = None, os.getpid()
+        if self._connection is not None:
+            try:
+                self._connection.drain_events(timeout=0)
+            except (TimeoutError, BlockingIOError):
+                pass
+            except (OSError, AMQPError):
+                self.close()
+        if self._connection is None:
+            self._connection = connect(self._answer_seconds)
+            with self._closing_on_failure():
+                self._prepare(self._connection)
+        return self._connection
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[Connection]:
+        connection = self.ensure_connected()
+        with self._closing_on_failure():
+            yield connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            abandon(self._connection)
+            self._connection = None
+
+    def _prepare(self, connection: Connection) -> None:
+        """What a subclass does with each new connection."""
+
+    @contextlib.contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        """A late answer would otherwise be taken for that of the next request."""
+        try:
+            with translating_errors():
+                yield
+        except BaseException:
+            self.close()
+            raise
+
+
+def declare(channel: Any, routes: Iterable[Route]) -> None:
     for route in routes:
-        topology.declaration_of(route)(channel).declare()
-
-
-def declare_topology() -> None:
-    with connected() as connection:
-        declare(connection.default_channel, topology.all_routes(settings.CLOSE_DELAY_MS, settings.ORDER_EVENTS))
+        route.declaration()(channel).declare()
 
 
 def queue_state(connection: Connection, queue: str) -> QueueState | None:

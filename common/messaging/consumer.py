@@ -11,9 +11,9 @@ from celery.worker import consumer, state
 from kombu import Connection, Message
 
 from common.messaging import broker
-from common.messaging.lanes import Batch, Lane
+from common.messaging.lanes import Lane, MergedDeliveries
+from common.messaging.routes import Route
 from common.messaging.ticks import Tick
-from common.messaging.topology import Route
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Consumer(consumer.Consumer):
         source = self.task_consumer
         source.channel.auto_decode = False  # Keep the bytes as they came, whatever encoding a sender claims.
 
-        def start(batch: Batch) -> None:
+        def start(batch: MergedDeliveries) -> None:
             if self.blueprint.state == bootsteps.RUN:  # A worker that is stopping only finishes what it began.
                 run_task(batch)
 

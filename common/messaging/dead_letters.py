@@ -4,15 +4,15 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from django.db import models, router
 from django.db.models.functions import Now
 
 from common.databases import as_json, query
-from common.messaging import topology
 from common.messaging.publisher import Outgoing, publisher
 from common.messaging.records import Rejected, in_chunks
+from common.messaging.routes import Route
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +34,8 @@ class DeadLetterStatus(models.TextChoices):
 
 
 class AbstractDeadLetter(models.Model):
+    routes: ClassVar[Sequence[Route]]  # Of the queues that its service consumes.
+
     queue = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, help_text="SHA-256 of the body.")
     body = models.BinaryField()
@@ -78,7 +80,7 @@ def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejecte
 
 def replay(letters: "models.QuerySet[Any]") -> int:
     """Put letters back in the queues they came from. Safe to repeat, as any record is."""
-    routes = {route.queue: route for route in topology.WORK}
+    routes = {route.queue: route for route in letters.model.routes}
     ids = list(letters.values_list("pk", flat=True))
     for chunk in in_chunks(ids, 100):
         batch = list(letters.model._default_manager.filter(pk__in=chunk))

@@ -12,13 +12,17 @@ from common.databases import UNAVAILABLE, lost_a_race
 from common.messaging import dead_letters
 from common.messaging.broker import BrokerUnavailable
 from common.messaging.publisher import publisher
-from common.messaging.records import Reader, RecordT, Rejected, encode, in_chunks
-from common.messaging.topology import Route
+from common.messaging.records import Reader, RecordT, Rejected, encode, in_chunks, key_of
+from common.messaging.routes import Route
 from common.tallies import Tallies
 
 logger = logging.getLogger(__name__)
 
 RECORDS_PER_TRANSACTION = 2000  # Keeps a transaction's locks to tens of milliseconds.
+TRIES = 3  # Of a record that fails alone, for a reason that nobody foresaw.
+
+# SQLSTATE classes that are never one record's fault: the transaction's state, and the schema or privileges.
+_NOT_THE_RECORD = ("25", "42")
 
 
 @dataclass
@@ -48,10 +52,10 @@ class Inbox(Generic[RecordT]):
             dead_letters.keep(self.dead_letter_model, self.route.queue, rejected)
         except Exception as error:
             logger.warning(
-                "%d records from %s will be tried again (orders %s): %s",
+                "%d records from %s will be tried again (keys %s): %s",
                 len(records),
                 self.route.queue,
-                " ".join(record["orderSn"] for record in records),
+                " ".join(map(key_of, records)),
                 error,
                 exc_info=not isinstance(error, (*UNAVAILABLE, BrokerUnavailable)),
             )
@@ -59,16 +63,30 @@ class Inbox(Generic[RecordT]):
             close_old_connections()
             raise Reject(requeue=True) from None
 
-    def _handle_isolating_faults(self, records: Sequence[RecordT]) -> list[Rejected]:
+    def _handle_isolating_faults(self, records: Sequence[RecordT], tries_left: int = TRIES) -> list[Rejected]:
+        """Halve a failing batch until the record at fault stands alone."""
         try:
             leftovers = self.handle(records) or Leftovers()
-        except (DataError, IntegrityError) as error:
-            if lost_a_race(error):
+        except Exception as error:
+            if _is_outage(error):
                 raise
-            if len(records) == 1:
-                return [Rejected.record(records[0], f"refused by the database: {str(error).splitlines()[0]}")]
-            half = len(records) // 2
-            return self._handle_isolating_faults(records[:half]) + self._handle_isolating_faults(records[half:])
+            if half := len(records) // 2:
+                return self._handle_isolating_faults(records[:half]) + self._handle_isolating_faults(records[half:])
+            first_line = str(error).partition("\n")[0]
+            if isinstance(error, DataError | IntegrityError):
+                return [Rejected.record(records[0], f"refused by the database: {first_line}")]
+            if tries_left > 1:
+                return self._handle_isolating_faults(records, tries_left - 1)
+            logger.exception("Handling %s from %s failed %d times", key_of(records[0]), self.route.queue, TRIES)
+            return [Rejected.record(records[0], f"failed {TRIES} times: {type(error).__name__}: {first_line}")]
         if leftovers.blocked:
             publisher.publish_records(self.route, [encode(record) for record in leftovers.blocked])
         return leftovers.hopeless
+
+
+def _is_outage(error: Exception) -> bool:
+    """Whether the same record may succeed later. OSError covers the broker and any other server."""
+    sqlstate = getattr(error.__cause__, "sqlstate", None) or ""
+    return (
+        isinstance(error, (*UNAVAILABLE, OSError, MemoryError)) or lost_a_race(error) or sqlstate[:2] in _NOT_THE_RECORD
+    )

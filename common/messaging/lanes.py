@@ -10,7 +10,7 @@ from kombu import Message
 FULL_BATCH_BYTES = 256 * 1024  # About 2,000 records.
 
 
-class Batch:
+class MergedDeliveries:
     """Several deliveries in the guise of one Celery task message, acknowledged or requeued together."""
 
     content_type = content_encoding = None  # Tells the pool that the arguments need no decoding.
@@ -53,7 +53,7 @@ class Lane:
         task_name: str,
         *,
         width: int,
-        start: Callable[[Batch], None],
+        start: Callable[[MergedDeliveries], None],
         is_current: Callable[[], bool],
         pause: Callable[[], None] | None = None,
     ) -> None:
@@ -95,7 +95,7 @@ class Lane:
                 size += len(deliveries[-1].body or b"")
             self._waiting_bytes -= size
             self._running += 1
-            self._start(Batch(self, deliveries))
+            self._start(MergedDeliveries(self, deliveries))
 
     def _has_room(self) -> bool:
         # A second small batch beside a running one would only cost another commit.

@@ -1,7 +1,5 @@
 """Publishing that knows the fate of each message: persistent, mandatory, with pipelined confirms."""
 
-import os
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +12,7 @@ from kombu import Connection
 from common.messaging import broker
 from common.messaging.broker import BrokerUnavailable
 from common.messaging.records import body_of, in_chunks
-from common.messaging.topology import Route
+from common.messaging.routes import Route
 
 PERSISTENT = 2
 
@@ -26,29 +24,18 @@ class Outgoing:
     properties: dict[str, Any] = field(default_factory=dict)
 
 
-class Publisher(threading.local):
-    """Each thread gets a connection of its own, made when first needed and again after any failure."""
-
+class Publisher(broker.KeptConnection):
     def __init__(self) -> None:
-        self._connection: Connection | None = None
-        self._pid = os.getpid()
+        super().__init__()
         self._declared: set[Route] = set()
         self._last_tag = 0
         self._unconfirmed: set[int] = set()
         self._failures: dict[int, str] = {}
 
-    def ensure_connected(self) -> Connection:
-        """Raises BrokerUnavailable. Notices a connection that the broker closed since its last use."""
-        if self._pid != os.getpid():  # The socket belongs to the parent of a fork.
-            self._connection, self._pid = None, os.getpid()
-        if self._connection is not None:
-            try:
-                self._connection.drain_events(timeout=0)
-            except (TimeoutError, BlockingIOError):
-                pass
-            except (OSError, amqp.AMQPError):
-                self.close()
-        return self._connection or self._connect()
+    def declare(self, routes: Sequence[Route]) -> None:
+        """Also those that were declared before. Raises BrokerUnavailable."""
+        with self.connected() as connection:
+            broker.declare(connection.default_channel, routes)
 
     def publish(self, messages: Sequence[Outgoing]) -> list[str | None]:
         """For each message, None if it is safely in its queue, or else why it may not be."""
@@ -60,12 +47,9 @@ class Publisher(threading.local):
         self._last_tag += len(messages)
         self._unconfirmed, self._failures = set(tags), {}
         try:
-            with broker.translating_errors():
+            with self._closing_on_failure():
                 self._send_and_await_confirms(connection, dict(zip(tags, messages, strict=True)))
-        except BaseException as error:
-            self.close()  # Its tags are no longer in step with the broker's.
-            if not isinstance(error, BrokerUnavailable):
-                raise
+        except BrokerUnavailable as error:
             self._failures |= dict.fromkeys(self._unconfirmed, str(error))
         return [self._failures.get(tag) for tag in tags]
 
@@ -78,25 +62,13 @@ class Publisher(threading.local):
         chunks = in_chunks(encoded_records, settings.RECORDS_PER_MESSAGE)
         self.publish_all([Outgoing(route, body_of(chunk)) for chunk in chunks])
 
-    def close(self) -> None:
-        if self._connection is not None:
-            broker.abandon(self._connection)
-            self._connection = None
-
-    def _connect(self) -> Connection:
-        self._connection = connection = broker.connect()
+    def _prepare(self, connection: Connection) -> None:
         self._declared, self._last_tag = set(), 0
-        try:
-            with broker.translating_errors():
-                channel = connection.default_channel
-                channel.confirm_select()
-        except BrokerUnavailable:
-            self.close()
-            raise
+        channel = connection.default_channel
+        channel.confirm_select()
         channel.events["basic_ack"].add(self._confirmed)
         channel.events["basic_nack"].add(self._refused)
         channel.events["basic_return"].add(self._returned)
-        return connection
 
     def _send_and_await_confirms(self, connection: Connection, messages: dict[int, Outgoing]) -> None:
         channel = connection.default_channel

@@ -1,68 +1,20 @@
-"""The JSON records on the business queues, and how a body becomes records."""
+"""How a body becomes records, and records a body. A record's first field is its business key, a UUID."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Annotated, Generic, NotRequired, TypeVar
+from typing import Any, Generic, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+from pydantic import TypeAdapter, ValidationError
 
 from common import limits
-from common.values import OrderAmount, OrderSn, UserId, explain, load_json
+from common.values import OrderSn, explain, load_json
 
 # Explaining and storing millions one by one would outlast the task's time limit, on every delivery.
 MAX_REJECTED_PER_BODY = 2000
 
 _BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
-
-
-class ResultStatus(IntEnum):
-    CHARGED = 0
-    DECLINED = 1
-    VOIDED = 2
-    REFUNDED = 3
-
-
-def _storable(text: str | None) -> str | None:
-    # A verdict about money is not thrown away because its wording is long.
-    if text is None:
-        return None
-    if "\0" in text:
-        raise ValueError("must not contain a NUL byte")
-    return text[: limits.MAX_TEXT_LENGTH].encode(errors="replace").decode()
-
-
-Attempt = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_ATTEMPTS)]
-Remark = Annotated[
-    str | None,
-    BeforeValidator(lambda value: str(value) if type(value) is int else value),
-    AfterValidator(_storable),
-]
-
-
-class OrderRecord(TypedDict):
-    """All that a delay record needs, and what every record has."""
-
-    orderSn: OrderSn
-
-
-class ReverseRecord(OrderRecord):
-    userId: UserId
-    amount: OrderAmount
-
-
-class PayRecord(ReverseRecord):
-    attempt: NotRequired[Attempt | None]
-
-
-class ResultRecord(OrderRecord):
-    status: Annotated[int, Field(strict=True, ge=min(ResultStatus), le=max(ResultStatus))]
-    attempt: NotRequired[Attempt | None]
-    errorMessage: NotRequired[Remark]
-    paymentRef: NotRequired[Remark]
 
 
 @dataclass(frozen=True)
@@ -71,21 +23,23 @@ class Rejected:
 
     body: bytes
     cause: str
-    order_sn: str | None = None
+    order_sn: str | None = None  # The business key, under the name of its column in `dead_letter`.
 
     @classmethod
-    def record(cls, record: OrderRecord, cause: str) -> "Rejected":
+    def record(cls, record: Mapping[str, Any], cause: str) -> "Rejected":
         """For a well-formed record that its handler cannot use."""
-        return cls(encode(record), cause, record["orderSn"])
+        return cls(encode(record), cause, key_of(record))
 
 
-RecordT = TypeVar("RecordT", bound=OrderRecord)
-_ORDER_RECORD = TypeAdapter(OrderRecord)
+RecordT = TypeVar("RecordT", bound=Mapping[str, Any])
+_KEY = TypeAdapter[str](OrderSn)
 
 
 class Reader(Generic[RecordT]):
-    def __init__(self, shape: type[RecordT]) -> None:
-        self._validate = TypeAdapter(shape).validator.validate_python
+    def __init__(self, shape: type[RecordT], validate: Callable[[object], RecordT] | None = None) -> None:
+        """`validate` stands in for the shape's own, on a queue that carries more than one."""
+        self._validate = validate or TypeAdapter(shape).validator.validate_python
+        self._key_field = next(iter(shape.__annotations__))
 
     def read(self, bodies: Iterable[bytes]) -> tuple[list[RecordT], list[Rejected]]:
         """Split bodies into good records and the rest. A bad record takes no neighbour with it."""
@@ -107,7 +61,7 @@ class Reader(Generic[RecordT]):
                 rejected.append(Rejected(body, f"{bad} bad records, of which the first: {faults[min(faults)]}"))
             elif faults:
                 originals = _elements(body, max(faults) + 1) if candidates is parsed else [body]
-                rejected += [Rejected(originals[at], faults[at], _order_sn_in(candidates[at])) for at in faults]
+                rejected += [Rejected(originals[at], faults[at], self._key_in(candidates[at])) for at in faults]
         return records, rejected
 
     def _sift(self, candidates: list[object], records: list[RecordT]) -> dict[int, str]:
@@ -115,13 +69,19 @@ class Reader(Generic[RecordT]):
         faults: dict[int, str] = {}
         for at, candidate in enumerate(candidates):
             has_room = len(faults) < MAX_REJECTED_PER_BODY
-            if has_room or (isinstance(candidate, dict) and "orderSn" in candidate):
+            if has_room or (isinstance(candidate, dict) and self._key_field in candidate):
                 try:
                     records.append(self._validate(candidate))
                 except ValidationError as error:
                     if has_room:
                         faults[at] = explain(error)
         return faults
+
+    def _key_in(self, candidate: object) -> str | None:
+        try:
+            return _KEY.validate_python(candidate.get(self._key_field)) if isinstance(candidate, dict) else None
+        except ValidationError:
+            return None
 
 
 def _elements(array: bytes, count: int) -> list[bytes]:
@@ -135,11 +95,8 @@ def _elements(array: bytes, count: int) -> list[bytes]:
     return elements
 
 
-def _order_sn_in(candidate: object) -> str | None:
-    try:
-        return _ORDER_RECORD.validate_python(candidate)["orderSn"]
-    except ValidationError:
-        return None
+def key_of(record: Mapping[str, Any]) -> str:
+    return str(next(iter(record.values())))
 
 
 def encode(record: object) -> bytes:

@@ -8,9 +8,9 @@ from celery import Task
 from django.db import close_old_connections
 
 from common.databases import UNAVAILABLE
-from common.messaging import topology
 from common.messaging.broker import BrokerUnavailable
 from common.messaging.publisher import Outgoing, publisher
+from common.messaging.routes import Route
 
 logger = logging.getLogger(__name__)
 
@@ -18,8 +18,14 @@ logger = logging.getLogger(__name__)
 class Tick(Task):
     """A worker merges the ticks of one task that are waiting, so they never come as a burst."""
 
-    route = topology.UPKEEP
     parallel = False  # Whether one worker may run several at once.
+    slow = False  # Whether it may take seconds. The pool gets one more process for each such task.
+
+    @property
+    def route(self) -> Route:
+        """Celery's default queue, unless the task names another."""
+        conf = self.app.conf
+        return Route(conf.task_default_exchange, conf.task_default_routing_key, conf.task_default_queue)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
@@ -29,7 +35,7 @@ class Tick(Task):
             close_old_connections()
 
 
-def enqueue(task_name: str, route: topology.Route, expire_seconds: float) -> None:
+def enqueue(task_name: str, route: Route, expire_seconds: float) -> None:
     """Send a tick in Celery's envelope, confirmed and with a deadline. Raises BrokerUnavailable.
 
     The broker expires it. Celery's own `expires` compares two machines' clocks, so that a skewed one would

@@ -14,7 +14,7 @@ from psycopg.pq import ConnStatus, TransactionStatus
 from common.postgres.deadline import current_deadline
 
 
-class ImpatientConnection(psycopg.Connection[Any]):
+class DeadlineConnection(psycopg.Connection[Any]):
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         seconds = timeout or current_deadline()
         try:
@@ -45,5 +45,5 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         connection = super().get_new_connection(conn_params)
-        connection.__class__ = ImpatientConnection
+        connection.__class__ = DeadlineConnection
         return connection

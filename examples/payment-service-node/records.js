@@ -40,8 +40,8 @@ function request(record) {
     throw new Error("orderSn must be a UUID");
   }
   const user = Number.isSafeInteger(userId) ? String(userId) : userId;
-  if (typeof user !== "string" || !/^[^\0]{1,64}$/u.test(user) || !user.isWellFormed()) {
-    throw new Error("userId must be text of 1 to 64 characters");
+  if (typeof user !== "string" || !/^[^\0]{1,255}$/u.test(user) || !user.isWellFormed()) {
+    throw new Error("userId must be text of 1 to 255 characters");
   }
   const nth = attempt ?? 1;
   if (!Number.isInteger(nth) || nth < 1 || nth > MAX_ATTEMPT) {

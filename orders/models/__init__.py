@@ -1,6 +1,7 @@
+from common.messaging.outbox.models import MessageStatus
 from orders.models.goods import Goods, StockMovement
 from orders.models.housekeeping import DeadLetter, Tally, tallies
-from orders.models.message import LocalMessage, MessageStatus, MessageType
+from orders.models.message import LocalMessage
 from orders.models.order import Order, OrderStatus
 
 __all__ = [
@@ -8,7 +9,6 @@ __all__ = [
     "Goods",
     "LocalMessage",
     "MessageStatus",
-    "MessageType",
     "Order",
     "OrderStatus",
     "StockMovement",

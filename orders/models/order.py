@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 from django.db import models
 from django.db.models import Case, F, Q, When
 
@@ -6,12 +8,15 @@ from orders.models.goods import Goods
 
 
 class OrderStatus(models.IntegerChoices):
+    """`orders/transitions.py` has every way from one to another."""
+
     PENDING = 0, "pending"  # Only the payment service's answer, or a cancel, moves it on.
     PAID = 1, "paid"
     PAY_FAILED = 2, "pay_failed"  # Holds its stock until the buyer pays again or close_at passes.
     CLOSED = 3, "closed"
     REVERSING = 4, "reversing"  # Only the payment service's answer moves it on.
     REFUNDED = 5, "refunded"
+    AWAITING_BUYER = 6, "awaiting_buyer"  # At the provider's checkout. After close_at, payments is asked to decide.
 
 
 FINAL = (OrderStatus.PAID, OrderStatus.CLOSED, OrderStatus.REFUNDED)
@@ -34,6 +39,16 @@ class Order(models.Model):
     reference = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     failure_reason = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     payment_ref = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
+    payment_url = models.TextField(null=True, help_text="Until the buyer has acted, or their time is up.")
+    refunded_amount = models.DecimalField(
+        max_digits=18, decimal_places=2, null=True, help_text="As payments reported it. Empty, it follows the status."
+    )
+    disputed = models.BooleanField(db_default=False)
+    report_revision = models.IntegerField(db_default=0, help_text="Of the latest report on its refunds and disputes.")
+    refund_retries = models.SmallIntegerField(db_default=0)
+    shared_message_id = models.BigIntegerField(
+        null=True, help_text="The outbox row of its first pay request, if shared."
+    )
     created_at = models.DateTimeField()
     close_at = models.DateTimeField(null=True)
     paid_at = models.DateTimeField(null=True)
@@ -59,7 +74,9 @@ class Order(models.Model):
                 fields=["side_status", "order_sn"],
                 condition=Q(side_status__isnull=False),
                 name="orders_side_status",
-            )
+            ),
+            # Read by `?reference=` and the admin's search. An order without a reference has no entry.
+            models.Index(fields=["reference"], condition=Q(reference__isnull=False), name="orders_reference"),
         ]
         constraints = [
             # Also finds a buyer's orders, for limits and lists.
@@ -79,10 +96,21 @@ class Order(models.Model):
                 condition=~Q(status=OrderStatus.PAY_FAILED.value) | Q(close_at__isnull=False),
                 name="declined_orders_have_close_at",
             ),
+            models.CheckConstraint(
+                condition=~Q(status=OrderStatus.AWAITING_BUYER.value) | Q(close_at__isnull=False),
+                name="orders_at_checkout_have_close_at",
+            ),
         ]
 
     def __str__(self) -> str:
         return str(self.order_sn)
+
+    @property
+    def refunded(self) -> Decimal:
+        """The API's `refundedAmount`."""
+        if self.refunded_amount is not None:
+            return self.refunded_amount
+        return self.amount if self.status == OrderStatus.REFUNDED else Decimal("0.00")
 
 
 def in_status(status: int) -> Q:

@@ -6,16 +6,23 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, transactional
+from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
 from common.messaging.records import in_chunks
-from orders.models import LocalMessage, MessageStatus, MessageType, Order, OrderStatus
-from orders.models.message import message_id, of_order
-from orders.outbox import writing
-from orders.outbox.nudge import nudge_after_commit
+from orders.models import LocalMessage, Order, OrderStatus
+from orders.outbox import kinds, outbox, shared_rows, writing
 
 
 def replay_messages(messages: QuerySet[LocalMessage]) -> int:
     """Make messages due now, with their tries restored. Returns how many."""
     return sum(_make_due(ids) for ids in in_chunks(list(messages.values_list("id", flat=True)), 1000))
+
+
+@transactional(ORDERS)
+def replay_first_requests(order_sns: Sequence[str]) -> int:
+    """Of these orders alone, although each may share its row with others."""
+    shared_rows.give_own_rows(order_sns)
+    ids = [message_id(order_sn, kinds.PAY, 1) for order_sn in order_sns]
+    return replay_messages(LocalMessage.objects.filter(message_id__in=ids))
 
 
 @transactional(ORDERS)
@@ -26,20 +33,22 @@ def replay_order(order_sn: str) -> int:
     Returns how many messages will be sent; raises Order.DoesNotExist.
     """
     order = Order.objects.select_for_update(no_key=True).get(order_sn=order_sn)
-    if order.status in (OrderStatus.PENDING, OrderStatus.PAID, OrderStatus.PAY_FAILED):
-        kind, number = MessageType.PAY, order.attempt
-    elif order.status == OrderStatus.CLOSED:
-        kind, number = MessageType.REVERSE, writing.CORRECTIVE_REVERSAL
+    if order.status == OrderStatus.CLOSED:
+        kind, number = kinds.REVERSE, kinds.CORRECTIVE_REVERSAL
+    elif order.status in (OrderStatus.REVERSING, OrderStatus.REFUNDED):
+        kind, number = kinds.REVERSE, kinds.ASKED_REVERSAL
+    elif order.status == OrderStatus.AWAITING_BUYER and order.payment_url is None:
+        kind, number = kinds.EXPIRE, 1
     else:
-        kind, number = MessageType.REVERSE, writing.ASKED_REVERSAL
+        kind, number = kinds.PAY, order.attempt
     writing.write(kind, [order_sn])
-    wanted = message_id(order.order_sn, kind, number)
-    return replay_messages(LocalMessage.objects.filter(of_order(order.order_sn), message_id=wanted))
+    return replay_messages(LocalMessage.objects.filter(message_id=message_id(order.order_sn, kind, number)))
 
 
 @transactional(ORDERS)
 def _make_due(ids: Sequence[int]) -> int:
-    nudge_after_commit()
-    return LocalMessage.objects.filter(id__in=ids).update(
-        status=MessageStatus.PENDING, retry_count=0, next_retry_time=Now(), updated_time=Now()
-    )
+    outbox.nudge_after_commit()
+    # A shared row that is finished has no record left to send, so its orders' own rows take its place.
+    ids = [*ids, *shared_rows.own_rows_of_finished(ids)]
+    messages = LocalMessage.objects.filter(id__in=ids).exclude(business_type=kinds.PAYS.name, status__in=FINISHED)
+    return messages.update(status=MessageStatus.PENDING, retry_count=0, next_retry_time=Now(), updated_time=Now())

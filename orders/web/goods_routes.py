@@ -12,7 +12,7 @@ from common.values import BuyerLimit, GoodsId, Moment, Name, Price, Stock
 from common.web import problems
 from common.web.routes import Body, Filter, ServiceKey, guarded, idempotency_key_of
 from orders import catalog
-from orders.documents import ItemDocument, item_document
+from orders.item_documents import ItemDocument, item_document
 from orders.models import Goods
 
 PAGE_SIZE = 100

@@ -18,7 +18,8 @@ from common.web.hot_route import HotRequest, HotRoute
 from orders import intake
 from orders.catalog import goods_not_found
 from orders.changes import order_not_found
-from orders.documents import ItemDocument, OrderDocument, item_document, read_orders
+from orders.documents import OrderDocument, read_orders
+from orders.item_documents import ItemDocument, item_document
 from orders.models import Goods
 from orders.web.sold_out import SoldOutItems
 from orders.web.watching import Watcher
@@ -52,7 +53,7 @@ def load_items(ids: Sequence[int]) -> list[ItemDocument | Refusal]:
     return [items.get(goods_id) or goods_not_found(goods_id) for goods_id in ids]
 
 
-def place_orders(requests: Sequence[intake.OrderRequest]) -> list[intake.Outcome]:
+def place_orders(requests: Sequence[intake.OrderRequest]) -> list[intake.Placement]:
     outcomes = intake.place_orders(requests)
     _sold_out.learn(requests, outcomes)
     return outcomes

@@ -85,7 +85,7 @@ def refund_order(request: HttpRequest, orderSn: str, body: Refund = Refund()) ->
 
 
 def _change(
-    request: HttpRequest, segment: str, change: Callable[[Sequence[str]], list[changes.Outcome]]
+    request: HttpRequest, segment: str, change: Callable[[Sequence[str]], list[changes.OrderOrRefusal]]
 ) -> Status[OrderDocument]:
     order_sn = order_sn_in(segment)
     buyer = caller_of(request).buyer

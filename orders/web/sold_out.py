@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from common.refusals import Refusal
-from orders.intake import OrderRequest, Outcome
+from orders.intake import OrderRequest, Placement
 from orders.sale_rules import SoldOut
 
 REMEMBER_SECONDS = 0.2  # So a released unit can go unnoticed for this long.
@@ -18,7 +18,7 @@ class SoldOutItems:
         self._refusals: dict[int, Refusal] = {}
         self._until = 0.0
 
-    def learn(self, requests: Sequence[OrderRequest], outcomes: Sequence[Outcome]) -> None:
+    def learn(self, requests: Sequence[OrderRequest], outcomes: Sequence[Placement]) -> None:
         if len(requests) >= CROWD:
             self._refusals = {
                 request.goods_id: outcome

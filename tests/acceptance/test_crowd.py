@@ -5,8 +5,8 @@ import re
 
 import uvloop
 
-from seckill_project.load.client import Target
-from seckill_project.load.crowd import ACCEPTED, UNANSWERED, Crowd, Purchase
+from sandbox.load.client import Target
+from sandbox.load.crowd import ACCEPTED, UNANSWERED, Crowd, Purchase
 
 HANG_UP, SILENCE = "hang up", "silence"
 

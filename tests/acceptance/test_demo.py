@@ -1,7 +1,7 @@
 import re
 import signal
 
-from seckill_project.embedded.ports import free_port
+from sandbox.embedded.ports import free_port
 from tests.harness import wait_until
 
 

@@ -17,7 +17,8 @@ import pytest
 from django.core.management import CommandError, call_command
 from kombu import Connection
 
-from common.messaging import broker, topology
+from common.messaging import broker
+from common.protocol import topology
 from tests.harness.namespace import Namespace
 from tests.harness.waiting import wait_until
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 import httpx
 import psutil
 
-from seckill_project.embedded.discovery import running_environment
-from seckill_project.embedded.ports import free_port
+from common.discovery import running_environment
+from sandbox.embedded.ports import free_port
 from tests.harness import wait_until
 
 READY = "Press Ctrl-C"

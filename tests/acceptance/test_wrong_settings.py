@@ -2,9 +2,9 @@
 
 import pytest
 
-from seckill_project.embedded.ports import free_port
-from seckill_project.embedded.process import Process
-from seckill_project.running.roles import CELERY, SECKILL
+from sandbox.embedded.ports import free_port
+from sandbox.embedded.process import Process
+from sandbox.running.roles import CELERY, SECKILL
 from tests.harness import wait_until
 
 

@@ -12,8 +12,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from seckill_project.embedded.ports import is_free
-from seckill_project.running.roles import ALL_ROLES
+from sandbox.embedded.ports import is_free
+from sandbox.running.roles import ALL_ROLES
 from tests.harness import System, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]

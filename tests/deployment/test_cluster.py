@@ -9,12 +9,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from seckill_project.embedded.broker import Broker
-from seckill_project.embedded.ports import free_port
-from seckill_project.embedded.servers import throwaway_servers
-from seckill_project.load.client import Target
-from seckill_project.load.crowd import ACCEPTED, Crowd, Purchase
-from seckill_project.running.roles import ALL_ROLES
+from sandbox.embedded.broker import Broker
+from sandbox.embedded.ports import free_port
+from sandbox.embedded.servers import throwaway_servers
+from sandbox.load.client import Target
+from sandbox.load.crowd import ACCEPTED, Crowd, Purchase
+from sandbox.running.roles import ALL_ROLES
 from tests.deployment.support import BROKER_URL, deployed, wait_until_settled
 from tests.harness import wait_until
 

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from seckill_project.running.roles import ALL_ROLES, WORKER_QUEUES
+from sandbox.running.roles import ALL_ROLES, WORKER_QUEUES
 from tests.deployment.support import DEPLOY, debian_program, edited, run
 
 

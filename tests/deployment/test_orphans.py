@@ -6,10 +6,10 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
+from operations.audit import audit
 from orders.models import Order
 from payments import accounts, charging
 from payments.models import User
-from seckill_project.audit import audit
 
 PRICE = Decimal("10.00")
 

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from seckill_project.embedded.home import throwaway_folder
-from seckill_project.embedded.ports import free_port
-from seckill_project.embedded.process import Process
-from seckill_project.embedded.servers import throwaway_servers
+from sandbox.embedded.home import throwaway_folder
+from sandbox.embedded.ports import free_port
+from sandbox.embedded.process import Process
+from sandbox.embedded.servers import throwaway_servers
 from tests.deployment.support import (
     DEPLOY,
     ORDERS_URL,

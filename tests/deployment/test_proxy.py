@@ -6,8 +6,8 @@ import ssl
 import httpx
 import pytest
 
-from seckill_project.embedded.ports import free_port
-from seckill_project.embedded.process import Process
+from sandbox.embedded.ports import free_port
+from sandbox.embedded.process import Process
 from tests.deployment.support import DEPLOY, Authority, debian_program, edited, listening, run
 
 pytestmark = pytest.mark.long

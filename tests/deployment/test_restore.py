@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from seckill_project.embedded.servers import throwaway_servers
+from sandbox.embedded.servers import throwaway_servers
 from tests.deployment.support import ORDERS_URL, PAYMENTS_URL, deployed, run, wait_until_settled
 from tests.harness import wait_until
 from tests.harness.system import system_factory

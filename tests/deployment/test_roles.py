@@ -9,7 +9,7 @@ import subprocess
 import httpx
 import pytest
 
-from seckill_project.running.roles import SECKILL, beat_command, worker_command
+from sandbox.running.roles import SECKILL, beat_command, worker_command
 from tests.deployment.support import BROKER_URL, ORDERS_URL, PAYMENTS_URL, hold_small_sale
 from tests.harness import wait_until
 

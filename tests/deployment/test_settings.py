@@ -13,7 +13,11 @@ def settings_in(text):
 
 
 def test_the_manual_describes_every_setting_and_no_other():
-    sources = [path for package in ("seckill_project", "orders", "payments", "common") for path in code_of(package)]
+    sources = [
+        path
+        for package in ("seckill_project", "sandbox", "operations", "orders", "payments", "common")
+        for path in code_of(package)
+    ]
     read = set().union(*(settings_in(path.read_text()) for path in sources))
     rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
     assert sorted(rows) == sorted(read)

@@ -6,10 +6,10 @@ import socket
 
 import pytest
 
-from seckill_project.embedded.home import throwaway_folder
-from seckill_project.embedded.ports import free_port
-from seckill_project.embedded.servers import Servers
-from seckill_project.running.roles import ALL_ROLES, worker_command
+from sandbox.embedded.home import throwaway_folder
+from sandbox.embedded.ports import free_port
+from sandbox.embedded.servers import Servers
+from sandbox.running.roles import ALL_ROLES, worker_command
 from tests.deployment.support import BROKER_URL, ORDERS_URL, PAYMENTS_URL, Authority, deployed, hold_small_sale
 from tests.harness import Namespace
 

@@ -4,8 +4,8 @@ import pytest
 
 pytest.register_assert_rewrite("tests.faults.rig")
 
-from common.messaging import broker, topology  # noqa: E402
 from common.messaging.publisher import publisher  # noqa: E402
+from common.protocol import topology  # noqa: E402
 from tests.harness.system import system_factory  # noqa: E402
 
 
@@ -48,10 +48,10 @@ def rig(rig_keeper, request):
 @pytest.fixture
 def in_process(databases):
     """`databases`, with every queue declared and empty. No worker runs: the test calls each step itself."""
-    broker.declare_topology()
+    topology.declare()
     queues = [route.queue for route in topology.WORK]
     databases.purge_queues(*queues)
     yield databases
     publisher.close()
-    broker.declare_topology()
+    topology.declare()
     databases.purge_queues(*queues)

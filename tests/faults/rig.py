@@ -6,12 +6,12 @@ import json
 import threading
 from contextlib import contextmanager
 
-from seckill_project.drill import books
-from seckill_project.drill.buyers import Buyers
-from seckill_project.drill.plan import draw_plan
-from seckill_project.load.accounts import open_accounts
-from seckill_project.load.client import Target
-from seckill_project.running.roles import ALL_ROLES
+from sandbox.drill import books
+from sandbox.drill.buyers import Buyers
+from sandbox.drill.plan import draw_plan
+from sandbox.load.accounts import open_accounts
+from sandbox.load.client import Target
+from sandbox.running.roles import ALL_ROLES
 from tests.faults.proxy import Proxy
 from tests.harness import wait_until
 

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from common.messaging import broker
+from common.messaging.outbox.models import MAX_TRIES
 from orders.models import MessageStatus
-from orders.models.message import MAX_TRIES
 from tests.faults.rig import CLOSE, PAY, RESULT, RETRY_BUDGET
 from tests.harness import wait_until
 

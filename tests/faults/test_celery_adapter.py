@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from common.messaging import topology
-from seckill_project.running.roles import CELERY
+from common.protocol import topology
+from sandbox.running.roles import CELERY
 from tests.faults.rig import PAY, RESULT, UPKEEP
 from tests.harness import wait_until
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from seckill_project.load.client import Target
-from seckill_project.load.crowd import ACCEPTED, Crowd, Purchase
+from sandbox.load.client import Target
+from sandbox.load.crowd import ACCEPTED, Crowd, Purchase
 from tests.faults.rig import PAY, RESULT
 from tests.harness import wait_until
 

@@ -8,10 +8,10 @@ import pytest
 
 from orders import catalog, intake, settlement
 from payments import accounts, charging
-from seckill_project.drill import books
-from seckill_project.drill.buyers import Visit
-from seckill_project.drill.faults import DECK, deal
-from seckill_project.drill.plan import Buyer, Habit, Item, Plan, draw_plan
+from sandbox.drill import books
+from sandbox.drill.buyers import Visit
+from sandbox.drill.faults import DECK, deal
+from sandbox.drill.plan import Buyer, Habit, Item, Plan, draw_plan
 
 
 def test_the_seed_decides_the_buyers_and_the_faults():

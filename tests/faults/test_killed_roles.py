@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from orders.models import MessageStatus
-from seckill_project.embedded.process import is_alive
-from seckill_project.running.roles import ALL_ROLES, WORKER_QUEUES
+from sandbox.embedded.process import is_alive
+from sandbox.running.roles import ALL_ROLES, WORKER_QUEUES
 from tests.faults.rig import PAY, RESULT, records_in
 from tests.harness import wait_until
 

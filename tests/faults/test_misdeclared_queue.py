@@ -1,6 +1,6 @@
-from common.messaging.topology import EVENTS, PAY, REVERSE
+from common.protocol.topology import EVENTS, PAY, REVERSE
 from orders import changes
-from orders.outbox import sending
+from orders.outbox import sender
 from tests.integration import by_hand
 
 
@@ -15,7 +15,7 @@ def test_an_events_queue_with_other_arguments_holds_up_no_charge_or_refund(in_pr
         channel.queue_delete(EVENTS.queue)
         channel.queue_declare(EVENTS.queue, durable=True, auto_delete=False)
         try:
-            assert sending.send_due() == 2
+            assert sender.send_due() == 2
         finally:
             channel.queue_delete(EVENTS.queue)
 

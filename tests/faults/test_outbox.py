@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 
 from orders import changes, settlement
 from orders.models import LocalMessage, MessageStatus, Tally, tallies
-from orders.outbox import compensation, sending
+from orders.outbox import compensator, sender
 from tests.faults.rig import PAY, REVERSE, records_in
 from tests.faults.selling import message, open_shop, place
 
@@ -27,20 +27,20 @@ def make_due():
 
 def test_a_claimed_message_is_left_alone_until_its_lease_expires(shop):
     [order_sn] = place()
-    assert len(sending.claim_due()) == 1
-    assert sending.send_due() == 0
+    assert len(sender.claim_due()) == 1
+    assert sender.send_due() == 0
 
     make_due()
-    assert sending.send_due() == 1
+    assert sender.send_due() == 1
     assert [record["orderSn"] for record in records_in(shop.take(PAY))] == [order_sn]
     assert (message(order_sn).status, message(order_sn).retry_count) == (MessageStatus.SENT, 0)
 
 
 def test_a_reply_that_overtakes_the_confirm_is_not_overwritten(shop):
     [order_sn] = place()
-    claimed = sending.claim_due()
+    claimed = sender.claim_due()
     settlement.settle([{"orderSn": order_sn, "status": 0, "attempt": 1}])
-    sending.deliver(claimed)
+    sender.deliver(claimed)
     assert message(order_sn).status == MessageStatus.SUCCEEDED
 
 
@@ -49,27 +49,27 @@ def test_one_orders_messages_first_leave_in_the_order_written(shop):
     settlement.settle([{"orderSn": order_sn, "status": 1, "attempt": 1}])
     changes.pay_again([order_sn])
 
-    first = sending.claim_due()
+    first = sender.claim_due()
     assert {(claim.order_sn, claim.kind) for claim in first} == {(order_sn, "delay"), (other, "pay")}
-    assert sending.claim_due() == []  # Not even for a second sender, while the first is at work.
-    sending.deliver(first)
-    [second] = sending.claim_due()
+    assert sender.claim_due() == []  # Not even for a second sender, while the first is at work.
+    sender.deliver(first)
+    [second] = sender.claim_due()
     assert (second.order_sn, json.loads(second.record)["attempt"]) == (order_sn, 2)
 
 
 def test_a_returned_message_is_not_marked_sent_and_its_binding_is_declared_again(shop):
     place()
-    sending.send_due()
+    sender.send_due()
     shop.take(PAY)
     with shop.channel() as channel:
         channel.queue_unbind(PAY, "order.exchange", "order.pay")
     [order_sn] = place()
 
-    assert sending.send_due() == 0
+    assert sender.send_due() == 0
     assert (message(order_sn).status, message(order_sn).retry_count) == (MessageStatus.PENDING, 0)
     assert "no queue is bound" in message(order_sn).last_error
     make_due()
-    assert sending.send_due() == 1
+    assert sender.send_due() == 1
     assert [record["orderSn"] for record in records_in(shop.take(PAY))] == [order_sn]
 
 
@@ -80,7 +80,7 @@ def test_a_nacked_message_is_not_marked_sent_but_its_neighbour_is(shop):
         full = {"x-max-length": 0, "x-overflow": "reject-publish"}
         channel.queue_declare("full", exclusive=True, arguments=full)
         channel.queue_bind("full", "order.exchange", "order.pay")
-        assert sending.send_due() == 1
+        assert sender.send_due() == 1
 
     assert message(refused).status == MessageStatus.PENDING
     assert "refused" in message(refused).last_error
@@ -89,26 +89,26 @@ def test_a_nacked_message_is_not_marked_sent_but_its_neighbour_is(shop):
 
 def test_a_backlog_is_not_resent_but_a_request_overtaken_by_a_later_answer_is(shop):
     [lost] = place()
-    sending.send_due()
+    sender.send_due()
     LocalMessage.objects.update(sent_time=Now() - timedelta(minutes=5))
     [answered, waiting] = place(2)
-    sending.send_due()
+    sender.send_due()
     make_due()
-    assert compensation.resend_unanswered() == 0
+    assert compensator.resend_unanswered() == 0
 
     settlement.settle([{"orderSn": answered, "status": 0, "attempt": 1}])
     tallies.flush()
-    assert compensation.resend_unanswered() == 1
+    assert compensator.resend_unanswered() == 1
     assert (message(lost).retry_count, message(waiting).retry_count) == (1, 0)
 
 
 def test_the_pause_between_resends_doubles_with_jitter_up_to_a_limit(shop, settings):
     order_sns = place(10)
-    sending.send_due()
+    sender.send_due()
     Tally.objects.create(name="answered.pay", count=1, calls=1, seconds=0, last_at=Now() + timedelta(days=1))
     for timeouts in (2, 4, 8, 16, 16, 16):
         make_due()
-        assert compensation.resend_unanswered() == 10
+        assert compensator.resend_unanswered() == 10
         pauses = {(row.next_retry_time - row.sent_time).total_seconds() for row in map(message, order_sns)}
         assert len(pauses) > 1
         assert all(0.75 <= pause / timeouts / settings.REPLY_TIMEOUT_SECONDS <= 1.25 for pause in pauses)

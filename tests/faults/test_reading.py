@@ -4,7 +4,8 @@ import json
 import sys
 import uuid
 
-from common.messaging.records import MAX_REJECTED_PER_BODY, PayRecord, Reader
+from common.messaging.records import MAX_REJECTED_PER_BODY, Reader
+from common.protocol.records import PayRecord
 
 GOOD = json.dumps({"orderSn": str(uuid.uuid4()), "userId": "u", "amount": "1.00"}).encode()
 

@@ -1,7 +1,7 @@
 import os
 import signal
 
-from seckill_project.embedded.process import python_environment
+from sandbox.embedded.process import python_environment
 from tests.harness import wait_until
 
 RAISE_ON_SIGNAL = """

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from seckill_project.drill import records
-from seckill_project.running.staff import USERNAME, ensure_superuser
+from sandbox.drill import records
+from sandbox.running.staff import USERNAME, ensure_superuser
 from tests.faults.rig import CLOSE, PAY, RESULT, REVERSE
 from tests.harness import wait_until
 

@@ -12,7 +12,7 @@ from django.db.models.functions import Now
 from orders import models as orders_models
 from orders import tasks as orders_tasks
 from orders.models import LocalMessage, MessageStatus
-from orders.outbox import sending
+from orders.outbox import sender
 from payments import models as payments_models
 from payments import tasks as payments_tasks
 from tests.faults.rig import PAY, RESULT, records_in
@@ -29,7 +29,7 @@ def shop(in_process):
 def sent(shop):
     """Three orders whose requests were sent and lost."""
     order_sns = place(3)
-    sending.send_due()
+    sender.send_due()
     shop.take(PAY)
     return order_sns
 
@@ -41,7 +41,7 @@ def replay(*arguments):
 
 
 def resent(shop):
-    sending.send_due()
+    sender.send_due()
     return sorted(record["orderSn"] for record in records_in(shop.take(PAY)))
 
 

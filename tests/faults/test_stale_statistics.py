@@ -7,7 +7,7 @@ import pytest
 from common.databases import ORDERS, PAYMENTS, query
 from orders import catalog, changes, closing, intake, settlement
 from orders.documents import read_orders
-from orders.outbox import compensation, sending
+from orders.outbox import compensator, sender
 from payments import accounts, charging, reversing
 from tests.faults.rig import PAY, REVERSE, records_in
 from tests.faults.selling import open_shop
@@ -54,7 +54,7 @@ def sell(shop, name, count):
         return result
 
     def answer(queue, decide):
-        while stage(sending.send_due):
+        while stage(sender.send_due):
             pass
         requests = [{**record, "amount": Decimal(record["amount"])} for record in records_in(shop.take(queue))]
         results = stage(decide, requests)
@@ -72,7 +72,7 @@ def sell(shop, name, count):
     answer(REVERSE, reversing.reverse)
     stage(closing.close, [{"orderSn": order_sn} for order_sn in order_sns[:BATCH]])
     stage(closing.sweep)
-    stage(compensation.resend_unanswered)
+    stage(compensator.resend_unanswered)
     stage(read_orders, order_sns[:BATCH])
     return costs
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
+from common.messaging.outbox.models import MAX_TRIES
 from orders.models import MessageStatus
-from orders.models.message import MAX_TRIES
 from tests.faults.rig import CLOSE_DELAY, OUTBOX, PAY, REPLY_TIMEOUT, UPKEEP, records_in
 from tests.harness import wait_until
 

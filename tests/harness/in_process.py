@@ -9,7 +9,7 @@ from django.core.management import call_command
 from django.db import connections
 from psycopg import sql
 
-from seckill_project.embedded.servers import SERVICES
+from sandbox.embedded.servers import SERVICES
 from tests.harness.namespace import Namespace
 from tests.harness.system import TEMPLATE
 

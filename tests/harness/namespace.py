@@ -9,8 +9,8 @@ import amqp
 import psycopg
 from psycopg.rows import namedtuple_row
 
-from seckill_project.embedded.process import python_environment
-from seckill_project.running.roles import SECKILL
+from sandbox.embedded.process import python_environment
+from sandbox.running.roles import SECKILL
 
 
 class Namespace:

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 
-from seckill_project.running.roles import ALL_ROLES
-from seckill_project.running.stack import Stack
+from sandbox.running.roles import ALL_ROLES
+from sandbox.running.stack import Stack
 from tests.harness.namespace import Namespace
 from tests.harness.waiting import wait_until
 

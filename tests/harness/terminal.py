@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import psutil
 
-from seckill_project.embedded.process import Process, is_alive, python_environment
-from seckill_project.running.roles import SECKILL
+from sandbox.embedded.process import Process, is_alive, python_environment
+from sandbox.running.roles import SECKILL
 
 
 class Terminal:

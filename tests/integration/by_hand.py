@@ -5,12 +5,12 @@ from decimal import Decimal
 
 from django.db.models.functions import Now
 
-from common.databases import ORDERS, query
-from common.messaging.records import OrderRecord, PayRecord, Reader, ResultRecord, ReverseRecord, encode
+from common.messaging.records import Reader, encode
+from common.protocol.records import OrderRecord, PayRecord, ResultRecord, ReverseRecord
 from orders import catalog, closing, intake, settlement
 from orders.documents import read_orders
 from orders.models import Goods, LocalMessage, Order
-from orders.outbox import sending
+from orders.outbox import outbox, sender
 from payments import accounts, charging, reversing
 from payments.models import User
 
@@ -20,6 +20,7 @@ READERS = {
     "result": Reader(ResultRecord),
     "delay": Reader(OrderRecord),
 }
+RECEIVER = {"pays": "pay", "expire": "reverse", "refund": "reverse", "deadline": "delay"}
 
 
 def item(goods_id=1, *, price="10.00", stock=10, **terms):
@@ -38,9 +39,14 @@ def place(user_id="ann", goods_id=1, **fields):
 
 def send():
     """What a sender would publish now, as (kind, body)."""
-    claimed = sorted(sending.claim_due())
-    query(ORDERS, sending.MARK_SENT, ids=[message.id for message in claimed])
-    return [(message.kind, message.record.encode()) for message in claimed]
+    claimed = sorted(sender.claim_due())
+    sender.mark_sent([message.id for message in claimed])
+    return [
+        (RECEIVER.get(message.kind, message.kind), record.encode())
+        for message in claimed
+        for portion in sender.records_of(outbox.kinds[message.kind], [message])
+        for _, record in portion
+    ]
 
 
 def deliver(kind, *bodies):

@@ -8,12 +8,12 @@ from hypothesis import HealthCheck, Phase, event, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from common.messaging.outbox.models import FINISHED
+from operations.audit import audit
 from orders import changes, closing, intake
 from orders.documents import read_orders
 from orders.models import LocalMessage
-from orders.models.message import FINISHED
 from payments.models import User
-from seckill_project.audit import audit
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand
 

@@ -13,11 +13,11 @@ from django.db import IntegrityError, OperationalError
 from django.test import Client
 from django.urls import reverse
 
+from operations.importing.users import BATCH_SIZE
 from orders import catalog
 from orders.models import Goods, StockMovement
 from payments import accounts
 from payments.models import Pay, User
-from seckill_project.importing.users import BATCH_SIZE
 
 ROOT = Path(__file__).parents[2]
 GOODS = (ROOT / "examples/import/goods.csv").read_text()

@@ -2,10 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connections
 
-from common.databases import ORDERS, query
 from orders.intake import OrderRequest, place_orders
 from orders.models import LocalMessage, MessageStatus
-from orders.outbox import sending
+from orders.outbox import sender
 from tests.integration import by_hand
 
 
@@ -15,8 +14,8 @@ def test_parallel_senders_claim_each_message_once_and_never_keep_each_other_from
 
     def send_all(_):
         ids = []
-        while claimed := [message.id for message in sending.claim_due(limit=100)]:
-            query(ORDERS, sending.MARK_SENT, ids=claimed)
+        while claimed := [message.id for message in sender.claim_due(limit=100)]:
+            sender.mark_sent(claimed)
             ids += claimed
         connections.close_all()
         return ids

@@ -8,9 +8,9 @@ import openpyxl
 import pytest
 
 from common import limits
-from seckill_project.importing.faults import BadFile
-from seckill_project.importing.resources import GoodsResource, UsersResource
-from seckill_project.importing.sheets import DEFAULT_ENCODING, Source
+from operations.importing.faults import BadFile
+from operations.importing.resources import GoodsResource, UsersResource
+from operations.importing.sheets import DEFAULT_ENCODING, Source
 
 CLEAN = "id,name,price,stock,limit_per_user\n1,Théière,1450.50,1200,2\n2,台灯,9.90,5,\n"
 ITEMS = [
@@ -209,7 +209,7 @@ def test_user_ids_keep_their_zeros_and_digits():
         (1234567890123456, "0"),
         (1.2345678901234568e17, "General"),
         (1.5, "General"),
-        *((text, "@") for text in ("1.23457E+17", "42.0", "Total", "a\u200b", "x" * 65)),
+        *((text, "@") for text in ("1.23457E+17", "42.0", "Total", "a\u200b", "x" * 256)),
     ],
 )
 def test_a_user_id_that_a_spreadsheet_may_have_changed_is_refused(user_id, number_format):

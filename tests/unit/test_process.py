@@ -3,7 +3,7 @@ import signal
 import sys
 from contextlib import closing
 
-from seckill_project.embedded.process import Process
+from sandbox.embedded.process import Process
 from tests.harness import wait_until
 
 

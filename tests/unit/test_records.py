@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from common.messaging.records import PayRecord, Reader, ResultRecord, encode
+from common.messaging.records import Reader, encode
+from common.protocol.records import PayRecord, ResultRecord
 
 ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"
 pay_requests = Reader(PayRecord)

@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 
 from common.databases import ORDERS
-from seckill_project.requirements import require
+from common.requirements import require
 from seckill_project.serving import serve
 
 

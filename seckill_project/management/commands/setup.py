@@ -3,9 +3,9 @@ from typing import Any
 from django.core.management import BaseCommand, call_command
 
 from common.databases import ORDERS, URL_SETTINGS, is_configured
-from common.messaging import broker
+from common.protocol import topology
+from common.requirements import require
 from seckill_project import schedule
-from seckill_project.requirements import require
 
 
 class Command(BaseCommand):
@@ -20,7 +20,7 @@ class Command(BaseCommand):
                 self.stdout.write(f"Migrated the database of {setting}.")
             else:
                 self.stdout.write(f"Skipped a database: {setting} is not set.")
-        broker.declare_topology()
+        topology.declare()
         self.stdout.write("Declared the exchanges and queues.")
         if is_configured(ORDERS):
             schedule.install()

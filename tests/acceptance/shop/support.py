@@ -8,9 +8,9 @@ import httpx
 import jwt
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from seckill_project.embedded.ports import free_port
-from seckill_project.load.client import Target, share_out
-from seckill_project.running.roles import SECKILL
+from sandbox.embedded.ports import free_port
+from sandbox.load.client import Target, share_out
+from sandbox.running.roles import SECKILL
 
 NEW_KEY = "the-new-service-key-of-these-tests"
 OLD_KEY = "the-old-service-key-of-these-tests"

@@ -92,7 +92,7 @@ BAD_TOKENS = {
     "not valid yet": lambda: as_buyer("b", nbf=int(time.time()) + 600),
     "no subject": lambda: as_buyer(None),
     "empty subject": lambda: as_buyer(""),
-    "subject too long": lambda: as_buyer("b" * 65),
+    "subject too long": lambda: as_buyer("b" * 256),
     "subject not text": lambda: as_buyer(["b"]),
     "unsigned": lambda: as_buyer("b", None, "none"),
     "another secret": lambda: as_buyer("b", "x" * 40),

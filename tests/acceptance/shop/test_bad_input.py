@@ -16,7 +16,7 @@ NOT_JSON = [b"{", b"{'goodsId': 1}", b"\xff\xfe", b'{"a": "\xc3"}', b"{} x", b"[
 NOT_OBJECTS = [b"[]", b"[1]", b'"text"', b"7", b"true"]
 BAD_ORDER_FIELDS = [
     *(b'"quantity": %b' % v for v in (b"0", b"-1", b"1.5", b'"2"', b"true", b"null", b"1e400", b"NaN", b"9" * 5000)),
-    *(b'"userId": %b' % v for v in (b'""', b"null", b"1.5", b"true", b"{}", rb'"a\u0000"', rb'"\ud800"', b"9" * 65)),
+    *(b'"userId": %b' % v for v in (b'""', b"null", b"1.5", b"true", b"{}", rb'"a\u0000"', rb'"\ud800"', b"9" * 256)),
     *(b'"goodsId": %b' % v for v in (b"0", b'"1"', b"null", b"1.5", b"9223372036854775808")),
     *(b'"reference": %b' % v for v in (b"7", rb'"\u0000"', rb'"\udc00"')),
     b'"price": "0.01"',

@@ -8,10 +8,11 @@ from html.parser import HTMLParser
 from django.contrib.admin.models import LogEntry
 from django.test import Client
 
-from common.messaging.records import PayRecord, Reader, ReverseRecord
+from common.messaging.records import Reader
+from common.protocol.records import PayRecord, ReverseRecord
 from orders import catalog, intake, settlement
 from orders.models import LocalMessage, Order
-from orders.outbox import sending
+from orders.outbox import sender
 from payments import accounts, charging, reversing
 
 ORDERS, MESSAGES, ITEMS = "/admin/orders/order/", "/admin/orders/localmessage/", "/admin/orders/goods/"
@@ -79,7 +80,7 @@ def placed(user="ann", goods_id=1, **fields):
 
 def decide(order_sn, message="pay:1"):
     """Send what is due, and have payments decide one request. Returns its results."""
-    sending.send_due()
+    sender.send_due()
     content = LocalMessage.objects.get(message_id=f"{order_sn}:{message}").content
     shape, service = (PayRecord, charging.charge) if "pay" in message else (ReverseRecord, reversing.reverse)
     records, _ = Reader(shape).read([json.dumps(content).encode()])

@@ -6,13 +6,13 @@ from decimal import Decimal
 import pytest
 
 from benchmarks import history
+from operations import exporting
+from operations.audit import audit
+from operations.exporting import Period, Totals, cells, export
 from orders import changes
 from orders.models import Order
 from payments import accounts
 from payments.models import Pay
-from seckill_project import exporting
-from seckill_project.audit import audit
-from seckill_project.exporting import Period, Totals, cells, export
 from tests.integration.admin.support import LEDGER, ORDERS, answer, declined, item, paid
 
 

@@ -12,11 +12,11 @@ from django_celery_beat.models import PeriodicTask
 from benchmarks import history
 from common.messaging import dead_letters
 from common.messaging.records import Rejected
+from operations.admin import paging
+from operations.audit import audit
 from orders import models as orders
 from payments import accounts
 from payments import models as payments
-from seckill_project.admin import paging
-from seckill_project.audit import audit
 from tests.integration.admin.support import ITEMS, LEDGER, MESSAGES, ORDERS, USERS, declined, item, paid, placed
 
 MARKUP = "<script>alert(1)</script>"

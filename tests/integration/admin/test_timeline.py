@@ -5,12 +5,12 @@ from django.db.models.functions import Now
 
 from common.messaging import dead_letters
 from common.messaging.records import Rejected
+from operations.timeline import trace
 from orders import changes, closing, settlement
 from orders.models import LocalMessage, Order
-from orders.outbox import sending
+from orders.outbox import sender
 from payments import accounts
 from payments import models as payments
-from seckill_project.timeline import trace
 from tests.integration.admin.support import ORDERS, answer, decide, declined, item, paid, placed
 
 UNKNOWN = "01900000-0000-7000-8000-000000000000"
@@ -29,7 +29,7 @@ def test_an_order_says_at_each_step_what_it_waits_for(databases):
     accounts.top_up("ann", Decimal(10))
     order_sn = placed()
     assert "An outbox worker" in waits(order_sn)
-    sending.send_due()
+    sender.send_due()
     assert "The payment service to answer its pay request 1" in waits(order_sn)
     LocalMessage.objects.update(status=5, retry_count=5)
     assert "needs attention" in waits(order_sn)
@@ -45,7 +45,7 @@ def test_a_declined_retried_and_refunded_order(databases):
     order_sn = declined("ann")
     assert "The buyer to pay again" in waits(order_sn)
     accounts.top_up("ann", Decimal(10))
-    sending.send_due()
+    sender.send_due()
     changes.pay_again([order_sn])
     answer(order_sn, "pay:2")
     changes.refund([order_sn])
@@ -77,7 +77,7 @@ def test_a_message_that_failed_to_leave_is_not_called_sent(databases):
     item()
     order_sn = placed()
     LocalMessage.objects.update(business_type="odd")
-    sending.send_due()
+    sender.send_due()
     assert story(order_sn) == "placed not sent"
     assert "unknown message type" in waits(order_sn)
 

@@ -6,13 +6,13 @@ from django.db import connections
 from django.db.models import F
 from django.db.models.functions import Now
 
+from operations.audit.report import Report
+from operations.models import AuditResult, Notice, Sample
+from operations.monitoring import alerts, audits
+from operations.monitoring import webhook as delivery
+from operations.monitoring.status import gather
 from orders.models import DeadLetter, Goods, LocalMessage, MessageStatus, tallies
 from payments.models import DeadLetter as PaymentsDeadLetter
-from seckill_project.audit.report import Report
-from seckill_project.models import AuditResult, Notice, Sample
-from seckill_project.monitoring import alerts, audits
-from seckill_project.monitoring import webhook as delivery
-from seckill_project.monitoring.status import gather
 from tests.harness import wait_until
 from tests.listeners import Webhook, dead_port
 

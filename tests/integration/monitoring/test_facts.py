@@ -4,11 +4,11 @@ import pytest
 from django.db import transaction
 
 from common.databases import ORDERS, query
+from operations.models import Sample
+from operations.monitoring import database_facts, history
+from operations.monitoring.status import gather
 from orders import retention
 from orders.models import LocalMessage, tallies
-from seckill_project.models import Sample
-from seckill_project.monitoring import database_facts, history
-from seckill_project.monitoring.status import gather
 
 ROWS_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class

@@ -3,12 +3,12 @@ from decimal import Decimal
 
 from django.db.models import F
 
+from operations.audit import audit
 from orders import retention, settlement
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.outbox.replay import replay_messages
 from payments import charging
 from payments.models import User
-from seckill_project.audit import audit
 
 
 def pay(order_sns, user="ann"):

@@ -1,0 +1,1 @@
+"""The local message table: rows written with a transaction, sent after it, and resent until they are answered."""

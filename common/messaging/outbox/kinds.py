@@ -1,0 +1,36 @@
+"""All that the outbox needs to know about one kind of message."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from common.messaging.routes import Route
+
+
+class Ordering(Enum):
+    """Which later messages with the same key wait until this one has first been sent."""
+
+    BEFORE_ALL = auto()
+    FIRST = auto()  # As BEFORE_ALL. Number 1 is its key's first message, which spares it the look for an earlier one.
+    OWN_KIND = auto()  # For a queue that may fill up without harm to the other kinds.
+
+
+@dataclass(frozen=True)
+class MessageKind:
+    name: str  # Stored in `business_type`: at most 10 characters.
+    route: Route | Callable[[str], Route]  # A function is given the record's JSON.
+    reply: Route | None = None  # If set, a row stays open and is resent until `Outbox.finish` is called for it.
+    ordering: Ordering = Ordering.BEFORE_ALL
+    # For rows that stand for many records: the JSON of those still wanted, by row id.
+    unpack: Callable[[Sequence[int]], Mapping[int, Sequence[str]]] | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def route_of(self, record: str = "") -> Route:
+        return self.route if isinstance(self.route, Route) else self.route(record)
+
+    @property
+    def answered_mark(self) -> str:
+        """The tally whose `last_at` is when the latest-sent answered request on its route was sent."""
+        return f"answered.{self.route_of().key.rpartition('.')[2]}"

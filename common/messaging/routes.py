@@ -1,0 +1,26 @@
+"""Where a sender publishes, and the queue that must be bound there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kombu import Exchange, Queue, binding
+
+# From 4.0 a quorum queue drops a message after 20 deliveries, and 3.x reads "no limit" (-1) as 0.
+_QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000_000}
+
+
+@dataclass(frozen=True)
+class Route:
+    exchange: str
+    key: str
+    queue: str
+    arguments: Mapping[str, Any] = field(default_factory=dict, compare=False)  # Of the queue.
+    topics: tuple[str, ...] = ()  # With these patterns the exchange is a topic one, and they bind the queue.
+
+    def declaration(self, arguments: Mapping[str, Any] | None = None, exchange_type: str = "direct") -> Queue:
+        exchange = Exchange(self.exchange, "topic" if self.topics else exchange_type, durable=True)
+        arguments = {**_QUORUM, **self.arguments, **(arguments or {})}
+        if self.topics:
+            return Queue(self.queue, [binding(exchange, topic) for topic in self.topics], queue_arguments=arguments)
+        return Queue(self.queue, exchange, self.key, queue_arguments=arguments)

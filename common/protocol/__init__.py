@@ -1,0 +1,1 @@
+"""What this product sends over the broker: its records and its routes."""

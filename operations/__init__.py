@@ -1,0 +1,1 @@
+"""The operator's side: admin, monitoring, audit, timeline, import, export and replay."""

@@ -1,0 +1,10 @@
+"""The admin's lists and actions. Django's autodiscovery imports this package, and each module registers its own."""
+
+from django.contrib import admin
+
+from operations.admin import accounts, action_log, dead_letters, goods, messages, orders, schedule
+
+__all__ = ["accounts", "action_log", "dead_letters", "goods", "messages", "orders", "schedule"]
+
+admin.site.site_header = admin.site.site_title = "Seckill"
+admin.site.site_url = None

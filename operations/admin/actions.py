@@ -1,0 +1,127 @@
+"""Running an action on the ticked rows: permission, confirmation, one transaction a row, and the log."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from django import forms
+from django.contrib import messages
+from django.contrib.admin.templatetags.admin_urls import admin_urlname
+from django.contrib.admin.utils import model_ngettext, quote
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import reverse
+
+from common.databases import ORDERS, UNAVAILABLE, transactional
+from common.messaging.broker import BrokerUnavailable
+from common.refusals import Code, Refusal
+from operations.admin import outages
+from operations.admin.lists import ListAdmin
+
+FROM_DETAIL = "from_detail"
+ROWS_NAMED = 3  # In a notice about many.
+ALREADY_DONE = "Already done."
+
+# Takes a row and the confirmation's fields. Returns a line for the log, or None if it had been done already.
+Step = Callable[..., str | None]
+Row = TypeVar("Row", bound=Model)
+
+
+class Confirmation(forms.Form):
+    """Its `consequence` is shown above the rows."""
+
+    consequence = ""
+
+
+class OnceOnly(Confirmation):
+    """For an action that is not harmless to repeat. Each showing of the form has a key of its own."""
+
+    key = forms.CharField(widget=forms.HiddenInput, max_length=64, initial=lambda: f"admin:{uuid4()}")
+
+
+def action(
+    label: str,
+    permission: str,
+    *,
+    confirm: type[Confirmation] | None = None,
+    suits: Callable[[Any], bool] = lambda row: True,
+) -> Callable[[Step], Any]:
+    """Make an admin action of a step. A row's own page offers it as a button if it `suits` the row."""
+
+    def decorate(step: Step) -> Any:
+        @functools.wraps(step)
+        def run(model_admin: ListAdmin, request: HttpRequest, ticked: QuerySet[Any]) -> HttpResponse | None:
+            rows = list(ticked)
+            form = confirm(request.POST if "confirmed" in request.POST else None) if confirm else None
+            if form is not None and not form.is_valid():
+                return _ask(model_admin, request, rows, form, {"action": step.__name__, "label": label})
+            _apply(model_admin, request, rows, functools.partial(step, **(form.cleaned_data if form else {})), label)
+            if FROM_DETAIL in request.POST and rows:
+                page = admin_urlname(model_admin.opts, "change")  # type: ignore[arg-type]
+                return HttpResponseRedirect(reverse(page, args=[quote(rows[0].pk)]))
+            return None
+
+        short_description = f"{label} selected %(verbose_name_plural)s"
+        vars(run).update(short_description=short_description, label=label, permission=permission, suits=suits)
+        return run
+
+    return decorate
+
+
+def locked(row: Row) -> Row:
+    """The row as it now stands. Of two clicks at once, the second waits here and then sees what the first did."""
+    return type(row)._default_manager.select_for_update(no_key=True).get(pk=row.pk)
+
+
+def _ask(
+    model_admin: ListAdmin, request: HttpRequest, rows: list[Any], form: Confirmation, names: dict[str, str]
+) -> HttpResponse:
+    context = model_admin.admin_site.each_context(request) | names
+    context |= {
+        "title": f"{names['label']} {_count(model_admin, rows)}?",
+        "opts": model_admin.opts,
+        "form": form,
+        "rows": [(row.pk, model_admin.describe(row)) for row in rows],
+        "from_detail": FROM_DETAIL in request.POST,
+    }
+    return TemplateResponse(request, "admin/seckill/confirm.html", context)
+
+
+def _apply(model_admin: ListAdmin, request: HttpRequest, rows: list[Any], step: Step, label: str) -> None:
+    # The log lives with orders. Its line is written before either commit, so a failure to log undoes the step.
+    @transactional(ORDERS)
+    @transactional(model_admin.database)
+    def logged_step(row: Any) -> str | None:
+        if line := step(row):
+            model_admin.log_change(request, row, line)
+        return line
+
+    done: list[Any] = []
+    left: dict[str, list[Any]] = defaultdict(list)
+    for at, row in enumerate(rows):
+        try:
+            (done if logged_step(row) else left[ALREADY_DONE]).append(row)
+        except Refusal as refusal:
+            reused = refusal.code == Code.IDEMPOTENCY_KEY_REUSED
+            left["This form was already sent with another value." if reused else refusal.detail].append(row)
+        except (BrokerUnavailable, *UNAVAILABLE) as error:
+            broker = isinstance(error, BrokerUnavailable)
+            cause = f"Not sent: {error}." if broker else outages.explain(model_admin.database, error)
+            messages.error(request, f"{label}: stopped with {_named(model_admin, rows[at:])} to go. {cause}")
+            break
+    if done:
+        messages.success(request, f"{label}: done for {_count(model_admin, done)}.")
+    for cause, skipped in left.items():
+        messages.warning(request, f"{label}: skipped {_named(model_admin, skipped)}. {cause}")
+
+
+def _count(model_admin: ListAdmin, rows: list[Any]) -> str:
+    return f"{len(rows)} {model_ngettext(model_admin.opts, len(rows))}"
+
+
+def _named(model_admin: ListAdmin, rows: list[Any]) -> str:
+    names = ", ".join(map(str, rows[:ROWS_NAMED])) + (", ..." if len(rows) > ROWS_NAMED else "")
+    return f"{_count(model_admin, rows)} ({names})"

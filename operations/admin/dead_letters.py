@@ -1,0 +1,68 @@
+"""Both services' dead letters."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import BinaryField, Q, QuerySet
+from django.db.models.functions import Length, Substr
+from django.http import HttpRequest
+from django.utils.html import format_html
+
+from common.messaging import dead_letters
+from common.messaging.dead_letters import AbstractDeadLetter, DeadLetterStatus
+from operations.admin import columns
+from operations.admin.actions import action
+from operations.admin.lists import ListAdmin
+from operations.admin.searching import Term
+from operations.display import printable
+from orders.models import DeadLetter as OrdersDeadLetter
+from payments.models import DeadLetter as PaymentsDeadLetter
+
+BODY_BYTES_SHOWN = 20_000  # A body may have megabytes.
+
+
+def _only(letter: AbstractDeadLetter) -> QuerySet[Any]:
+    return type(letter)._default_manager.filter(pk=letter.pk)
+
+
+@action("Replay", "replay")
+def replay(letter: AbstractDeadLetter) -> str:
+    dead_letters.replay(_only(letter))
+    return f"Replayed to {letter.queue}."
+
+
+@action("Discard", "discard", suits=lambda letter: letter.status != DeadLetterStatus.DISCARDED)
+def discard(letter: AbstractDeadLetter) -> str | None:
+    return "Discarded." if dead_letters.discard(_only(letter)) else None
+
+
+@admin.register(OrdersDeadLetter, PaymentsDeadLetter)
+class DeadLetterAdmin(ListAdmin):
+    list_display = [
+        "id",
+        "queue",
+        "status",
+        "cause",
+        columns.order("order_sn"),
+        "times_seen",
+        columns.time("last_seen_at", "last seen"),
+    ]
+    list_display_links = ["id", "queue"]
+    details = [columns.time("first_seen_at", "first seen"), "digest", "body_as_text"]
+    list_filter = ["status"]
+    search_help_text = "An exact order number or message id, or a dead letter's id."
+    actions = [replay, discard]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).defer("body")
+
+    def matching(self, term: Term) -> Q:
+        return Q(order_sn__in=term.order_sns) | Q(id__in=term.numbers)
+
+    @admin.display(description="body")
+    def body_as_text(self, letter: AbstractDeadLetter) -> str:
+        head = Substr("body", 1, BODY_BYTES_SHOWN, output_field=BinaryField())
+        body, size = _only(letter).values_list(head, Length("body")).get()
+        text = "\n".join(map(printable, bytes(body).decode(errors="backslashreplace").split("\n")))
+        note = f"The first {BODY_BYTES_SHOWN:,} of {size:,} bytes." if size > BODY_BYTES_SHOWN else f"{size:,} bytes."
+        return format_html('<pre class="body">{}</pre>{}', text, note)

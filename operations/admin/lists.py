@@ -1,0 +1,96 @@
+"""What all of the sale's admin pages share."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.core.exceptions import BadRequest, ValidationError
+from django.db import router
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+
+from operations.admin.outages import explaining_outages
+from operations.admin.paging import KeysetList, Reach
+from operations.admin.searching import Term
+
+
+class ListAdmin(admin.ModelAdmin[Any]):
+    """Rows that can be read and acted on, but that no form adds, changes or deletes."""
+
+    change_list_template = "admin/seckill/list.html"
+    change_form_template = "admin/seckill/detail.html"
+    ordering = ["-pk"]
+    sortable_by = ()
+    show_facets = admin.ShowFacets.NEVER
+    search_fields = ["pk"]  # Only shows the box; `matching` does the search.
+    search_reach = Reach.FEW
+    details: list[Any] = []  # What a row's own page shows beyond the list's columns.
+    import_url_name = ""
+
+    class Media:
+        css = {"all": ["seckill/lists.css"]}
+
+    @property
+    def database(self) -> str:
+        return router.db_for_write(self.model)
+
+    def matching(self, term: Term) -> Q:
+        raise NotImplementedError
+
+    def describe(self, row: Any) -> str:
+        """What an operator should know of a row before confirming an action on it."""
+        return str(row)
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        return queryset.filter(self.matching(Term(search_term))) if search_term.strip() else queryset, False
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return [*self.list_display, *self.details] if obj else []
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return self.get_readonly_fields(request, obj)
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[KeysetList]:
+        return KeysetList
+
+    def own_urls(self) -> list[URLPattern]:
+        return []
+
+    def get_urls(self) -> list[URLPattern]:
+        urls = [*self.own_urls(), *super().get_urls()]
+        for url in urls:
+            url.callback = self.admin_site.admin_view(explaining_outages(self.database, url.callback))
+        return urls
+
+    def response_action(self, request: HttpRequest, queryset: QuerySet[Any], *args: Any, **kwargs: Any) -> Any:
+        """Exactly the ticked rows: never a whole table, and also those that have left the filter since."""
+        try:
+            ticked = self.get_queryset(request).filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME))
+        except (ValidationError, ValueError):
+            raise BadRequest("not a row of this list") from None
+        return super().response_action(request, ticked, *args, **kwargs)
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
+        if row := context["original"]:
+            actions: list[Any] = [action for action, _, _ in filter(None, self.get_actions(request).values())]
+            context["row_actions"] = [(action.__name__, action.label) for action in actions if action.suits(row)]
+        return super().render_change_form(request, context, *args, **kw)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def may(self, request: HttpRequest, verb: str) -> bool:
+        return request.user.has_perm(f"{self.opts.app_label}.{verb}_{self.opts.model_name}")
+
+    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+        offered: dict[str, Any] = super().get_actions(request)
+        return {name: entry for name, entry in offered.items() if self.may(request, entry[0].permission)}

@@ -1,0 +1,58 @@
+"""The outbox."""
+
+from django.contrib import admin
+from django.db.models import BooleanField, Q
+from django.db.models.expressions import RawSQL
+
+from operations.admin import columns
+from operations.admin.actions import action
+from operations.admin.filters import MessageKindFilter, MessageStatusFilter
+from operations.admin.lists import ListAdmin
+from operations.admin.searching import Term
+from orders.models import LocalMessage
+from orders.outbox.replay import replay_messages
+from orders.outbox.shared_rows import of_order
+
+# `of_order` for each of a user's orders. OFFSET keeps it one index probe for each.
+OF_USER = """
+    local_message.id = ANY (ARRAY(
+        SELECT m.id FROM orders AS o, LATERAL (
+            SELECT id FROM local_message
+            WHERE message_id > o.order_sn::text || ':' AND message_id < o.order_sn::text || ';'
+            UNION ALL SELECT o.shared_message_id
+        ) AS m
+        WHERE o.user_id = ANY (%s)
+    ))
+"""
+
+
+@action("Replay", "replay")
+def replay(message: LocalMessage) -> str | None:
+    return "Replayed." if replay_messages(LocalMessage.objects.filter(id=message.id)) else None
+
+
+@admin.register(LocalMessage)
+class LocalMessageAdmin(ListAdmin):
+    list_display = ["message_id", "status", "retry_count", "last_error", "see", columns.time("created_time", "written")]
+    details = [
+        "content",
+        columns.time("sent_time", "last sent"),
+        columns.time("next_retry_time", "next try, if unfinished"),
+        columns.time("updated_time", "updated"),
+    ]
+    list_filter = [MessageStatusFilter, MessageKindFilter]
+    search_help_text = "An exact message id, order number or user id."
+    actions = [replay]
+
+    def matching(self, term: Term) -> Q:
+        found = Q(RawSQL(OF_USER, [term.texts], BooleanField()))
+        for order_sn in term.order_sns:
+            typed = term.typed.strip().lower()
+            if typed.endswith(":pay:1"):
+                found |= of_order(order_sn, first_request_only=True)
+            else:
+                found |= Q(message_id=typed) if ":" in typed else of_order(order_sn)
+        return found
+
+    def see(self, message: LocalMessage) -> str:
+        return columns.links(timeline=columns.order_url(message.business_key))

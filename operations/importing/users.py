@@ -1,0 +1,60 @@
+"""Importing accounts. A new one opens with the file's balance; an existing one stays as it is."""
+
+import itertools
+import pickle
+import tempfile
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import IO, Any
+
+from common.databases import PAYMENTS, transactional
+from operations.importing.resources import Progress, UsersResource
+from operations.importing.sheets import Source
+from operations.importing.summary import PREVIEW_ROWS, Summary
+from payments import accounts
+from payments.accounts import NewAccount
+from payments.models import User
+
+BATCH_SIZE = 5000
+
+
+def import_users(source: Source, dry_run: bool, progress: Progress) -> Summary:
+    resource = UsersResource()
+    rows = (row for _, row in resource.read(source, progress))
+    first_rows: list[dict[str, Any]] = []
+    total = 0
+    # Checked rows wait on disk, so that memory stays small and the transaction never idles on a slow file.
+    with tempfile.TemporaryFile() as spool:
+        while batch := list(itertools.islice(rows, BATCH_SIZE)):
+            pickle.dump([NewAccount(row["id"], row.get("name", ""), row["balance"]) for row in batch], spool)
+            first_rows = first_rows or batch[:PREVIEW_ROWS]
+            total += len(batch)
+        step, open_new = ("Comparing", _new_ids) if dry_run else ("Saving", accounts.open_accounts)
+        opened, money = _open_all(spool, total, open_new, lambda done: progress(step, done))
+
+    outcome = [f"Accounts: {opened} opened with {money:.2f} in all, {total - opened} already there."]
+    if opened < total:
+        outcome.append("Existing accounts keep their name and balance: top them up to add money.")
+    return Summary(dry_run, outcome, resource.ignored_columns, first_rows)
+
+
+@transactional(PAYMENTS)
+def _open_all(
+    spool: IO[bytes], total: int, open_new: Callable[[Sequence[NewAccount]], set[str]], report: Callable[[float], None]
+) -> tuple[int, Decimal]:
+    """Locks no existing account, so charges go on meanwhile."""
+    spool.seek(0)
+    done, opened, money = 0, 0, Decimal(0)
+    while done < total:
+        batch: list[NewAccount] = pickle.load(spool)
+        new = open_new(batch)
+        done += len(batch)
+        opened += len(new)
+        money += sum(account.balance for account in batch if account.id in new)
+        report(done / total)
+    return opened, money
+
+
+def _new_ids(batch: Sequence[NewAccount]) -> set[str]:
+    ids = {account.id for account in batch}
+    return ids - set(User.objects.filter(id__in=ids).values_list("id", flat=True))

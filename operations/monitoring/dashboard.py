@@ -1,0 +1,74 @@
+"""The dashboard's panels as HTML, rendered once for all who are watching."""
+
+import threading
+import time
+from typing import Any
+
+from django.db import Error
+from django.template.loader import render_to_string
+from django.utils.safestring import SafeString
+
+from common.postgres.deadline import answer_deadline
+from operations.monitoring import history, summary, wording
+from operations.monitoring.charts import Chart, chart
+from operations.monitoring.database_facts import RECENT
+from operations.monitoring.diagnosis import SERVERS
+from operations.monitoring.facts import ANSWER_SECONDS, OrdersFacts
+from operations.monitoring.status import gather
+
+FRESH_SECONDS = 1.5  # Just under the page's own pause, so that a lone viewer always gets news.
+# While one thread waits for a silent server, the others serve what there is and stay free for the API.
+USABLE_SECONDS = 20
+
+_rendering = threading.Lock()
+_latest = (-float("inf"), SafeString())
+
+
+def shared_panels() -> SafeString:
+    global _latest
+    if _rendering.acquire(blocking=_age() > USABLE_SECONDS):
+        try:
+            if _age() > FRESH_SECONDS:
+                html = _render()
+                _latest = (time.monotonic(), html)
+        finally:
+            _rendering.release()
+    return _latest[1]
+
+
+def _age() -> float:
+    return time.monotonic() - _latest[0]
+
+
+def _render() -> SafeString:
+    status = gather()
+    context: dict[str, Any] = {
+        "status": status,
+        "orders": status.orders,
+        "not_configured": [SERVERS[server] for server in status.not_configured],
+        "figures": summary.figures(status),
+        "roles": summary.roles(status),
+        "recent": RECENT,
+    }
+    if orders := status.orders:
+        context["charts"] = _charts(orders)
+        context["messages_by_status"] = summary.messages(orders)
+        context["declines"] = list(orders.decline_reasons.items())
+    return render_to_string("monitoring/panels.html", context)
+
+
+def _charts(orders: OrdersFacts) -> list[Chart]:
+    try:
+        with answer_deadline(ANSWER_SECONDS):
+            history.record(orders)
+            points = [point for point in history.points(orders.at) if point.at <= orders.at]
+    except Error:
+        return []
+    return [
+        chart(title, fields, points, orders.at, say)
+        for title, fields, say in (
+            ("Orders per second", {"accepted": "accepted", "settled": "settled"}, wording.number),
+            ("Time to settle", {"95th percentile": "p95_seconds", "median": "median_seconds"}, wording.duration),
+            ("Waiting messages", {"unsent": "unsent", "unanswered": "unanswered"}, wording.number),
+        )
+    ]

@@ -1,0 +1,106 @@
+"""Prometheus metrics. They come from the databases and the broker, so every web process gives the same totals."""
+
+from collections.abc import Iterator, Mapping
+
+from django.conf import settings
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from operations.monitoring.alerts import ALL_CLEAR
+from operations.monitoring.diagnosis import SERVERS
+from operations.monitoring.facts import BrokerFacts, OrdersFacts, Status, Work
+
+STAGES = {
+    "orders": ("intake", "send", "settle", "close", "compensate", "sweep", "retention"),
+    "payments": ("charge", "reverse"),
+}
+CONSUMING_STAGES = ("charge", "reverse", "settle", "close")
+OUTCOMES = ("placed", "paid", "pay_failed", "closed", "refunded")
+
+
+def exposition(status: Status) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(StatusCollector(status))
+    return generate_latest(registry)
+
+
+class StatusCollector(Collector):
+    """What cannot be read is left out. A zero would pass for a counter's reset, or for an empty queue."""
+
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status
+        up = {server: server not in status.unreachable for server in SERVERS if server not in status.not_configured}
+        yield _gauge("server_up", "Whether the server answered.", "server", up)
+        problems = dict.fromkeys(ALL_CLEAR, 0) | {problem.name: 1 for problem in status.problems}
+        yield _gauge("problem", "1 for each problem that `seckill status` names.", "name", problems)
+        yield GaugeMetricFamily(
+            "seckill_reply_timeout_seconds", "The age from which a message is late.", settings.REPLY_TIMEOUT_SECONDS
+        )
+        services = {name: facts for name, facts in (("orders", status.orders), ("payments", status.payments)) if facts}
+        letters = {name: facts.dead_letters for name, facts in services.items()}
+        yield _gauge("dead_letters", "Open dead letters.", "service", letters)
+        stages = {stage: facts for name, facts in services.items() for stage in STAGES[name]}
+        yield from _stage_metrics({stage: facts.of(stage) for stage, facts in stages.items()})
+        retried = {s: facts.of(f"{s}.retried").count for s, facts in stages.items() if s in CONSUMING_STAGES}
+        yield _counter("stage_retried_records", "Records put back after a passing fault.", "stage", retried)
+        if status.orders:
+            yield from _orders_metrics(status.orders)
+        if status.broker:
+            yield from _broker_metrics(status.broker)
+
+
+def _stage_metrics(work: Mapping[str, Work]) -> Iterator[Metric]:
+    yield _counter("stage_records", "Records handled.", "stage", {stage: done.count for stage, done in work.items()})
+    batches = SummaryMetricFamily("seckill_stage_batch_seconds", "Time spent handling batches.", labels=["stage"])
+    for stage, done in work.items():
+        batches.add_metric([stage], done.batches, done.seconds)
+    yield batches
+    idle = {stage: done.idle_seconds for stage, done in work.items() if done.idle_seconds is not None}
+    yield _gauge("stage_idle_seconds", "Time since the stage last ran.", "stage", idle)
+
+
+def _orders_metrics(orders: OrdersFacts) -> Iterator[Metric]:
+    outcomes = {outcome: orders.of(f"orders.{outcome}").count for outcome in OUTCOMES}
+    yield _counter("orders", "Orders that were placed, or reached a status.", "outcome", outcomes)
+    sends = {"confirmed": orders.of("send").count + orders.of("compensate").count}
+    yield _counter("sends", "Messages published.", "result", sends | {"failed": orders.of("send.failed").count})
+    open_messages = {name: count for name, count in orders.messages.items() if name not in ("succeeded", "failed")}
+    yield _gauge("messages", "Unfinished messages in the outbox; each step's count is capped.", "status", open_messages)
+    ages = {"unsent": orders.unsent.oldest_seconds or 0, "unanswered": orders.unanswered.oldest_seconds or 0}
+    yield _gauge("oldest_message_age_seconds", "Age of the oldest waiting message, or 0.", "step", ages)
+    if settling := orders.settling:
+        times = {"50": settling.median_seconds, "95": settling.p95_seconds}
+        yield _gauge("time_to_settle_seconds", "From placed to paid, over the latest payments.", "percentile", times)
+    units = GaugeMetricFamily("seckill_item_units", "Units of the busiest items.", labels=["item", "state"])
+    for item in orders.items:
+        for state, count in (("stock", item.stock), ("frozen", item.frozen_stock), ("sold", item.sold)):
+            units.add_metric([str(item.id), state], count)
+    yield units
+    if audit := orders.audit:
+        yield GaugeMetricFamily("seckill_audit_findings", "Discrepancies in the latest audit.", audit.finding_count)
+        yield GaugeMetricFamily("seckill_audit_age_seconds", "Time since the latest audit.", audit.age_seconds)
+
+
+def _broker_metrics(broker: BrokerFacts) -> Iterator[Metric]:
+    queues = {name: queue for name, queue in broker.queues.items() if queue}
+    ready = {name: queue.ready for name, queue in queues.items()}
+    yield _gauge("queue_messages", "Messages that no consumer holds yet. One may carry many records.", "queue", ready)
+    yield _gauge("queue_consumers", "Consumers.", "queue", {name: queue.consumers for name, queue in queues.items()})
+
+
+def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    return _filled(GaugeMetricFamily(f"seckill_{name}", text, labels=[label]), values)
+
+
+def _counter(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    return _filled(CounterMetricFamily(f"seckill_{name}", text, labels=[label]), values)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, float]) -> Metric:
+    for label, value in values.items():
+        family.add_metric([label], value)
+    return family

@@ -1,0 +1,50 @@
+"""Gathering the facts. A server that is down or silent becomes one of them, after a short wait."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from django.conf import settings
+from django.db import Error
+
+from common.databases import ORDERS, PAYMENTS, is_configured
+from common.logs import without_secrets
+from common.messaging.broker import BrokerUnavailable
+from common.postgres.deadline import answer_deadline
+from operations.monitoring import diagnosis
+from operations.monitoring.broker_facts import broker_facts
+from operations.monitoring.database_facts import orders_facts, payments_facts
+from operations.monitoring.facts import ANSWER_SECONDS, Facts, Status
+
+T = TypeVar("T")
+
+
+def gather() -> Status:
+    unreachable: dict[str, str] = {}
+    not_configured: list[str] = []
+
+    def ask(server: str, configured: bool, read: Callable[[], T]) -> T | None:
+        if not configured:
+            not_configured.append(server)
+            return None
+        try:
+            with answer_deadline(ANSWER_SECONDS):
+                return read()
+        except (Error, BrokerUnavailable) as error:
+            unreachable[server] = _in_one_line(error)
+            return None
+
+    orders = ask("orders", is_configured(ORDERS), orders_facts)
+    payments = ask("payments", is_configured(PAYMENTS), payments_facts)
+    # Ticks travel through the broker, so while they arrive it has no alarm.
+    suspect = orders is not None and diagnosis.ticks_have_stalled(orders)
+    broker = ask("broker", bool(settings.BROKER_URLS), lambda: broker_facts(look_for_alarm=suspect))
+    facts = Facts(
+        orders=orders, payments=payments, broker=broker, unreachable=unreachable, not_configured=not_configured
+    )
+    problems = diagnosis.problems_in(facts)
+    return Status(**dict(facts), healthy=not problems, problems=problems)
+
+
+def _in_one_line(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0].removeprefix("the broker is unavailable: ")
+    return without_secrets(first_line or type(error).__name__)

@@ -1,0 +1,35 @@
+"""Refunding charges whose orders are gone, as after restoring the orders database from an older backup."""
+
+from collections.abc import Sequence
+
+from common.messaging.inbox import RECORDS_PER_TRANSACTION
+from common.messaging.records import in_chunks
+from common.protocol.records import ReverseRecord
+from orders.documents import read_orders
+from payments import ledger, reversing
+
+
+class NotAnOrphan(Exception):
+    pass
+
+
+def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
+    """Checks every number before it refunds any. A charge that is already refunded stays as it is.
+
+    An order is committed before its charge is asked for. So once the charge has been seen, an order that is
+    missing will not turn up.
+    """
+    histories = ledger.entries_by_order(order_sns)
+    existing = read_orders(order_sns)
+    requests: list[ReverseRecord] = []
+    for order_sn in dict.fromkeys(order_sns):
+        if order_sn in existing:
+            raise NotAnOrphan(f"Order {order_sn} exists, so refund or replay it as an order.")
+        charge = next((entry for entry in histories[order_sn] if entry.is_successful_charge), None)
+        if charge is None:
+            raise NotAnOrphan(f"The ledger has no charge for {order_sn}.")
+        requests.append({"orderSn": order_sn, "userId": charge.user_id, "amount": charge.amount})
+    # Not through the queue: with no order to receive it, each answer would become a dead letter.
+    for chunk in in_chunks(requests, RECORDS_PER_TRANSACTION):
+        reversing.reverse(chunk)
+    return requests

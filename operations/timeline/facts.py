@@ -1,0 +1,75 @@
+"""The rows that name an order."""
+
+import logging
+from dataclasses import dataclass, field
+
+from django.contrib.admin.models import LogEntry
+
+from common.databases import ORDERS, PAYMENTS, UNAVAILABLE, URL_SETTINGS, is_configured
+from common.messaging.dead_letters import AbstractDeadLetter
+from common.messaging.outbox.models import message_id
+from common.postgres.deadline import answer_deadline
+from operations.snapshots import snapshot
+from orders.models import DeadLetter, LocalMessage, MessageStatus, Order
+from orders.outbox import kinds
+from orders.outbox.shared_rows import of_order
+from payments import models as payments
+
+logger = logging.getLogger(__name__)
+
+PAYMENTS_SECONDS = 3  # Half a timeline now is worth more than a long wait.
+
+
+@dataclass
+class Facts:
+    order_sn: str
+    order: Order | None
+    messages: list[LocalMessage]
+    dead_letters: list[AbstractDeadLetter]
+    operator_actions: list[LogEntry]
+    ledger: list[payments.Pay] = field(default_factory=list)
+    why_no_payments: str | None = None
+
+    def message(self, kind: kinds.OrderMessage, number: int) -> LocalMessage | None:
+        wanted = message_id(self.order_sn, kind, number)
+        return next((message for message in self.messages if message.message_id == wanted), None)
+
+
+def _as_own(message: LocalMessage, order: Order | None) -> LocalMessage:
+    """A shared row, as the order's first pay request. For this order it is finished once the order has moved."""
+    if order and message.business_type == kinds.PAYS.name:
+        message.business_type, message.message_id = kinds.PAY.name, message_id(order.order_sn, kinds.PAY, 1)
+        if order.version > 1:
+            message.status, message.last_error = MessageStatus.SUCCEEDED, None
+    return message
+
+
+def gather(order_sn: str) -> Facts:
+    # One snapshot, or an order that is paid just now would seem pending with its request answered.
+    # Payments is read afterwards, so it is never behind what the order says.
+    with snapshot(ORDERS):
+        order = Order.objects.filter(order_sn=order_sn).first()
+        facts = Facts(
+            order_sn,
+            order,
+            [_as_own(message, order) for message in LocalMessage.objects.filter(of_order(order_sn))],
+            list(DeadLetter.objects.filter(order_sn=order_sn).defer("body")),
+            list(
+                LogEntry.objects.filter(
+                    content_type__app_label="orders",
+                    content_type__model__in=["order", "localmessage"],
+                    object_repr__startswith=order_sn,
+                ).select_related("user")
+            ),
+        )
+    if not is_configured(PAYMENTS):
+        facts.why_no_payments = f"{URL_SETTINGS[PAYMENTS]} is not set"
+        return facts
+    try:
+        with answer_deadline(PAYMENTS_SECONDS), snapshot(PAYMENTS):
+            facts.ledger = list(payments.Pay.objects.filter(xid=order_sn))
+            facts.dead_letters += payments.DeadLetter.objects.filter(order_sn=order_sn).defer("body")
+    except UNAVAILABLE as error:
+        logger.info("The timeline of order %s lacks the payments side: %s", order_sn, error)
+        facts.why_no_payments = "the payments database is unavailable"
+    return facts

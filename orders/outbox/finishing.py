@@ -1,0 +1,70 @@
+"""Finishing the requests that a result answers, or that an order no longer needs."""
+
+from collections.abc import Mapping, Sequence
+
+from common.databases import ORDERS, as_array, query
+from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
+from common.protocol.records import ResultRecord
+from orders.models import OrderStatus
+from orders.outbox import outbox, shared_rows
+from orders.outbox.kinds import ASKED_REVERSAL, EXPIRE, PAY, REFUND_AGAIN, REVERSE
+from orders.stock import Moved
+
+# Not of a pending order: that attempt began after the guarded update looked, so the result is not about it.
+LAST_ATTEMPTS = f"""
+    SELECT order_sn::text, attempt FROM orders
+    WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND status <> {OrderStatus.PENDING}
+"""
+
+# A repeat of an older answer must not finish a reversal that has yet to leave.
+SENT_REVERSALS = f"""
+    SELECT m.message_id FROM unnest(%(order_sns)s::text[]) AS sn, LATERAL (
+        SELECT * FROM local_message WHERE message_id > sn || ':' AND message_id < sn || ';' OFFSET 0
+    ) AS m
+    WHERE business_type IN ('{REVERSE}', '{REFUND_AGAIN}') AND status NOT IN {FINISHED} AND sent_time IS NOT NULL
+"""
+
+
+def finish_pay_requests(results: Sequence[ResultRecord], moved: Sequence[Moved]) -> None:
+    """For results 0 and 4. Whichever attempt moved an order, its current one needs no answer any more."""
+    current = [_current(order) for order in shared_rows.count_down(moved, answered=True)]
+    attempts = {order.order_sn: order.attempt for order in moved}
+    others = [result for result in results if attempts.get(result["orderSn"], 0) != result.get("attempt")]
+    outbox.finish(PAY, dict.fromkeys([*current, *_answered_by(others)]))
+
+
+def fail_pay_requests(declines: Sequence[ResultRecord], moved: Sequence[Moved]) -> None:
+    """Each keeps its decline's reason, so an order that shares a row gets one of its own."""
+    shared_rows.give_own_rows([order.order_sn for order in moved if order.shared_message_id])
+    shared_rows.count_down(moved, answered=True)
+    outbox.finish(PAY, _answered_by(declines), MessageStatus.FAILED)
+
+
+def retire_current_pay_requests(moved: Sequence[Moved], why: str) -> None:
+    outbox.retire([_current(order) for order in shared_rows.count_down(moved, answered=False)], why)
+
+
+def finish_expiries(order_sns: Sequence[str]) -> None:
+    outbox.finish(EXPIRE, dict.fromkeys(message_id(order_sn, EXPIRE, 1) for order_sn in order_sns))
+
+
+def finish_reversals(answered: Sequence[str], ended: Sequence[str]) -> None:
+    """`answered` are the orders that a reversal result came for, and `ended` those that it moved."""
+    asked = [message_id(order_sn, REVERSE, ASKED_REVERSAL) for order_sn in ended]
+    sent = [id for (id,) in query(ORDERS, SENT_REVERSALS, order_sns=as_array(set(answered)))]
+    outbox.finish(REVERSE, dict.fromkeys([*asked, *sent]))
+
+
+def _current(order: Moved) -> str:
+    return message_id(order.order_sn, PAY, order.attempt)
+
+
+def _answered_by(results: Sequence[ResultRecord]) -> Mapping[str, str | None]:
+    """The ids of the pay messages that these results answer, each with the result's error message."""
+    unnumbered = [result["orderSn"] for result in results if not result.get("attempt")]
+    last = dict(query(ORDERS, LAST_ATTEMPTS, order_sns=unnumbered)) if unnumbered else {}
+    return {
+        message_id(result["orderSn"], PAY, attempt): result.get("errorMessage")
+        for result in results
+        if (attempt := result.get("attempt") or last.get(result["orderSn"]))
+    }

@@ -1,0 +1,88 @@
+"""Every kind of message that orders sends. docs/contributing.md says how to add one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import orjson
+from django.conf import settings
+
+from common.databases import ORDERS, as_array, query, transactional
+from common.messaging.outbox.kinds import MessageKind, Ordering
+from common.protocol import topology
+from orders.models import OrderStatus
+from orders.outbox import outbox
+
+ASKED_REVERSAL, CORRECTIVE_REVERSAL = 1, 2  # The second undoes a charge for an order that is already closed.
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrderMessage(MessageKind):
+    """A kind that `writing.write` makes from an order's row. Both fields are SQL over `orders AS o`."""
+
+    fields: str  # Of its record, as the arguments of jsonb_build_object.
+    number: str = "1"  # In its message id. An id is written once.
+
+
+MONEY = "'orderSn', o.order_sn, 'userId', o.user_id, 'amount', o.amount::text"
+_TIMER = "'orderSn', o.order_sn, 'type', '0'"
+_PAY = f"""
+    {MONEY}, 'timestamp', (SELECT (extract(epoch FROM now()) * 1000)::bigint), 'attempt', o.attempt,
+    'currency', %(currency)s::text, 'goodsId', o.goods_id, 'quantity', o.quantity, 'reference', o.reference,
+    'name', (SELECT name FROM goods WHERE id = o.goods_id)
+"""
+_REVERSAL_NUMBER = f"CASE o.status WHEN {OrderStatus.CLOSED} THEN {CORRECTIVE_REVERSAL} ELSE {ASKED_REVERSAL} END"
+
+# The orders of the shared row `m`, whose numbers lie side by side in the primary key, and those that still wait.
+SHARING_THE_ROW = """
+    SELECT * FROM orders
+    WHERE order_sn BETWEEN m.business_key AND (m.content ->> 'last')::uuid AND shared_message_id = m.id
+"""
+WAITING_ON_SHARED_ROW = f"{SHARING_THE_ROW} AND version = 1 OFFSET 0"
+
+SHARED_PAY_RECORDS = f"""
+    SELECT m.id, json_build_object({_PAY})::text FROM local_message AS m, LATERAL ({WAITING_ON_SHARED_ROW}) AS o
+    WHERE m.id = ANY (%(ids)s::bigint[])
+"""
+
+
+@transactional(ORDERS)
+def _shared_pay_records(ids: Sequence[int]) -> dict[int, list[str]]:
+    records = defaultdict(list)
+    for id, record in query(ORDERS, SHARED_PAY_RECORDS, ids=as_array(ids), currency=settings.CURRENCY):
+        records[id].append(record)
+    return records
+
+
+PAY = outbox.declare(
+    OrderMessage("pay", topology.PAY, topology.RESULT, Ordering.FIRST, number="o.attempt", fields=_PAY)
+)
+# The first pay requests of one intake transaction, as one row. See `shared_rows`.
+PAYS = outbox.declare(MessageKind("pays", topology.PAY, topology.RESULT, Ordering.FIRST, unpack=_shared_pay_records))
+
+REVERSE = outbox.declare(
+    OrderMessage("reverse", topology.REVERSE, topology.RESULT, number=_REVERSAL_NUMBER, fields=MONEY)
+)
+EXPIRE = outbox.declare(OrderMessage("expire", topology.REVERSE, topology.RESULT, fields=f"{MONEY}, 'expire', true"))
+REFUND_AGAIN = outbox.declare(
+    OrderMessage(
+        "refund",
+        topology.REVERSE,
+        topology.RESULT,
+        number="o.refund_retries",
+        fields=f"{MONEY}, 'retry', o.refund_retries",
+    )
+)
+
+# Timers: after a decline, and at a provider's checkout.
+DELAY = outbox.declare(OrderMessage("delay", lambda _: topology.delay_route(settings.CLOSE_DELAY_MS), fields=_TIMER))
+DEADLINE = outbox.declare(
+    OrderMessage("deadline", lambda _: topology.delay_route(settings.PAY_WITHIN_MS), fields=_TIMER)
+)
+
+# A shop's full queue must not hold up a refund, so only events wait for events.
+EVENT = outbox.declare(
+    MessageKind(
+        "event", lambda event: topology.event_route(orjson.loads(event).get("type", "")), None, Ordering.OWN_KIND
+    )
+)

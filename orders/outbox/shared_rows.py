@@ -1,0 +1,121 @@
+"""One outbox row for the first pay requests of a whole intake transaction.
+
+The row names its first and last order and holds no record: a sender builds those of the orders that still
+wait on it. Each order points to the row, and counts it down with its first change of status. An order that is
+declined or proves lost gets a row of its own, `<orderSn>:pay:1`, which then goes the way of any other.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+
+from common.databases import ORDERS, as_array, as_json, query, transactional
+from common.messaging.outbox.models import FINISHED, UNANSWERED, MessageStatus, message_id, of_key
+from orders.models import LocalMessage, Order
+from orders.outbox import outbox
+from orders.outbox.kinds import PAY, PAYS, SHARING_THE_ROW, WAITING_ON_SHARED_ROW
+from orders.stock import Moved
+
+ROWS_SPLIT_AT_ONCE = 5
+
+# Part of the statement that writes the orders, which take its id.
+INSERT = f"""
+    INSERT INTO local_message (message_id, business_key, business_type, content, open_records)
+    VALUES (
+        %(first)s || ':{PAYS}:1', %(first)s, '{PAYS}',
+        jsonb_build_object('first', %(first)s::text, 'last', %(last)s::text, 'orders', %(count)s::int), %(count)s
+    )
+    RETURNING id
+"""
+
+COUNT_DOWN = f"""
+    UPDATE local_message AS m SET open_records = open_records - r.orders, updated_time = now(),
+        status = CASE WHEN open_records <= r.orders THEN {MessageStatus.SUCCEEDED} ELSE status END
+    FROM jsonb_to_recordset(%(rows)s) AS r (id bigint, orders int)
+    WHERE m.id = r.id AND m.status NOT IN {FINISHED}
+    RETURNING m.id, m.sent_time
+"""
+
+_OWN_ROWS = f"""
+    INSERT INTO local_message (message_id, business_key, business_type, content,
+        status, retry_count, next_retry_time, sent_time, created_time, last_error)
+    SELECT o.order_sn::text || ':{PAY}:1', o.order_sn, '{PAY}', jsonb_build_object({PAY.fields}) || '{{"attempt": 1}}',
+        m.status, m.retry_count, m.next_retry_time, m.sent_time, m.created_time, m.last_error
+"""
+
+COPY_FOR_ORDERS = f"""
+    {_OWN_ROWS} FROM orders AS o, LATERAL (SELECT * FROM local_message WHERE id = o.shared_message_id LIMIT 1) AS m
+    WHERE o.order_sn = ANY (%(order_sns)s::uuid[]) ON CONFLICT (message_id) DO NOTHING
+"""
+
+ORDERS_OF_FINISHED = f"""
+    SELECT o.order_sn::text FROM local_message AS m, LATERAL ({SHARING_THE_ROW} OFFSET 0) AS o
+    WHERE m.id = ANY (%(ids)s::bigint[]) AND m.business_type = '{PAYS}' AND m.status IN {FINISHED}
+"""
+
+LOCK_RESENT = f"""
+    SELECT id FROM local_message WHERE status IN {UNANSWERED} AND business_type = '{PAYS}' AND retry_count > 0
+    ORDER BY next_retry_time DESC LIMIT {ROWS_SPLIT_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED
+"""
+
+SPLIT = f"""
+    {_OWN_ROWS} FROM local_message AS m, LATERAL ({WAITING_ON_SHARED_ROW}) AS o
+    WHERE m.id = ANY (%(ids)s::bigint[]) ON CONFLICT (message_id) DO NOTHING;
+    UPDATE local_message SET status = {MessageStatus.SUCCEEDED}, open_records = 0, updated_time = now(),
+        last_error = 'its unanswered orders have rows of their own'
+    WHERE id = ANY (%(ids)s::bigint[])
+"""
+
+
+def count_down(orders: Sequence[Moved], *, answered: bool) -> list[Moved]:
+    """For orders whose status has just changed. Returns those that no shared row stood for."""
+    counts = Counter(order.shared_message_id for order in orders if order.shared_message_id)
+    if not counts:
+        return list(orders)
+    sent_times = dict(
+        query(ORDERS, COUNT_DOWN, rows=as_json([{"id": id, "orders": counts[id]} for id in sorted(counts)]))
+    )
+    if answered:
+        outbox.note_answers(PAYS, counts.total(), max(filter(None, sent_times.values()), default=None))
+    return [order for order in orders if order.shared_message_id not in sent_times]
+
+
+def give_own_rows(order_sns: Sequence[str]) -> None:
+    """Each in the state of the row that the order shares, if it shares one."""
+    if order_sns:
+        query(ORDERS, COPY_FOR_ORDERS, order_sns=as_array(order_sns), currency=settings.CURRENCY)
+
+
+def own_rows_of_finished(ids: Sequence[int]) -> list[int]:
+    """The ids of the first pay requests of all orders that shared these rows, written now if need be."""
+    order_sns = [order_sn for (order_sn,) in query(ORDERS, ORDERS_OF_FINISHED, ids=as_array(ids))]
+    give_own_rows(order_sns)
+    own = LocalMessage.objects.filter(message_id__in=[message_id(order_sn, PAY, 1) for order_sn in order_sns])
+    return list(own.values_list("id", flat=True))
+
+
+def split_resent() -> None:
+    """After a resend, so that alerts and the admin name the very orders that lack an answer."""
+    while _split_some():
+        pass
+
+
+@transactional(ORDERS)
+def _split_some() -> bool:
+    # Locked by one statement and split by the next, whose snapshot has every order that counted the row down.
+    ids = [id for (id,) in query(ORDERS, LOCK_RESENT)]
+    if ids:
+        query(ORDERS, SPLIT, ids=as_array(ids), currency=settings.CURRENCY)
+    return bool(ids)
+
+
+def of_order(order_sn: object, *, first_request_only: bool = False) -> Q:
+    """An order's messages, by index. The row that it shares is one, unless it has a first request of its own."""
+    own = Q(message_id=message_id(order_sn, PAY, 1))
+    found = own if first_request_only else of_key(order_sn) & ~Q(business_type=PAYS.name)
+    shared: QuerySet[Order] = Order.objects.filter(order_sn=str(order_sn), shared_message_id__isnull=False)
+    if (order := shared.only("shared_message_id").first()) and not LocalMessage.objects.filter(own).exists():
+        found |= Q(id=order.shared_message_id)
+    return found

@@ -1,0 +1,96 @@
+"""Writing the orders that intake has accepted, with their pay requests, and freezing their stock."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from django.conf import settings
+
+from common.databases import ORDERS, as_json, query
+from orders.documents import OrderDocument
+from orders.numbers import new_order_sns
+from orders.outbox import kinds, outbox, shared_rows, writing
+
+_INSERT_ORDERS = """
+    INSERT INTO orders (
+        order_sn, user_id, goods_id, quantity, amount, reference, idempotency_key, created_at, shared_message_id
+    )
+    SELECT sn, u, g, q, a, r, k, %(now)s, {shared_message_id}
+    FROM json_to_recordset(%(orders)s) AS new (sn uuid, u text, g bigint, q int, a numeric, r text, k text)
+"""
+
+# The stock moves by what was inserted, so the two cannot disagree.
+_FREEZE_STOCK = """
+    UPDATE goods SET stock = stock - taken.units, frozen_stock = frozen_stock + taken.units
+    FROM (SELECT goods_id, sum(quantity) AS units FROM placed GROUP BY goods_id) AS taken
+    WHERE id = taken.goods_id
+"""
+
+WRITE_WITH_A_MESSAGE_EACH = f"""
+    WITH placed AS ({_INSERT_ORDERS.format(shared_message_id="NULL")} RETURNING *),
+        messages AS ({writing.insert_for_each(kinds.PAY, "placed")})
+    {_FREEZE_STOCK}
+"""
+
+WRITE_WITH_A_SHARED_MESSAGE = f"""
+    WITH shared AS ({shared_rows.INSERT}),
+        placed AS ({_INSERT_ORDERS.format(shared_message_id="(SELECT id FROM shared)")} RETURNING goods_id, quantity)
+    {_FREEZE_STOCK}
+"""
+
+
+def new_order(
+    goods_id: int, user_id: str, quantity: int, reference: str | None, price: Decimal, now: datetime
+) -> OrderDocument:
+    return {
+        "orderSn": "",  # Numbered when written.
+        "userId": user_id,
+        "goodsId": goods_id,
+        "quantity": quantity,
+        "amount": str(price * quantity),
+        "status": "pending",
+        "failureReason": None,
+        "reference": reference,
+        "paymentRef": None,
+        "createdAt": now,
+        "closeAt": None,
+        "paidAt": None,
+        "finishedAt": None,
+        "paymentUrl": None,
+        "refundedAmount": "0.00",
+        "disputed": False,
+        "currency": settings.CURRENCY,
+    }
+
+
+def write(accepted: list[tuple[OrderDocument, str | None]]) -> None:
+    """Number and store orders, each with its idempotency key. The caller holds their items' locks."""
+    now = accepted[0][0]["createdAt"]
+    # Sorted by key, two batches that share keys on different items cannot deadlock on the unique index.
+    accepted.sort(key=lambda entry: (entry[0]["userId"], entry[1] or ""))
+    order_sns = new_order_sns(now, len(accepted))
+    rows = []
+    for (order, key), order_sn in zip(accepted, order_sns, strict=True):
+        order["orderSn"] = order_sn
+        rows.append(
+            {
+                "sn": order_sn,
+                "u": order["userId"],
+                "g": order["goodsId"],
+                "q": order["quantity"],
+                "a": order["amount"],
+                "r": order["reference"],
+                "k": key,
+            }
+        )
+    share = len(rows) > 1 and settings.RECORDS_PER_MESSAGE > 1
+    query(
+        ORDERS,
+        WRITE_WITH_A_SHARED_MESSAGE if share else WRITE_WITH_A_MESSAGE_EACH,
+        orders=as_json(rows),
+        now=now,
+        currency=settings.CURRENCY,
+        first=min(order_sns),
+        last=max(order_sns),
+        count=len(rows),
+    )
+    outbox.nudge_after_commit()

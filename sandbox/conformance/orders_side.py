@@ -1,0 +1,131 @@
+"""Stands in for the orders service: sends requests, and matches results to them."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from decimal import Decimal
+
+import amqp
+from kombu import Connection
+
+from common.messaging import broker
+from common.messaging.records import Reader, encode
+from common.messaging.routes import Route
+from common.protocol import topology
+from common.protocol.records import ResultRecord
+from sandbox.conformance.wire import ORDER_PREFIX, Answer, Request, new_order_sn
+
+_RESULTS = Reader(ResultRecord)
+
+
+class Broken(Exception):
+    """The service failed the duty under check."""
+
+
+class BrokerInUse(Exception):
+    """Going on could take results that an orders service is waiting for."""
+
+
+class OrdersSide:
+    def __init__(
+        self, connection: Connection, user_id: str, amount: Decimal, balance: Decimal | None, timeout: float
+    ) -> None:
+        self.user_id = user_id
+        self.amount = amount
+        self.balance = balance
+        self.malformed: list[str] = []
+        self._connection = connection
+        self._channel = connection.default_channel
+        self._timeout = timeout
+        self._unread: defaultdict[str, list[Answer]] = defaultdict(list)
+        self._attempts_sent: defaultdict[str, set[int]] = defaultdict(set)
+        self._open: dict[str, Request] = {}  # Orders that may hold some of the user's money.
+
+    def listen(self) -> None:
+        """Raises BrokerInUse, before anything is sent, if the broker shows signs of an orders service."""
+        state = broker.queue_state(self._connection, topology.RESULT.queue)
+        if state and state.consumers:
+            raise BrokerInUse(f"something else consumes {topology.RESULT.queue}")
+        broker.declare(self._channel, (topology.PAY, topology.REVERSE, topology.RESULT))
+        self._channel.auto_decode = False
+        while leftover := self._channel.basic_get(topology.RESULT.queue):
+            if ORDER_PREFIX.encode() not in bytes(leftover.body or b"").lower():
+                raise BrokerInUse(f"{topology.RESULT.queue} holds results of other orders")
+            self._receive(leftover)
+        self.malformed.clear()  # Those were an earlier run's.
+        self._channel.basic_consume(topology.RESULT.queue, callback=self._receive)
+
+    def new_order(self, *, stranger: bool = False) -> Request:
+        order_sn = new_order_sn()
+        # Digits, so that a service with numeric user ids can look the stranger up too.
+        return Request(order_sn, str(10**15 + time.time_ns() % 10**15) if stranger else self.user_id, self.amount)
+
+    def ask(self, request: Request) -> Answer:
+        self.send(request)
+        return self.answer_to(request)
+
+    def send(self, what: Request | list[Request]) -> None:
+        """One request travels as an object, and a list as an array."""
+        requests = what if isinstance(what, list) else [what]
+        for request in requests:
+            if not request.is_reversal:
+                self._attempts_sent[request.order_sn].add(request.attempt)
+                if request.user_id == self.user_id and request.amount > 0:
+                    self._open[request.order_sn] = request
+        records = [request.record() for request in requests]
+        self._publish(requests[0].route, encode(records if isinstance(what, list) else records[0]))
+
+    def send_unreadable(self) -> None:
+        self._publish(topology.PAY, b"\xff not JSON, from seckill check_payments")
+
+    def answer_to(self, request: Request) -> Answer:
+        deadline = time.monotonic() + self._timeout
+        while not (answers := self.unread_answers(request)):
+            if (seconds := deadline - time.monotonic()) <= 0:
+                raise Broken(f"no answer in {self._timeout:g} s to {request}{self._hint(request)}")
+            with suppress(TimeoutError):
+                self._connection.drain_events(timeout=seconds)
+        self._unread[request.order_sn].remove(answers[0])
+        if request.is_reversal:
+            self._open.pop(request.order_sn, None)
+        return answers[0]
+
+    def unread_answers(self, request: Request) -> list[Answer]:
+        # Results may be repeated, so one that names another attempt of the order is not this one's answer.
+        other_attempts = self._attempts_sent[request.order_sn] - {request.attempt}
+        return [
+            answer
+            for answer in self._unread[request.order_sn]
+            if answer.is_to_reversal == request.is_reversal
+            and (request.is_reversal or answer.attempt not in other_attempts)
+        ]
+
+    def reverse_open_orders(self) -> None:
+        reversals = [request.reversal() for request in self._open.values()]
+        self._open.clear()
+        for reversal in reversals:
+            self.send(reversal)
+        for reversal in reversals:
+            self.answer_to(reversal)
+
+    def _publish(self, route: Route, body: bytes) -> None:
+        message = amqp.Message(body, delivery_mode=2, content_type="application/json")
+        self._channel.basic_publish(message, route.exchange, route.key)
+
+    def _receive(self, message: amqp.Message) -> None:
+        body = bytes(message.body or b"")
+        records, rejected = _RESULTS.read([body])
+        if any(not record["orderSn"].startswith(ORDER_PREFIX) for record in records):
+            raise BrokerInUse(f"{topology.RESULT.queue} holds results of other orders")
+        self.malformed += [f"{reject.cause} in {reject.body[:200]!r}" for reject in rejected]
+        for record in records:
+            self._unread[record["orderSn"]].append(Answer.of(record))
+        # Anything else may be a real order's, and returns to the queue when the connection closes.
+        if ORDER_PREFIX.encode() in body.lower():
+            self._channel.basic_ack(message.delivery_tag)
+
+    def _hint(self, request: Request) -> str:
+        if others := self._unread[request.order_sn]:
+            return f"; instead came: {others[-1]}"
+        state = broker.queue_state(self._connection, request.route.queue)
+        return "" if state and state.consumers else f"; nothing consumes {request.route.queue}"

@@ -1,0 +1,52 @@
+"""Runs duties one after another, and gives the user's money back after each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from sandbox.conformance.duties import BASIC_DUTIES, Skipped, expect_money_restored
+from sandbox.conformance.orders_side import Broken, OrdersSide
+
+Duty = Callable[[OrdersSide], None]
+
+
+class Verdict(NamedTuple):
+    duty: str
+    outcome: Literal["ok", "broken", "skipped"]
+    detail: str = ""
+
+
+def check_duties(side: OrdersSide, duties: Sequence[Duty]) -> Iterator[Verdict]:
+    blocker = None
+    for duty in duties:
+        if blocker:
+            yield Verdict(duty.__name__, "skipped", f"needs {blocker}")
+            continue
+        verdict = _check(side, duty)
+        if verdict.outcome == "broken" and duty in BASIC_DUTIES:
+            blocker = verdict.duty
+        yield verdict
+    if side.malformed:
+        yield Verdict("results_well_formed", "broken", side.malformed[0])
+    elif not blocker:
+        yield Verdict("results_well_formed", "ok")
+
+
+def _check(side: OrdersSide, duty: Duty) -> Verdict:
+    try:
+        duty(side)
+        _tidy(side)
+    except Skipped as reason:
+        with suppress(Broken):
+            _tidy(side)
+        return Verdict(duty.__name__, "skipped", str(reason))
+    except Broken as fault:
+        with suppress(Broken):
+            _tidy(side)
+        return Verdict(duty.__name__, "broken", str(fault))
+    return Verdict(duty.__name__, "ok")
+
+
+def _tidy(side: OrdersSide) -> None:
+    side.reverse_open_orders()
+    expect_money_restored(side)

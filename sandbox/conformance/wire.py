@@ -1,0 +1,73 @@
+"""The requests that a check sends and the answers that it gets."""
+
+import time
+import uuid
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Self
+
+from common.messaging.routes import Route
+from common.protocol import topology
+from common.protocol.records import ResultRecord, ResultStatus
+
+# Tells a check's orders, those of earlier runs too, from real ones, whose results it must not take.
+ORDER_PREFIX = "c4ec4ed0-"
+
+
+def new_order_sn() -> str:
+    return ORDER_PREFIX + str(uuid.uuid4())[len(ORDER_PREFIX) :]
+
+
+@dataclass(frozen=True)
+class Request:
+    order_sn: str
+    user_id: str
+    amount: Decimal
+    attempt: int = 1
+    is_reversal: bool = False
+    extra: dict[str, object] = field(default_factory=dict)
+    timestamp_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
+
+    def reversal(self) -> Self:
+        return replace(self, is_reversal=True)
+
+    @property
+    def route(self) -> Route:
+        return topology.REVERSE if self.is_reversal else topology.PAY
+
+    def record(self) -> dict[str, object]:
+        record = {"orderSn": self.order_sn, "userId": self.user_id, "amount": f"{self.amount:.2f}"}
+        pay_fields = {} if self.is_reversal else {"timestamp": self.timestamp_ms, "attempt": self.attempt}
+        return {**record, **pay_fields, **self.extra}
+
+    def __str__(self) -> str:
+        what = "the reversal" if self.is_reversal else f"attempt {self.attempt}"
+        return f"{what} of order {self.order_sn}"
+
+
+@dataclass(frozen=True)
+class Answer:
+    order_sn: str
+    status: ResultStatus
+    attempt: int | None
+    payment_ref: str | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, record: ResultRecord) -> Self:
+        return cls(
+            record["orderSn"],
+            ResultStatus(record["status"]),
+            record.get("attempt"),
+            record.get("paymentRef"),
+            record.get("errorMessage"),
+        )
+
+    @property
+    def is_to_reversal(self) -> bool:
+        return self.status in (ResultStatus.VOIDED, ResultStatus.REFUNDED)
+
+    def __str__(self) -> str:
+        fields = {"attempt": self.attempt, "paymentRef": self.payment_ref, "errorMessage": self.reason}
+        details = ", ".join(f"{name} {value!r}" for name, value in fields.items() if value)
+        return self.status.name.lower() + (f" ({details})" if details else "")

@@ -1,0 +1,44 @@
+"""The demo from start to end: servers, roles, buyers, sale, audit."""
+
+import shlex
+
+import uvloop
+from rich.console import Console
+
+from sandbox.demo import report
+from sandbox.demo.sale import Plan, hold_sale
+from sandbox.embedded.ports import require_free
+from sandbox.embedded.servers import throwaway_servers
+from sandbox.load.accounts import open_accounts
+from sandbox.load.client import Target
+from sandbox.running.hosting import host
+from sandbox.running.stack import Stack
+
+
+def run_demo(plan: Plan, console: Console, *, keep: bool, port: int | None) -> str | None:
+    """Returns what went wrong with the sale, if anything did."""
+
+    def say(text: str) -> None:
+        console.print(text, soft_wrap=True)
+
+    if port:
+        require_free(port)
+    say("Starting throwaway PostgreSQL and RabbitMQ")
+    with throwaway_servers() as servers:
+        env = {**servers.env, "SECKILL_CLOSE_DELAY_SECONDS": str(plan.close_delay), "TMPDIR": str(servers.home.path)}
+        stack = Stack(env, servers.home.logs, port=port)
+        say("Creating tables, queues and the buyers' accounts")
+        stack.setup()
+        open_accounts(stack, plan.balances())
+        say("Starting the web server, the Celery workers and beat")
+        with stack:
+            say(f"\n{plan.buyers:,} buyers rush for {plan.units:,} units at {stack.url}")
+            sale = uvloop.run(hold_sale(plan, Target(stack.url, stack.service_key), console))
+            audit = stack.audit()
+            report.show(sale, audit, console)
+            if keep:
+                home = shlex.quote(str(servers.home.path))
+                say(f"\nOther commands reach this system with SECKILL_HOME={home}")
+                host(stack, servers.home, servers, say)
+            stack.kill()  # Nothing here is worth a slow, orderly stop.
+    return report.fault(sale, audit)

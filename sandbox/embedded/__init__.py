@@ -1,0 +1,1 @@
+"""Real PostgreSQL and RabbitMQ, run privately on loopback. Nothing here imports Django."""

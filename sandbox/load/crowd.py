@@ -1,0 +1,102 @@
+"""Buyers who order at once, retry as the API asks them to, and remember what they were told."""
+
+import asyncio
+import math
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from sandbox.load.client import Connection, Target, share_out
+
+ACCEPTED = "accepted"
+UNANSWERED = "unanswered"  # Time ran out, so the order may or may not exist.
+
+
+class Purchase(NamedTuple):
+    user_id: str
+    goods_id: int
+    quantity: int = 1
+    key: str = ""  # The Idempotency-Key. Left empty, the purchase gets one of its own.
+    token: str = ""  # The buyer's JWT. Left empty, the target's service key is used.
+
+
+class PurchaseResult(NamedTuple):
+    purchase: Purchase
+    key: str
+    told: str  # ACCEPTED, UNANSWERED, or the problem's code, such as "sold_out".
+    order_sn: str | None
+    attempts: int
+    began: float  # By `time.monotonic()`.
+    seconds: float  # From `began` to the answer, retries included.
+
+
+class Crowd:
+    """Sends `purchases` for at most `seconds`, at `rate` a second or as fast as they are answered.
+
+    `outcomes` and `told` grow as it runs. A purchase not yet begun when time runs out has no outcome.
+    """
+
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        purchases: Iterable[Purchase],
+        *,
+        seconds: float,
+        connections: int = 500,
+        rate: float | None = None,
+    ) -> None:
+        self.outcomes: list[PurchaseResult] = []
+        self.told: Counter[str] = Counter()
+        self.started = self.finished = 0.0
+        self._targets = targets
+        self._purchases = purchases
+        self._seconds = seconds
+        self._connections = connections
+        self._rate = rate
+        self._key_prefix = uuid.uuid4().hex[:16]
+
+    async def run(self) -> None:
+        self.started = time.monotonic()
+        await share_out(self._in_time(), self._buy, self._targets, self._connections)
+        self.finished = time.monotonic()
+
+    def accepted(self) -> list[PurchaseResult]:
+        return [outcome for outcome in self.outcomes if outcome.told == ACCEPTED]
+
+    def latency(self, percentile: float) -> float:
+        """The seconds within which this percentage of the answered buyers had their answer."""
+        waits = sorted(outcome.seconds for outcome in self.outcomes if outcome.told != UNANSWERED)
+        return waits[max(0, math.ceil(len(waits) * percentile / 100) - 1)] if waits else math.nan
+
+    def _in_time(self) -> Iterator[tuple[int, Purchase]]:
+        for number, purchase in enumerate(self._purchases):
+            if max(time.monotonic(), self._due(number)) >= self.started + self._seconds:
+                return
+            yield number, purchase
+
+    def _due(self, number: int) -> float:
+        # A paced buyer's wait counts from when they were due, or a stalled server would hide its own stall.
+        return self.started + number / self._rate if self._rate else time.monotonic()
+
+    async def _buy(self, connection: Connection, job: tuple[int, Purchase]) -> None:
+        number, purchase = job
+        began = self._due(number)
+        if self._rate:
+            await asyncio.sleep(began - time.monotonic())
+        key = purchase.key or f"{self._key_prefix}-{number}"
+        body = {"goodsId": purchase.goods_id, "userId": purchase.user_id, "quantity": purchase.quantity}
+        request = connection.target.encode("POST", "/api/orders", body, key=key, token=purchase.token)
+        exchange = await connection.insist(request, self.started + self._seconds)
+
+        order_sn = None
+        if exchange.reply is None:
+            told = UNANSWERED
+        elif exchange.reply.status == 202:
+            told, order_sn = ACCEPTED, exchange.reply.json().get("orderSn")
+        else:
+            told = str(exchange.reply.json().get("code", f"http_{exchange.reply.status}"))
+        seconds = max(0.0, time.monotonic() - began)
+        self.outcomes.append(PurchaseResult(purchase, key, told, order_sn, exchange.attempts, began, seconds))
+        self.told[told] += 1

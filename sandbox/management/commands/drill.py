@@ -1,0 +1,50 @@
+import secrets
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from common.arguments import whole_number
+from sandbox.drill.faults import DECK
+from sandbox.drill.run import run_drill
+from sandbox.load.shop import ApiError
+from sandbox.running.supervision import interrupt_on_signals
+
+FEWEST_ORDERS_PER_FAULT = 100  # With fewer, a fault may find nothing under way.
+
+
+class Command(BaseCommand):
+    help = (
+        "Run a sale under random faults on throwaway servers, then compare what buyers were told with what the "
+        "databases hold. Exits 1 if they differ. Touches no server of yours."
+    )
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--seed", type=whole_number(0, 2**63), help="decides the buyers and faults (random)")
+        parser.add_argument("--orders", type=whole_number(1, 1_000_000), default=21_000, help="to place (21000)")
+        parser.add_argument(
+            "--faults", type=whole_number(0, 10_000), default=len(DECK), help=f"to inject ({len(DECK)}: every kind)"
+        )
+        parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep the roles' and servers' logs here")
+
+    def handle(self, *args: Any, seed: int | None, orders: int, faults: int, logs: Path | None, **options: Any) -> None:
+        if orders < faults * FEWEST_ORDERS_PER_FAULT:
+            raise CommandError(f"{faults} faults need --orders of at least {faults * FEWEST_ORDERS_PER_FAULT}.")
+        if logs:
+            try:
+                logs.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise CommandError(f"Cannot keep logs in {logs}: {error.strerror}") from error
+        seed = secrets.randbelow(1_000_000) if seed is None else seed
+        interrupt_on_signals()
+        try:
+            findings = run_drill(seed, orders, faults, self._say, logs)
+        except ApiError as error:
+            raise CommandError(error) from error
+        if findings:
+            raise CommandError(f"The drill with seed {seed} failed: {len(findings)} findings.")
+
+    def _say(self, text: str) -> None:
+        self.stdout.write(text)
+        self.stdout.flush()

@@ -1,0 +1,24 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from common.arguments import port_number, whole_number
+from sandbox.running.supervision import interrupt_on_signals
+from sandbox.running.up import run_everything
+
+
+class Command(BaseCommand):
+    help = "Run every process until Ctrl-C, on embedded servers unless their URLs are set."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--port", type=port_number, default=8000, help="of the API and admin (8000)")
+        parser.add_argument("--workers", type=whole_number(1, 64), default=1, help="web processes (1)")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        interrupt_on_signals()
+        run_everything(port=options["port"], web_workers=options["workers"], say=self._say)
+
+    def _say(self, text: str) -> None:
+        self.stdout.write(text)
+        self.stdout.flush()

@@ -1,0 +1,52 @@
+"""Offers a running system to the person at the terminal: its addresses, its login and a first order."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from common.discovery import announced
+from sandbox.embedded.home import Home
+from sandbox.embedded.servers import Servers
+from sandbox.running import staff
+from sandbox.running.stack import Stack
+from sandbox.running.supervision import keep_running
+
+ADMIN_PASSWORD_LENGTH = 24
+
+GREETING = """\
+Seckill is running at {url}
+
+  Admin     {url}/admin/
+  Login     {username} / {password}
+  API docs  {url}/api/docs
+  Logs      {logs}
+
+Stock an item, give a buyer money, and order:
+
+  KEY={key}
+  {curl} -X PUT {url}/api/goods/100 -d '{{"name": "Sneakers", "price": "99.00", "stock": 50}}'
+  {curl} {url}/api/users/alice/top-ups -d '{{"amount": "500.00"}}'
+  {curl} {url}/api/orders -d '{{"goodsId": 100, "userId": "alice"}}'
+
+Press Ctrl-C to stop."""
+CURL = 'curl -H "Authorization: Bearer $KEY" -H "Content-Type: application/json"'
+
+
+def host(stack: Stack, home: Home, servers: Servers | None, say: Callable[[str], None]) -> None:
+    """Greet the user and keep the stack running until Ctrl-C. Meanwhile other commands can find it."""
+    password = home.secret("admin_password", ADMIN_PASSWORD_LENGTH)
+    password_works = staff.ensure_superuser(stack, password)
+    # A key of the user's own may guard real money, so it stays off the screen.
+    key_is_generated = stack.service_key == home.recall("service_key")
+    with announced(home.path, stack.env), suppress(KeyboardInterrupt):
+        say(
+            GREETING.format(
+                url=stack.url,
+                username=staff.USERNAME,
+                password=password if password_works else "(the password you gave it)",
+                logs=stack.log_dir,
+                key=stack.service_key if key_is_generated else "$SECKILL_SERVICE_KEY",
+                curl=CURL,
+            )
+        )
+        keep_running(stack, servers, say)
+    say("Stopping...")

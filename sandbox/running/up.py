@@ -1,0 +1,40 @@
+"""Everything in one terminal: the servers, unless their URLs are given, and every role."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from common.discovery import SERVER_URLS, default_home
+from sandbox.embedded.errors import LaunchError
+from sandbox.embedded.home import Home
+from sandbox.embedded.ports import require_free
+from sandbox.embedded.servers import Servers
+from sandbox.running.hosting import host
+from sandbox.running.one_shot import SET_UP, own_settings
+from sandbox.running.stack import Stack
+
+
+def run_everything(*, port: int, web_workers: int, say: Callable[[str], None]) -> None:
+    home = Home(default_home())
+    env = own_settings()
+    missing = [name for name in SERVER_URLS if name not in env]
+    embedded = len(missing) == len(SERVER_URLS)
+    with ExitStack() as running:
+        running.enter_context(home.claimed())
+        if missing and not embedded:
+            raise LaunchError(f"{missing[0]} is not set: set all three URLs, or none for embedded servers.")
+        require_free(port)
+
+        servers = None
+        if embedded:
+            say(f"Starting PostgreSQL and RabbitMQ in {home.path}")
+            servers = running.enter_context(Servers(home))
+            env = {**servers.env, **env}
+
+        say("Setting up, and starting the web server, the workers and beat")
+        stack = Stack(env, home.logs, port=port, web_workers=web_workers, cwd=Path.cwd())
+        stack.setup()
+        if embedded:
+            home.remember(SET_UP, "yes")
+        running.enter_context(stack)
+        host(stack, home, servers, say)

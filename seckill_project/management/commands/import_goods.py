@@ -1,9 +1,0 @@
-from common.databases import ORDERS
-from seckill_project.importing.command import ImportCommand
-from seckill_project.importing.goods import import_goods
-
-
-class Command(ImportCommand):
-    help = "Create or change items from a file with the columns id, name, price and stock. All rows or none."
-    database = ORDERS
-    importer = staticmethod(import_goods)
