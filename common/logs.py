@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -15,6 +16,8 @@ SHORTEST_SECRET = 12  # Hiding a password such as "seckill" wherever it occurs w
 
 
 class TextFormatter(logging.Formatter):
+    converter = staticmethod(time.gmtime)  # Django moves the process's local time to SECKILL_TIME_ZONE.
+
     def format(self, record: logging.LogRecord) -> str:
         return without_secrets(super().format(record))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -66,6 +67,9 @@ class Environment:
     def web_url(self, name: str) -> str:
         return self.parsed(name, "", lambda url: str(HttpUrl(url)), "an http or https URL")
 
+    def time_zone(self, name: str) -> str:
+        return self.parsed(name, "UTC", _time_zone, "an IANA time zone, such as Europe/Berlin")
+
     def database(self, name: str) -> dict[str, Any]:
         """Django's settings for the database, or empty ones if this role is not given it."""
         return self.parsed(name, {}, _database, "a URL such as postgresql://user:password@host:5432/database")
@@ -90,6 +94,13 @@ def _within(number: N, lowest: float, highest: float) -> N:
     if not lowest <= number <= highest:
         raise ValueError
     return number
+
+
+def _time_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except ZoneInfoNotFoundError:
+        raise ValueError from None
 
 
 def _ca_file(path: str) -> str:

@@ -53,6 +53,7 @@ INTAKE_QUEUE_SIZE = _env.integer("SECKILL_INTAKE_QUEUE_SIZE", 10_000, 1, 1_000_0
 BUYER_REQUESTS_PER_SECOND = _env.integer("SECKILL_BUYER_REQUESTS_PER_SECOND", 100, 0, 1_000_000)
 
 # Operations.
+TIME_ZONE = _env.time_zone("SECKILL_TIME_ZONE")  # For staff. Database connections still return UTC.
 RETENTION_DAYS = _env.integer("SECKILL_RETENTION_DAYS", 7, 0, 36_500)
 ALERT_WEBHOOK_URL = _env.web_url("SECKILL_ALERT_WEBHOOK_URL")
 LOGGING = {
@@ -130,5 +131,4 @@ STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # Straight from the packages: there is no collectstatic step to forget.
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * limits.MAX_BODY_BYTES
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-TIME_ZONE = "UTC"
 USE_I18N = False
