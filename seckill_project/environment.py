@@ -1,8 +1,10 @@
 """Reading SECKILL_* variables, so that a wrong one is named in one line."""
 
+import logging
 import os
 import ssl
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -17,12 +19,16 @@ from common.discovery import SERVER_URLS, running_environment
 
 T = TypeVar("T")
 
+_PREFIXES = ("SECKILL_", "OTEL_")
+_SAMPLERS = ["always_on", "always_off", "traceidratio"]
+_SAMPLER = f"one of {', '.join(_SAMPLERS)}, with or without parentbased_ in front"
+
 
 def load() -> dict[str, str]:
     """The environment, over `.env`, over what a running `seckill up` announced."""
     if Path(".env").is_file():
         environ.Env.read_env(".env", encoding="utf-8-sig")
-    given = {name: value.strip() for name, value in os.environ.items() if name.startswith("SECKILL_") and value}
+    given = {name: value.strip() for name, value in os.environ.items() if name.startswith(_PREFIXES) and value}
     return given if given.keys() & set(SERVER_URLS) else running_environment() | given
 
 
@@ -70,6 +76,26 @@ class Environment:
     def time_zone(self, name: str) -> str:
         return self.parsed(name, "UTC", _time_zone, "an IANA time zone, such as Europe/Berlin")
 
+    def tracing(self) -> bool:
+        """Whether to trace. OpenTelemetry reads its variables itself, and would pass over a wrong one."""
+        names = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+        switched_off = self.text("OTEL_SDK_DISABLED").lower() == "true" or self.text("OTEL_TRACES_EXPORTER") == "none"
+        if switched_off or not any(map(self.text, names)):
+            return False
+        if not _is_installed("opentelemetry.exporter.otlp.proto.http"):
+            # A platform may set these for all its programs, so they must not keep Seckill from starting.
+            logging.getLogger(__name__).warning("An OTLP endpoint is set, but tracing needs seckill[tracing].")
+            return False
+        for name in names:
+            self.web_url(name)
+        protocol = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"
+        protocol = protocol if self.text(protocol) else "OTEL_EXPORTER_OTLP_PROTOCOL"
+        self.parsed(protocol, 0, ["http/protobuf"].index, "http/protobuf")
+        # The SDK falls back to tracing every order.
+        self.parsed("OTEL_TRACES_SAMPLER", 0, lambda text: _SAMPLERS.index(text.removeprefix("parentbased_")), _SAMPLER)
+        self.parsed("OTEL_TRACES_SAMPLER_ARG", 1, lambda text: _within(float(text), 0, 1), "a number from 0 to 1")
+        return True
+
     def database(self, name: str) -> dict[str, Any]:
         """Django's settings for the database, or empty ones if this role is not given it."""
         return self.parsed(name, {}, _database, "a URL such as postgresql://user:password@host:5432/database")
@@ -94,6 +120,13 @@ def _within(number: N, lowest: float, highest: float) -> N:
     if not lowest <= number <= highest:
         raise ValueError
     return number
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
 
 
 def _time_zone(name: str) -> str:
