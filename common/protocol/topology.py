@@ -18,6 +18,11 @@ RESULT = Route("pay.result.exchange", "pay.result", "pay.result.queue")
 CLOSE = Route("order.delay.process.exchange", "order.delay.process", "order.delay.process.queue")
 EVENTS = Route("order.events.exchange", "order.*", "order.events.queue", topics=("order.*", "entry.*"))
 
+EVENT_TYPES = (
+    *(f"order.{status}" for status in ("awaiting_buyer", "paid", "closed", "refunded")),
+    *(f"entry.{status}" for status in ("served", "passed", "ended")),
+)
+
 ORDERS_WORK = (OUTBOX, UPKEEP, RESULT, CLOSE)
 PAYMENTS_WORK = (PAY, REVERSE)
 WORK = ORDERS_WORK + PAYMENTS_WORK

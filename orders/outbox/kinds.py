@@ -81,8 +81,7 @@ DEADLINE = outbox.declare(
 )
 
 # A shop's full queue must not hold up a refund, so only events wait for events.
+_EVENT_ROUTES = {event_type: topology.event_route(event_type) for event_type in topology.EVENT_TYPES}
 EVENT = outbox.declare(
-    MessageKind(
-        "event", lambda event: topology.event_route(orjson.loads(event).get("type", "")), None, Ordering.OWN_KIND
-    )
+    MessageKind("event", lambda event: _EVENT_ROUTES[orjson.loads(event)["type"]], ordering=Ordering.OWN_KIND)
 )

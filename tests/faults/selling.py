@@ -13,6 +13,11 @@ def open_shop(stock=100_000):
 
 
 def place(count=1, user="rich"):
+    """One at a time, so that each has a row of its own."""
+    return [order_sn for _ in range(count) for order_sn in place_together(1, user)]
+
+
+def place_together(count, user="rich"):
     return [order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, user)] * count)]
 
 

@@ -32,7 +32,7 @@ def test_a_sound_sale_balances_in_every_state(orders):
 
     assert report.findings == []
     assert report.totals == {
-        "orders": dict.fromkeys(orders, 1),
+        "orders": dict.fromkeys(orders, 1) | {"awaiting_buyer": 0},
         "units": {"stock": 16, "frozen": 2, "sold": 2},
         "money": {"toppedUp": "100.00", "charged": "30.00", "refunded": "10.00", "balances": "80.00"},
     }

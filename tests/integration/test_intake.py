@@ -58,7 +58,8 @@ def test_the_answer_is_the_order_as_stored_with_its_pay_message():
     assert order == by_hand.order(order["orderSn"])
     content = LocalMessage.objects.get().content
     assert abs(content.pop("timestamp") / 1000 - order["createdAt"].timestamp()) < 60
-    assert content == {"orderSn": order["orderSn"], "userId": user_id, "amount": "0.30", "attempt": 1}
+    for_a_checkout = {"currency": None, "goodsId": 1, "name": "Item", "quantity": 3, "reference": "cart %(x)s"}
+    assert content == {"orderSn": order["orderSn"], "userId": user_id, "amount": "0.30", "attempt": 1, **for_a_checkout}
 
 
 def test_order_numbers_are_version_7_uuids_that_begin_with_the_time():
@@ -85,9 +86,9 @@ def test_only_one_buyer_gets_the_last_unit():
 def test_without_the_lock_the_constraint_still_refuses_to_oversell(monkeypatch):
     by_hand.item(stock=1)
     both_have_read = threading.Barrier(2)
-    write = intake._write
+    write = intake.placing.write
     monkeypatch.setattr(intake, "LOCK_ITEMS_THAT_CAN_SELL", "SELECT id FROM goods")
-    monkeypatch.setattr(intake, "_write", lambda *accepted: (both_have_read.wait(30), write(*accepted)))
+    monkeypatch.setattr(intake.placing, "write", lambda *accepted: (both_have_read.wait(30), write(*accepted)))
     monkeypatch.setattr(intake, "is_lock_timeout", lambda error: False)
 
     with pytest.raises(IntegrityError, match="stock_never_negative"):

@@ -167,7 +167,7 @@ def test_a_charge_for_a_closed_order_is_reversed_once_and_moves_no_stock(decline
 def test_no_other_event_moves_a_paid_order(paid):
     before = by_hand.order(paid)
 
-    deliver("result", *[{"orderSn": paid, "status": code} for code in range(4)])
+    deliver("result", *[{"orderSn": paid, "status": code} for code in range(3)])
     deliver("delay", {"orderSn": paid})
     changes.cancel([paid])
     changes.pay_again([paid])

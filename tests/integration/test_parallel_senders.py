@@ -8,7 +8,8 @@ from orders.outbox import sender
 from tests.integration import by_hand
 
 
-def test_parallel_senders_claim_each_message_once_and_never_keep_each_other_from_marking(databases):
+def test_parallel_senders_claim_each_message_once_and_never_keep_each_other_from_marking(databases, settings):
+    settings.RECORDS_PER_MESSAGE = 1
     by_hand.item(stock=4000)
     place_orders([OrderRequest(1, f"u{n}") for n in range(4000)])
 

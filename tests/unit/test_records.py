@@ -57,6 +57,23 @@ def test_a_body_that_is_not_json_is_kept_as_it_came(body):
     assert (len(records), rejected.body) == (1, body)
 
 
+@pytest.mark.parametrize(
+    ("url", "is_good"),
+    [
+        ("https://pay.example.com/" + "x" * 4976, True),
+        ("weixin://wxpay/bizpayurl?pr=1", True),
+        ("https://pay.example.com/" + "x" * 4977, False),
+        ("JavaScript://%0Aalert(1)", False),
+        ("https://pay.example.com/\n", False),
+        ("/pay", False),
+    ],
+)
+def test_a_payment_url_is_one_that_a_page_can_safely_open(url, is_good):
+    records, _ = Reader(ResultRecord).read([encode({"orderSn": ORDER_SN, "status": 4, "paymentUrl": url})])
+
+    assert len(records) == is_good
+
+
 def test_a_long_error_message_is_cut_and_the_verdict_kept():
     [record], _ = Reader(ResultRecord).read([encode({"orderSn": ORDER_SN, "status": 1, "errorMessage": "x" * 999})])
 

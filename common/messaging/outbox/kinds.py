@@ -18,7 +18,7 @@ class Ordering(Enum):
 @dataclass(frozen=True)
 class MessageKind:
     name: str  # Stored in `business_type`: at most 10 characters.
-    route: Route | Callable[[str], Route]  # A function is given the record's JSON.
+    route: Route | Callable[[str], Route]  # A function is given the record's JSON, and may raise LookupError.
     reply: Route | None = None  # If set, a row stays open and is resent until `Outbox.finish` is called for it.
     ordering: Ordering = Ordering.BEFORE_ALL
     # For rows that stand for many records: the JSON of those still wanted, by row id.

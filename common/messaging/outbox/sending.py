@@ -168,7 +168,10 @@ def _publish_by_route(kind: MessageKind, records: list[tuple[int, str]]) -> Iter
         by_route[kind.route] = records
     else:
         for id, record in records:
-            by_route[kind.route(record)].append((id, record))
+            try:
+                by_route[kind.route(record)].append((id, record))
+            except (LookupError, TypeError) as error:
+                yield [id], f"unknown message type {error}"
     for route, routed in by_route.items():
         chunks = list(in_chunks(routed, settings.RECORDS_PER_MESSAGE))
         outgoing = [Outgoing(route, body_of([record.encode() for _, record in chunk])) for chunk in chunks]

@@ -15,6 +15,8 @@ def place(databases, settings):
     catalog.save_item(1, {"name": "Item", "price": Decimal("10.00")}, 1_000_000)
     accounts.top_up("ann", Decimal("10000.00"))
 
+    settings.RECORDS_PER_MESSAGE = 1  # A row for each order.
+
     def place_orders(count=1, **fields):
         return [order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, "ann", **fields)] * count)]
 

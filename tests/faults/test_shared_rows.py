@@ -1,0 +1,116 @@
+"""One outbox row for the orders of one intake transaction."""
+
+import io
+from datetime import timedelta
+
+import pytest
+from django.core.management import call_command
+from django.db.models.functions import Now
+
+from operations.audit import orders_side
+from operations.timeline import trace
+from orders import changes, settlement, tasks
+from orders.models import LocalMessage, MessageStatus, Tally, tallies
+from orders.outbox import sender
+from tests.faults.rig import PAY, records_in
+from tests.faults.selling import message, open_shop, place, place_together
+
+
+@pytest.fixture
+def shop(in_process):
+    tallies.flush()
+    Tally.objects.all().delete()
+    open_shop()
+    return in_process
+
+
+def sent(shop):
+    sender.send_due()
+    return sorted(record["orderSn"] for record in records_in(shop.take(PAY)))
+
+
+def answer(status, *order_sns):
+    settlement.settle([{"orderSn": sn, "status": status, "attempt": 1, "errorMessage": "why"} for sn in order_sns])
+
+
+def shared():
+    return LocalMessage.objects.values_list("status", "open_records").get(business_type="pays")
+
+
+def test_its_records_are_those_that_rows_of_their_own_would_carry(shop):
+    place(), place_together(2)
+    sender.send_due()
+
+    alone, *together = [record | {"orderSn": "", "timestamp": 0} for record in records_in(shop.take(PAY))]
+
+    assert (together, LocalMessage.objects.count()) == ([alone, alone], 2)
+
+
+def test_one_record_to_a_message_keeps_a_row_for_each_order(shop, settings):
+    settings.RECORDS_PER_MESSAGE = 1
+
+    order_sns = place_together(3)
+
+    assert sorted(LocalMessage.objects.values_list("message_id", flat=True)) == [f"{sn}:pay:1" for sn in order_sns]
+
+
+def test_each_order_counts_it_down_once_whatever_moves_it(shop):
+    paid, declined, cancelled, last = place_together(4)
+    changes.cancel([cancelled])
+    assert sent(shop) == [paid, declined, last]
+
+    for _ in range(2):
+        answer(0, paid, paid, cancelled)
+        answer(1, declined)
+    changes.refund([paid])
+    changes.cancel([declined])
+    assert shared() == (MessageStatus.SENT, 1)
+    assert (message(declined).status, message(declined).last_error) == (MessageStatus.FAILED, "why")
+
+    answer(0, last)
+    assert shared() == (MessageStatus.SUCCEEDED, 0)
+
+
+def test_only_its_unanswered_orders_are_resent_and_then_have_rows_of_their_own(shop):
+    answered, *lost = place_together(3)
+    sent(shop)
+    LocalMessage.objects.update(sent_time=Now() - timedelta(minutes=5), next_retry_time=Now())
+    [later] = place()
+    sent(shop)
+    answer(0, answered, later)
+    tallies.flush()
+
+    tasks.compensate.run()
+
+    assert sent(shop) == lost
+    assert shared() == (MessageStatus.SUCCEEDED, 0)
+    assert [(message(sn).status, message(sn).retry_count) for sn in lost] == [(MessageStatus.SENT, 1)] * 2
+    assert list(orders_side.stuck_findings()) == []
+    answer(0, *lost)
+    assert set(LocalMessage.objects.values_list("status", flat=True)) == {MessageStatus.SUCCEEDED}
+
+
+@pytest.mark.parametrize("paid", [False, True])
+def test_replay_finds_one_orders_request_in_it(shop, paid):
+    order_sns = place_together(3)
+    sent(shop)
+    answer(0, *order_sns * paid)
+
+    call_command("replay", "--message", f"{order_sns[1]}:pay:1", stdout=io.StringIO())
+    assert sent(shop) == [order_sns[1]]
+
+    call_command("replay", "--message", message(order_sns[0], "pays:1").id, stdout=io.StringIO())
+    assert sent(shop) == order_sns
+
+
+def test_the_audit_and_the_timeline_find_each_orders_request_in_it(shop):
+    paid, waiting = place_together(2)
+    sent(shop)
+    answer(0, paid)
+
+    assert list(orders_side.stuck_findings()) == []
+    assert [event.what for event in trace(waiting).events] == ["placed", "sent"]
+    assert (len(trace(waiting).waiting_for), trace(paid).waiting_for) == (1, [])
+
+    LocalMessage.objects.update(status=MessageStatus.SUCCEEDED)
+    assert [finding.subject for finding in orders_side.stuck_findings()] == [waiting]
