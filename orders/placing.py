@@ -6,6 +6,7 @@ from decimal import Decimal
 from django.conf import settings
 
 from common.databases import ORDERS, as_json, query
+from common.messaging.outbox.models import message_id
 from orders.documents import OrderDocument
 from orders.numbers import new_order_sns
 from orders.outbox import kinds, outbox, shared_rows, writing
@@ -37,6 +38,11 @@ WRITE_WITH_A_SHARED_MESSAGE = f"""
     {_FREEZE_STOCK}
 """
 
+ADD_TRACEPARENTS = """
+    UPDATE local_message AS m SET content = content || jsonb_build_object('traceparent', r.traceparent)
+    FROM jsonb_to_recordset(%(rows)s) AS r (id text, traceparent text) WHERE m.message_id = r.id
+"""
+
 
 def new_order(
     goods_id: int, user_id: str, quantity: int, reference: str | None, price: Decimal, now: datetime
@@ -62,7 +68,14 @@ def new_order(
     }
 
 
-def write(accepted: list[tuple[OrderDocument, str | None]]) -> None:
+def write_traced(traced: list[tuple[OrderDocument, str | None, str]]) -> None:
+    """As `write`, with each order's `traceparent`. A shared row has no room for one, so each gets its own."""
+    write([(order, key) for order, key, _ in traced], share=False)
+    rows = [{"id": message_id(order["orderSn"], kinds.PAY, 1), "traceparent": parent} for order, _, parent in traced]
+    query(ORDERS, ADD_TRACEPARENTS, rows=as_json(rows))
+
+
+def write(accepted: list[tuple[OrderDocument, str | None]], *, share: bool = True) -> None:
     """Number and store orders, each with its idempotency key. The caller holds their items' locks."""
     now = accepted[0][0]["createdAt"]
     # Sorted by key, two batches that share keys on different items cannot deadlock on the unique index.
@@ -82,7 +95,7 @@ def write(accepted: list[tuple[OrderDocument, str | None]]) -> None:
                 "k": key,
             }
         )
-    share = len(rows) > 1 and settings.RECORDS_PER_MESSAGE > 1
+    share = share and len(rows) > 1 and settings.RECORDS_PER_MESSAGE > 1
     query(
         ORDERS,
         WRITE_WITH_A_SHARED_MESSAGE if share else WRITE_WITH_A_MESSAGE_EACH,

@@ -8,6 +8,7 @@ from typing import Generic
 from celery.exceptions import Reject
 from django.db import DataError, IntegrityError, close_old_connections
 
+from common import tracing
 from common.databases import UNAVAILABLE, lost_a_race
 from common.messaging import dead_letters
 from common.messaging.broker import BrokerUnavailable
@@ -46,7 +47,7 @@ class Inbox(Generic[RecordT]):
         """Returning lets the worker acknowledge the bodies, so any passing fault must raise Reject."""
         records, rejected = self.reader.read(bodies)
         try:
-            with self.tallies.timed(self.stage, len(records)):
+            with self.tallies.timed(self.stage, len(records)), tracing.batch(self.stage, len(records), records):
                 for chunk in in_chunks(records, RECORDS_PER_TRANSACTION):
                     rejected += self._handle_isolating_faults(chunk)
             dead_letters.keep(self.dead_letter_model, self.route.queue, rejected)

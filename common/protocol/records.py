@@ -36,6 +36,13 @@ def _safe_to_link(url: str) -> str:
     return url
 
 
+def _if_well_formed(traceparent: object) -> object:
+    # A malformed trace context must never cost a payment.
+    return traceparent if isinstance(traceparent, str) and _TRACEPARENT.fullmatch(traceparent) else None
+
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+Traceparent = Annotated[str | None, BeforeValidator(_if_well_formed)]
 Attempt = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_ATTEMPTS)]
 Revision = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
 PaymentUrl = Annotated[
@@ -66,6 +73,7 @@ class ReverseRecord(MoneyRecord):
 
 class PayRecord(MoneyRecord):
     attempt: NotRequired[Attempt | None]
+    traceparent: NotRequired[Traceparent]  # Of a sampled order. Its result carries it back.
 
 
 class CheckoutRecord(PayRecord):
@@ -87,6 +95,7 @@ class ResultRecord(OrderRecord):
     revision: NotRequired[Revision | None]
     refundedAmount: NotRequired[RefundedAmount | None]
     disputed: NotRequired[StrictBool | None]
+    traceparent: NotRequired[Traceparent]
 
 
 class ReceiptRecord(OrderRecord):

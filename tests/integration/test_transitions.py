@@ -73,6 +73,11 @@ EXPECTED = {
 }
 
 
+def send_all():
+    while by_hand.send():  # An order's messages leave one after the other.
+        pass
+
+
 def after(history, goods_id=1):
     by_hand.item(goods_id, stock=1)
     order_sn = by_hand.place(goods_id=goods_id)
@@ -138,7 +143,7 @@ def test_the_url_shows_until_close_at_which_paying_again_never_moves(databases):
 @pytest.mark.parametrize("answer", ["charged", "voided", "refunded"])
 def test_an_expire_request_stays_open_until_it_is_answered(databases, answer):
     order_sn = after("opened late timer")
-    by_hand.send()
+    send_all()
     assert messages(order_sn)["expire:1"] == "sent"
     assert LocalMessage.objects.get(business_type="expire").content["expire"] is True
 
@@ -159,7 +164,7 @@ def test_a_failed_refund_shows_its_cause_until_it_is_tried_again(databases):
     assert by_hand.order(order_sn)["failureReason"] == "the card is gone"
 
     [order] = changes.refund([order_sn])
-    by_hand.send()
+    send_all()
     STEPS["refunded"](order_sn)
 
     assert order["failureReason"] is None

@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import orjson
 from django.conf import settings
 
+from common import tracing
 from common.databases import as_array, as_json, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.messaging.outbox.models import FINISHED, MAX_TRIES, UNSENT, MessageStatus
@@ -120,11 +122,13 @@ class Sender:
         """Publish claimed messages, holding no lock meanwhile. Returns how many records were confirmed."""
         confirmed = 0
         failures: dict[int, str] = {}
-        for ids, failure in self._publish(claimed):
-            if failure:
-                failures |= dict.fromkeys(ids, failure)
-            else:
-                confirmed += len(ids)
+        traced = (orjson.loads(message.record) for message in claimed if '"traceparent":' in message.record)
+        with tracing.batch("send", len(claimed), traced):
+            for ids, failure in self._publish(claimed):
+                if failure:
+                    failures |= dict.fromkeys(ids, failure)
+                else:
+                    confirmed += len(ids)
         if failures:
             keys = " ".join(message.order_sn for message in claimed if message.id in failures)
             logger.warning("%d messages were not sent (keys %s): %s", len(failures), keys, set(failures.values()))
