@@ -5,14 +5,16 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import Celery, signals
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
 
-from common.databases import ORDERS, PAYMENTS
+from common import currency
+from common.databases import ORDERS, PAYMENTS, UNAVAILABLE
 from common.messaging.ticks import Tick
 from common.postgres.deadline import use_role_deadline
 from common.protocol import topology
@@ -43,13 +45,17 @@ def start_worker(sender: Any, **kwargs: Any) -> None:
     queues = set(sender.app.amqp.queues.consume_from)
     work = {ORDERS: topology.ORDERS_WORK, PAYMENTS: topology.PAYMENTS_WORK}
     databases = tuple(alias for alias, routes in work.items() if queues & {route.queue for route in routes})
+    use_role_deadline()
     with exiting_on_wrong_settings():
         require("A worker for these queues", databases=databases, broker=True)
+        for alias in databases:
+            with suppress(*UNAVAILABLE):  # A worker may start before its database.
+                currency.require_unchanged(alias)
+    connections.close_all()  # The pool's processes must not inherit them.
     # Each slow tick runs one at a time, so the processes that `-c` asked for are always free for the sale.
     sender.concurrency += sum(
         isinstance(task, Tick) and task.slow and task.route.queue in queues for task in sender.app.tasks.values()
     )
-    use_role_deadline()
     gc.freeze()  # Children keep sharing the parent's pages, and collections skip them.
     gc.set_threshold(50_000, 10, 10)  # A batch's records would otherwise be scanned again and again.
 

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, call_command
 
+from common import currency
 from common.databases import ORDERS, URL_SETTINGS, is_configured
 from common.protocol import topology
 from common.requirements import require
@@ -17,6 +18,7 @@ class Command(BaseCommand):
         for alias, setting in URL_SETTINGS.items():
             if is_configured(alias):
                 call_command("migrate", database=alias, interactive=False, verbosity=0, skip_checks=True)
+                currency.record(alias)
                 self.stdout.write(f"Migrated the database of {setting}.")
             else:
                 self.stdout.write(f"Skipped a database: {setting} is not set.")
