@@ -49,7 +49,7 @@ def paid_rate(
         tokens = _write_tokens(running.stack.log_dir / "tokens", buyers, secret) if buyer_tokens else None
         running.stack.start()
         before = usage.cpu_seconds(running)
-        _load(running, seconds, buyers, items, tokens)
+        load_until_settled(running, seconds, buyers, items, tokens)
         after = usage.cpu_seconds(running)
         paid, span = running.row(PAID_AND_SPAN)
     return {"paid/s": paid / span} | {f"µs/order, {name}": (after[name] - before[name]) / paid * 1e6 for name in after}
@@ -72,7 +72,7 @@ def soak(servers: Servers, minutes: int = 10) -> Figures:
         running.open(buyers=buyers, stock=buyers)
         running.stack.start()
         started = time.monotonic()
-        loading = background.submit(_load, running, 60 * minutes, buyers)
+        loading = background.submit(load_until_settled, running, 60 * minutes, buyers)
         memory = []
         for minute in range(1, minutes + 1):
             time.sleep(started + 60 * minute - 1 - time.monotonic())
@@ -88,7 +88,7 @@ def soak(servers: Servers, minutes: int = 10) -> Figures:
     }
 
 
-def _load(running: Sale, seconds: int, buyers: int, items: int = 1, tokens: Path | None = None) -> None:
+def load_until_settled(running: Sale, seconds: int, buyers: int, items: int = 1, tokens: Path | None = None) -> None:
     stack = running.stack
     load = wrk.order(stack.url, stack.service_key, seconds=seconds, buyers=buyers, items=items, tokens=tokens)
     _require_all_accepted(load)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, ClassVar
 
 from django.db import models, router
@@ -16,10 +17,11 @@ from common.messaging.routes import Route
 
 logger = logging.getLogger(__name__)
 
+# All bodies travel as one value, and each row cuts out its own. Inside JSON or an array they would be copied often.
 KEEP_ONCE = """
     INSERT INTO dead_letter (queue, digest, body, cause, order_sn, times_seen)
-    SELECT %(queue)s, digest, decode(body, 'hex'), cause, order_sn, times
-    FROM jsonb_to_recordset(%(rows)s) AS r(digest text, body text, cause text, order_sn uuid, times int)
+    SELECT %(queue)s, digest, substring(%(bodies)s::bytea FROM start FOR size), cause, order_sn, times
+    FROM jsonb_to_recordset(%(rows)s) AS r(digest text, start int, size int, cause text, order_sn uuid, times int)
     ORDER BY digest
     ON CONFLICT (queue, digest) DO UPDATE SET
         times_seen = dead_letter.times_seen + excluded.times_seen, last_seen_at = now(), cause = excluded.cause,
@@ -66,14 +68,16 @@ def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejecte
         rows = [
             {
                 "digest": hashlib.sha256(letter.body).hexdigest(),
-                "body": letter.body.hex(),
+                "start": start,
+                "size": len(letter.body),
                 "cause": letter.cause.replace("\0", ""),
                 "order_sn": letter.order_sn,
                 "times": times[letter.body],
             }
-            for letter in chunk
+            for letter, start in zip(chunk, accumulate((len(each.body) for each in chunk), initial=1), strict=False)
         ]
-        query(router.db_for_write(model), KEEP_ONCE, queue=queue, rows=as_json(rows))
+        bodies = b"".join(letter.body for letter in chunk)
+        query(router.db_for_write(model), KEEP_ONCE, queue=queue, rows=as_json(rows), bodies=bodies)
     for letter in letters:
         logger.warning("Dead letter from %s, order %s: %s", queue, letter.order_sn or "unknown", letter.cause)
 

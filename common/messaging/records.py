@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,8 +14,13 @@ from common.values import OrderSn, explain, load_json
 
 # Explaining and storing millions one by one would outlast the task's time limit, on every delivery.
 MAX_REJECTED_PER_BODY = 2000
+# Commas and opening brackets. Each can cost 100 bytes of memory, and the largest body of real records has 900,000.
+MAX_VALUES_PER_BODY = 1_500_000
 
-_BEFORE_ELEMENT = re.compile(r"\s*[\[,]\s*")
+_SPACE = r"[ \t\r\n]*"
+_ARRAY_START = re.compile(rf"{_SPACE}\[{_SPACE}(\]{_SPACE}\Z)?")
+_AFTER_ELEMENT = re.compile(rf"{_SPACE}(?:,{_SPACE}|(\]{_SPACE}\Z))")
+_next_value = json.JSONDecoder(parse_float=Decimal).raw_decode
 
 
 @dataclass(frozen=True)
@@ -46,36 +52,35 @@ class Reader(Generic[RecordT]):
         records: list[RecordT] = []
         rejected: list[Rejected] = []
         for body in bodies:
-            if len(body) > limits.MAX_MESSAGE_BYTES:
-                rejected.append(Rejected(body, f"larger than {limits.MAX_MESSAGE_BYTES} bytes"))
-                continue
             try:
-                parsed = load_json(body)
-            except ValueError as error:
-                rejected.append(Rejected(body, f"not UTF-8 JSON: {error}"))
-                continue
-            candidates = parsed if isinstance(parsed, list) else [parsed]
-            before = len(records)
-            faults = self._sift(candidates, records)
-            if (bad := len(candidates) - (len(records) - before)) > MAX_REJECTED_PER_BODY:
-                rejected.append(Rejected(body, f"{bad} bad records, of which the first: {faults[min(faults)]}"))
-            elif faults:
-                originals = _elements(body, max(faults) + 1) if candidates is parsed else [body]
-                rejected += [Rejected(originals[at], faults[at], self._key_in(candidates[at])) for at in faults]
+                good, bad = self._read_one(body)
+            except _TooLarge as error:
+                good, bad = [], [Rejected(body, str(error))]
+            except (ValueError, RecursionError, ArithmeticError) as error:
+                why = error if isinstance(error, ValueError) else "nested too deeply, or a number is out of range"
+                good, bad = [], [Rejected(body, f"not UTF-8 JSON: {why}")]
+            records += good
+            rejected += bad
         return records, rejected
 
-    def _sift(self, candidates: list[object], records: list[RecordT]) -> dict[int, str]:
-        """Add the good ones to `records`. Returns what is wrong with the first bad ones, by position."""
-        faults: dict[int, str] = {}
-        for at, candidate in enumerate(candidates):
-            has_room = len(faults) < MAX_REJECTED_PER_BODY
-            if has_room or (isinstance(candidate, dict) and self._key_field in candidate):
-                try:
-                    records.append(self._validate(candidate))
-                except ValidationError as error:
-                    if has_room:
-                        faults[at] = explain(error)
-        return faults
+    def _read_one(self, body: bytes) -> tuple[list[RecordT], list[Rejected]]:
+        """A body with too many bad records is kept whole. After that many in a row, its rest is not even read."""
+        good: list[RecordT] = []
+        bad: list[Rejected] = []
+        count = in_a_row = 0
+        for candidate, text in _candidates(body):
+            try:
+                good.append(self._validate(candidate))
+                in_a_row = 0
+            except ValidationError as error:
+                count, in_a_row = count + 1, in_a_row + 1
+                if count <= MAX_REJECTED_PER_BODY:
+                    bad.append(Rejected(text.encode(), explain(error), self._key_in(candidate)))
+                elif in_a_row > MAX_REJECTED_PER_BODY:
+                    return good, [Rejected(body, f"{in_a_row} bad records in a row. The first fault: {bad[0].cause}")]
+        if count > MAX_REJECTED_PER_BODY:
+            bad = [Rejected(body, f"{count} bad records, of which the first: {bad[0].cause}")]
+        return good, bad
 
     def _key_in(self, candidate: object) -> str | None:
         try:
@@ -84,15 +89,26 @@ class Reader(Generic[RecordT]):
             return None
 
 
-def _elements(array: bytes, count: int) -> list[bytes]:
-    """The first elements of a valid JSON array, as they were written. Encoding one anew could change it."""
-    text, end = array.decode(), 0
-    elements: list[bytes] = []
-    skip = json.JSONDecoder().raw_decode
-    while len(elements) < count and (gap := _BEFORE_ELEMENT.match(text, end)):
-        _, end = skip(text, gap.end())
-        elements.append(text[gap.end() : end].encode())
-    return elements
+class _TooLarge(Exception):
+    pass
+
+
+def _candidates(body: bytes) -> Iterator[tuple[object, str]]:
+    """The body's one value, or its array's, each as it was written too. One at a time, which bounds the memory."""
+    if len(body) > limits.MAX_MESSAGE_BYTES:
+        raise _TooLarge(f"larger than {limits.MAX_MESSAGE_BYTES} bytes")
+    if len(body) > MAX_VALUES_PER_BODY and sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES_PER_BODY:
+        raise _TooLarge(f"more than {MAX_VALUES_PER_BODY} values")
+    text = body.decode()
+    if not (gap := _ARRAY_START.match(text)):
+        yield load_json(body), text
+        return
+    while not gap[1]:
+        start = gap.end()
+        value, end = _next_value(text, start)
+        if not (gap := _AFTER_ELEMENT.match(text, end)):
+            raise json.JSONDecodeError("Expecting ',' or the end of the array", text, end)
+        yield value, text[start:end]
 
 
 def key_of(record: Mapping[str, Any]) -> str:

@@ -1,10 +1,12 @@
 import json
+import tracemalloc
 from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from common import limits
 from common.messaging.records import Reader, encode
 from common.protocol.records import PayRecord, ResultRecord
 
@@ -48,6 +50,46 @@ def test_a_bad_record_takes_no_neighbour_with_it(bad):
 
     assert len(records) == 2
     assert [json.loads(letter.body) for letter in rejected] == [json.loads(bad)]
+
+
+def test_the_largest_body_of_good_records_is_read_whole():
+    record = pay(more=', "attempt": 1, "goodsId": 1, "quantity": 1')
+    count = (limits.MAX_MESSAGE_BYTES - 1) // (len(record) + 1)
+
+    records, rejected = pay_requests.read([b"[%b]" % b",".join([record] * count)])
+
+    assert (len(records), rejected) == (count, [])
+
+
+@pytest.mark.parametrize("junk", [b"1", b"{}", b"1.5", b'{"orderSn":1}', pay("-1")])
+@pytest.mark.parametrize("around", [b"[%b]", b'{"a":[%b]}'])
+def test_the_largest_body_of_junk_is_kept_whole_in_bounded_memory(junk, around):
+    body = around % b",".join([junk] * (limits.MAX_MESSAGE_BYTES // (len(junk) + 1) - 9))
+    if around != b"[%b]" and len(junk) > 3:
+        body = body[: body.index(b",{", 2**20)] + b"]}"  # One record is parsed whole, which tracing makes slow.
+
+    tracemalloc.start()
+    records, [rejected] = pay_requests.read([body])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert (records, rejected.body == body) == ([], True)
+    assert peak < 2 * limits.MAX_MESSAGE_BYTES
+
+
+def test_good_records_among_thousands_of_bad_ones_go_through():
+    body = b"[%b]" % b",".join([b"1", b"2", pay()] * 1500)
+
+    records, [rejected] = pay_requests.read([body])
+
+    assert (len(records), rejected.body, rejected.cause.partition(",")[0]) == (1500, body, "3000 bad records")
+
+
+@pytest.mark.parametrize("body", [b"[%b,]" % pay(), b"[%b" % pay(), b"[%b]]" % pay(), b"[%b 1]" % pay(), b"[,]", b"[]1"])
+def test_no_record_of_a_broken_array_is_believed(body):
+    records, [rejected] = pay_requests.read([body, b" [ ] "])
+
+    assert (records, rejected.body) == ([], body)
 
 
 @pytest.mark.parametrize("body", [b"", b"\xff", b"{", b"[" * 100_000, b"1e99999999999999999999", b"9" * 5000])
