@@ -41,12 +41,15 @@ def is_configured(alias: str) -> bool:
 
 def query(alias: str, sql: str, /, **params: object) -> list[Any]:
     """Run named statements, several in one round trip if need be. Returns the rows of the last, if it has any."""
+    return query_each(alias, [sql], **params)[-1]
+
+
+def query_each(alias: str, statements: Iterable[str], /, **params: object) -> list[list[Any]]:
+    """The rows of each statement, in one round trip. Each takes its own snapshot, after the one before it ended."""
     arguments: Mapping[str, Any] = params
     with connections[alias].cursor() as cursor:
-        cursor.execute(sql, arguments)
-        while cursor.cursor.nextset():
-            pass
-        return list(cursor.fetchall()) if cursor.cursor.pgresult.nfields else []
+        cursor.execute(";".join(statements), arguments)
+        return [result.fetchall() if result.pgresult.nfields else [] for result in cursor.cursor.results()]
 
 
 def as_json(rows: object) -> str:

@@ -103,6 +103,8 @@ def letters_by_id(service: str, ids: Sequence[int]) -> Selection:
     letters = SERVICES[service][1]._default_manager.filter(pk__in=ids)
     found = set(letters.values_list("pk", flat=True))
     _refuse_missing(f"{service} dead letter", [str(id) for id in ids if id not in found])
+    if discarded := letters.filter(status=DeadLetterStatus.DISCARDED).first():
+        raise NotFound(f"Dead letter {discarded.pk} of {service} is discarded. Nothing was replayed.")
     return Selection(letters={service: letters})
 
 

@@ -83,9 +83,9 @@ def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejecte
 
 
 def replay(letters: "models.QuerySet[Any]") -> int:
-    """Put letters back in the queues they came from. Safe to repeat, as any record is."""
+    """Put letters back in their queues, unless they are discarded. Safe to repeat, as any record is."""
     routes = {route.queue: route for route in letters.model.routes}
-    ids = list(letters.values_list("pk", flat=True))
+    ids = list(letters.exclude(status=DeadLetterStatus.DISCARDED).values_list("pk", flat=True))
     for chunk in in_chunks(ids, 100):
         batch = list(letters.model._default_manager.filter(pk__in=chunk))
         publisher.publish_all([Outgoing(routes[letter.queue], bytes(letter.body)) for letter in batch])

@@ -8,6 +8,7 @@ class LocalMessage(AbstractMessage):
     """The outbox. `orders/outbox/kinds.py` declares what its rows can be."""
 
     open_records = models.IntegerField(db_default=1, help_text="In a row that orders share, those not yet answered.")
+    before_replays = models.JSONField(null=True, help_text="The row's state before each replay, for the timeline.")
 
     class Meta:
         db_table = "local_message"

@@ -21,6 +21,11 @@ class OrderStatus(models.IntegerChoices):
 
 FINAL = (OrderStatus.PAID, OrderStatus.CLOSED, OrderStatus.REFUNDED)
 AWAITING_ANSWER = (OrderStatus.PENDING, OrderStatus.REVERSING)
+# The orders whose refund can be tried again. Paying changes none of these columns, so its index costs a sale nothing.
+REFUND_FAILED = Q(failure_reason__isnull=False) & (
+    Q(side_status__in=[OrderStatus.REVERSING.value, OrderStatus.REFUNDED.value])
+    | Q(side_status=OrderStatus.CLOSED.value, report_revision__gt=0)
+)
 
 
 class Order(models.Model):
@@ -77,6 +82,7 @@ class Order(models.Model):
             ),
             # Read by `?reference=` and the admin's search. An order without a reference has no entry.
             models.Index(fields=["reference"], condition=Q(reference__isnull=False), name="orders_reference"),
+            models.Index(fields=["order_sn"], condition=REFUND_FAILED, name="orders_refund_failed"),
         ]
         constraints = [
             # Also finds a buyer's orders, for limits and lists.

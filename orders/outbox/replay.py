@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, transactional
@@ -10,6 +11,12 @@ from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
 from common.messaging.records import in_chunks
 from orders.models import LocalMessage, Order, OrderStatus
 from orders.outbox import kinds, outbox, shared_rows, writing
+
+KEEP_THE_STATE_BEFORE = """
+    coalesce(before_replays, '[]') || jsonb_build_object('status', status, 'retry_count', retry_count,
+        'last_error', last_error, 'sent_time', sent_time, 'updated_time', updated_time,
+        'next_retry_time', next_retry_time)
+"""
 
 
 def replay_messages(messages: QuerySet[LocalMessage]) -> int:
@@ -51,4 +58,10 @@ def _make_due(ids: Sequence[int]) -> int:
     # A shared row that is finished has no record left to send, so its orders' own rows take its place.
     ids = [*ids, *shared_rows.own_rows_of_finished(ids)]
     messages = LocalMessage.objects.filter(id__in=ids).exclude(business_type=kinds.PAYS.name, status__in=FINISHED)
-    return messages.update(status=MessageStatus.PENDING, retry_count=0, next_retry_time=Now(), updated_time=Now())
+    return messages.update(
+        status=MessageStatus.PENDING,
+        retry_count=0,
+        next_retry_time=Now(),
+        updated_time=Now(),
+        before_replays=RawSQL(KEEP_THE_STATE_BEFORE, []),
+    )

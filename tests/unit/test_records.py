@@ -85,7 +85,9 @@ def test_good_records_among_thousands_of_bad_ones_go_through():
     assert (len(records), rejected.body, rejected.cause.partition(",")[0]) == (1500, body, "3000 bad records")
 
 
-@pytest.mark.parametrize("body", [b"[%b,]" % pay(), b"[%b" % pay(), b"[%b]]" % pay(), b"[%b 1]" % pay(), b"[,]", b"[]1"])
+@pytest.mark.parametrize(
+    "body", [b"[%b,]" % pay(), b"[%b" % pay(), b"[%b]]" % pay(), b"[%b 1]" % pay(), b"[,]", b"[]1"]
+)
 def test_no_record_of_a_broken_array_is_believed(body):
     records, [rejected] = pay_requests.read([body, b" [ ] "])
 
