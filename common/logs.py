@@ -58,6 +58,10 @@ def without_secrets(text: str) -> str:
 def _configured_secrets() -> list[str | None]:
     return [
         settings.ALERT_WEBHOOK_URL,  # Its path is often the only credential.
+        settings.WEBHOOK_URL,
+        *settings.WEBHOOK_SECRETS,
+        settings.STRIPE_SECRET_KEY,
+        settings.STRIPE_WEBHOOK_SECRET,
         settings.SECRET_KEY if settings.HAS_SECRET_KEY else None,
         settings.JWT_KEY.decode() if isinstance(settings.JWT_KEY, bytes) else None,
         *(key.decode() for key in settings.SERVICE_KEYS),

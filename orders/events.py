@@ -15,6 +15,7 @@ from orders.models import tallies
 from orders.models.order import FINAL, OrderStatus
 from orders.outbox import kinds, outbox
 from orders.stock import Moved
+from orders.webhooks import table as webhooks
 
 ANNOUNCED = (*FINAL, OrderStatus.AWAITING_BUYER)
 COUNTED = (*ANNOUNCED, OrderStatus.PAY_FAILED)
@@ -24,7 +25,7 @@ READ_WITH_VERSIONS = f"SELECT {ORDER_COLUMNS}, version FROM orders AS o WHERE or
 
 def wanted() -> bool:
     """Whether anyone receives events. Ask before reading the documents for them."""
-    return bool(settings.ORDER_EVENTS)
+    return bool(settings.ORDER_EVENTS or settings.WEBHOOK_URL)
 
 
 def event(subject: str, key: str, version: int, document: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,7 +35,10 @@ def event(subject: str, key: str, version: int, document: Mapping[str, Any]) -> 
 
 
 def publish(events: Sequence[Mapping[str, Any]]) -> None:
-    outbox.write(kinds.EVENT, {event["eventId"]: event for event in events})
+    if settings.ORDER_EVENTS:
+        outbox.write(kinds.EVENT, {event["eventId"]: event for event in events})
+    if settings.WEBHOOK_URL and events:
+        webhooks.write(events)
 
 
 def announce_orders(changed: Sequence[Moved]) -> None:

@@ -1,5 +1,6 @@
 """Reading SECKILL_* variables, so that a wrong one is named in one line."""
 
+import base64
 import logging
 import os
 import ssl
@@ -73,6 +74,10 @@ class Environment:
     def web_url(self, name: str) -> str:
         return self.parsed(name, "", lambda url: str(HttpUrl(url)), "an http or https URL")
 
+    def webhook_secrets(self, name: str) -> list[str]:
+        expected = "whsec_ and the base64 of 24 to 64 bytes, or several such with commas between"
+        return self.parsed(name, [], lambda _: [_webhook_secret(word) for word in self.words(name)], expected)
+
     def time_zone(self, name: str) -> str:
         return self.parsed(name, "UTC", _time_zone, "an IANA time zone, such as Europe/Berlin")
 
@@ -93,7 +98,7 @@ class Environment:
         self.parsed(protocol, 0, ["http/protobuf"].index, "http/protobuf")
         # The SDK falls back to tracing every order.
         self.parsed("OTEL_TRACES_SAMPLER", 0, lambda text: _SAMPLERS.index(text.removeprefix("parentbased_")), _SAMPLER)
-        self.parsed("OTEL_TRACES_SAMPLER_ARG", 1, lambda text: _within(float(text), 0, 1), "a number from 0 to 1")
+        self.parsed("OTEL_TRACES_SAMPLER_ARG", 1.0, lambda text: _within(float(text), 0, 1), "a number from 0 to 1")
         return True
 
     def database(self, name: str) -> dict[str, Any]:
@@ -120,6 +125,14 @@ def _within(number: N, lowest: float, highest: float) -> N:
     if not lowest <= number <= highest:
         raise ValueError
     return number
+
+
+def _webhook_secret(secret: str) -> str:
+    prefix, _, encoded = secret.partition("_")
+    if prefix != "whsec":
+        raise ValueError
+    _within(len(base64.b64decode(encoded, validate=True)), 24, 64)
+    return secret
 
 
 def _is_installed(module: str) -> bool:

@@ -3,7 +3,7 @@
 import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
-from common import limits
+from common import currency, limits
 from common.discovery import SERVER_URLS
 from seckill_project import buyer_keys
 from seckill_project.environment import Environment
@@ -31,13 +31,22 @@ MISSING_SERVERS = not any(_env.text(name) for name in SERVER_URLS)
 CLOSE_DELAY_MS = round(_env.seconds("SECKILL_CLOSE_DELAY_SECONDS", 60, 30 * _DAY) * 1000)
 REPLY_TIMEOUT_SECONDS = _env.seconds("SECKILL_REPLY_TIMEOUT_SECONDS", 30, _DAY)
 RECORDS_PER_MESSAGE = _env.integer("SECKILL_RECORDS_PER_MESSAGE", 500, 1, 2000)
+
+# Events.
 ORDER_EVENTS = _env.flag("SECKILL_ORDER_EVENTS")
+WEBHOOK_URL = _env.web_url("SECKILL_WEBHOOK_URL")
+WEBHOOK_SECRETS = _env.webhook_secrets("SECKILL_WEBHOOK_SECRET")
+WEBHOOK_CONCURRENCY = _env.integer("SECKILL_WEBHOOK_CONCURRENCY", 16, 1, 256)
+if WEBHOOK_URL and not WEBHOOK_SECRETS:
+    raise ImproperlyConfigured("SECKILL_WEBHOOK_SECRET must be set along with SECKILL_WEBHOOK_URL.")
 
 # Checkout.
-CURRENCY = _env.text("SECKILL_CURRENCY").upper() or None
+CURRENCY = _env.parsed("SECKILL_CURRENCY", None, currency.parse, currency.EXPECTED)
 PAYMENT_PROVIDER = _env.text("SECKILL_PAYMENT_PROVIDER", "balance")
 PAY_WITHIN_MS = round(_env.seconds("SECKILL_PAY_WITHIN_SECONDS", 900, 30 * _DAY) * 1000)
 CHECKOUT_RETURN_URL = _env.text("SECKILL_CHECKOUT_RETURN_URL")
+PROVIDER_CALLS_PER_SECOND = _env.integer("SECKILL_PROVIDER_CALLS_PER_SECOND", 25, 1, 10_000)
+PROVIDER_POLL_SECONDS = _env.seconds("SECKILL_PROVIDER_POLL_SECONDS", 60, _DAY)
 STRIPE_SECRET_KEY = _env.text("SECKILL_STRIPE_SECRET_KEY")
 STRIPE_WEBHOOK_SECRET = _env.text("SECKILL_STRIPE_WEBHOOK_SECRET")
 STRIPE_API_BASE = _env.web_url("SECKILL_STRIPE_API_BASE").rstrip("/")

@@ -25,6 +25,7 @@ ALL_CLEAR = {
     "needs_attention": "no message needs attention",
     "orders_dead_letters": "the orders service has no open dead letters",
     "payments_dead_letters": "the payments service has no open dead letters",
+    "events_undelivered": "events are reaching their webhook",
     "audit_failed": "the audit balances",
 }
 

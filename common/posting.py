@@ -1,0 +1,102 @@
+"""POSTing JSON to a URL of the shop's: a bounded number of calls at once, each with a deadline."""
+
+import contextlib
+import functools
+import itertools
+import queue
+import ssl
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from http.cookiejar import DefaultCookiePolicy
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+from requests.auth import HTTPBasicAuth
+
+from common.logs import without_secrets
+
+ANSWER_BYTES_READ = 64 * 1024  # An answer is read only so that its connection can be used again.
+
+
+class Call(NamedTuple):
+    id: int
+    body: bytes
+    headers: Mapping[str, str] = {}
+
+
+class Outcome(NamedTuple):
+    id: int
+    error: str | None  # None after a 2xx.
+
+
+def post_all(url: str, calls: Iterable[Call], *, parallel: int, seconds: float) -> Iterator[Outcome]:
+    """Each call's outcome as it ends. The next call is taken from `calls` only when there is room for it.
+
+    A socket's timeout bounds neither a name look-up nor a trickling answer, so each call has a thread, which is
+    left behind at its deadline.
+    """
+    session = _session(url, parallel)
+    calls = iter(calls)
+    ended: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+    deadlines: dict[int, float] = {}
+
+    def make(call: Call) -> None:
+        ended.put(Outcome(call.id, _post(session, url, call, seconds)))
+
+    while True:
+        for call in itertools.islice(calls, parallel - len(deadlines)):
+            deadlines[call.id] = time.monotonic() + seconds
+            threading.Thread(target=make, args=[call], name="webhook", daemon=True).start()
+        if not deadlines:
+            return
+        oldest, deadline = next(iter(deadlines.items()))
+        try:
+            outcome = ended.get(timeout=max(0, deadline - time.monotonic()))
+        except queue.Empty:
+            outcome = Outcome(oldest, _too_slow(seconds))
+        if deadlines.pop(outcome.id, None):
+            yield outcome
+
+
+@functools.cache
+def _session(url: str, connections: int) -> requests.Session:
+    session = requests.Session()
+    session.headers.update({"Content-Type": "application/json", "User-Agent": "seckill"})
+    session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))  # Threads cannot share a changing jar.
+    session.mount(f"{urlsplit(url).scheme}://", HTTPAdapter(pool_maxsize=connections))
+    session.verify = ssl.get_default_verify_paths().cafile or True  # The system's CAs, or SSL_CERT_FILE.
+    # A followed redirect would become a GET without the body, and its 200 would pass for delivery.
+    session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
+    parts = urlsplit(url)
+    if parts.username or parts.password:  # As bytes, since requests would refuse what is not Latin-1.
+        session.auth = HTTPBasicAuth(unquote_to_bytes(parts.username or ""), unquote_to_bytes(parts.password or ""))
+    return session
+
+
+def _post(session: requests.Session, url: str, call: Call, seconds: float) -> str | None:
+    deadline = time.monotonic() + seconds
+    try:
+        answer = session.post(url, call.body, headers=dict(call.headers), timeout=seconds, stream=True)
+    except requests.Timeout:
+        return _too_slow(seconds)
+    except (OSError, urllib3.exceptions.HTTPError) as error:
+        return without_secrets(_first_cause(error))
+    with answer, contextlib.suppress(OSError, urllib3.exceptions.HTTPError):
+        while time.monotonic() < deadline and answer.raw.tell() < ANSWER_BYTES_READ and answer.raw.read1(8192):
+            pass
+    return None if 200 <= answer.status_code < 300 else f"HTTP {answer.status_code}"
+
+
+def _too_slow(seconds: float) -> str:
+    return f"no answer within {seconds:g} s"
+
+
+def _first_cause(error: BaseException) -> str:
+    """The errors wrapped around it quote the URL's path, which is often the only credential."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return f"{type(error).__name__}: {error}".encode("unicode_escape").decode()[:200]  # It may quote the answer.

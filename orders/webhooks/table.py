@@ -1,0 +1,72 @@
+"""Writing, counting, replaying and purging webhooks."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+
+from common.databases import ORDERS, as_json, query, transactional
+from orders.models.webhook import Webhook, WebhookStatus
+
+MOST_COUNTED = 50_000
+PURGE_BATCH = 2000
+PURGE_SECONDS = 2
+
+WRITE_UNLESS_THERE = """
+    INSERT INTO webhook (event_id, content)
+    SELECT event ->> 'eventId', event FROM jsonb_array_elements(%(events)s) AS event ON CONFLICT (event_id) DO NOTHING
+"""
+
+_WAITING = f"FROM webhook WHERE status = {WebhookStatus.WAITING}"
+
+COUNT_WAITING = f"""
+    SELECT count(*), extract(epoch FROM now() - min(queued_at))::float,
+        (SELECT last_error {_WAITING} AND (failures > 0) = true ORDER BY failures > 0 DESC, next_try_at DESC LIMIT 1)
+    FROM (SELECT queued_at {_WAITING} ORDER BY failures > 0 DESC, next_try_at DESC LIMIT {MOST_COUNTED}) AS waiting
+"""
+
+PURGE_NEXT_BATCH = f"""
+    DELETE FROM webhook WHERE id = ANY (ARRAY(
+        SELECT id FROM webhook WHERE finished_at < now() - %(days)s * interval '1 day'
+        LIMIT {PURGE_BATCH} FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING id
+"""
+
+
+class Backlog(NamedTuple):
+    """Past MOST_COUNTED, both figures are lower bounds."""
+
+    waiting: int
+    oldest_seconds: float | None
+    last_error: str | None  # Of a webhook that still waits.
+
+
+def write(events: Sequence[Mapping[str, Any]]) -> None:
+    """In the caller's transaction."""
+    query(ORDERS, WRITE_UNLESS_THERE, events=as_json(events))
+
+
+def backlog() -> Backlog:
+    return Backlog(*query(ORDERS, COUNT_WAITING)[0])
+
+
+def replay(webhooks: QuerySet[Webhook]) -> int:
+    """Post them at once, again if they were delivered."""
+    return webhooks.update(
+        status=WebhookStatus.WAITING, failures=0, queued_at=Now(), next_try_at=Now(), finished_at=None
+    )
+
+
+def discard(webhooks: QuerySet[Webhook]) -> int:
+    return webhooks.filter(status=WebhookStatus.WAITING).update(status=WebhookStatus.DISCARDED, finished_at=Now())
+
+
+def purge_finished() -> None:
+    stop_at = time.monotonic() + PURGE_SECONDS
+    while settings.RETENTION_DAYS and time.monotonic() < stop_at:
+        if len(transactional(ORDERS)(query)(ORDERS, PURGE_NEXT_BATCH, days=settings.RETENTION_DAYS)) < PURGE_BATCH:
+            return
