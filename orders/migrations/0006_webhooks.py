@@ -6,7 +6,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("orders", "0004_checkout_and_shared_rows"),
+        ("orders", "0005_replay_history_and_failed_refunds"),
     ]
 
     operations = [
