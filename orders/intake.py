@@ -23,6 +23,8 @@ class OrderRequest(NamedTuple):
     quantity: int = 1
     reference: str | None = None
     idempotency_key: str | None = None
+    traceparent: str | None = None  # Set only if the request is being traced.
+    by_buyer: bool = False  # Without the service key, so that an unlisted item is not found.
 
 
 Placement = OrderDocument | Refusal | Later
@@ -90,7 +92,7 @@ def _place(requests: Sequence[OrderRequest]) -> tuple[list[Placement], int]:
     outcomes: list[Placement] = []
     accepted: list[tuple[OrderDocument, str | None]] = []
     for request in requests:
-        goods_id, user_id, quantity, _, key = request
+        goods_id, user_id, quantity, _, key, *_ = request
         if earlier := by_key.get((user_id, key)):
             outcomes.append(earlier if _is_repeat(request, earlier) else key_reused())
         elif (offer := offers.get(goods_id)) is None:

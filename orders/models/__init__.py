@@ -1,17 +1,26 @@
 from common.messaging.outbox.models import MessageStatus
-from orders.models.goods import Goods, StockMovement
+from orders.models.entry import DrawMark, Entry, EntryStatus
+from orders.models.goods import Drop, Goods, Line, StockMovement
 from orders.models.housekeeping import DeadLetter, Tally, tallies
 from orders.models.message import LocalMessage
 from orders.models.order import Order, OrderStatus
+from orders.models.webhook import Webhook, WebhookStatus
 
 __all__ = [
     "DeadLetter",
+    "DrawMark",
+    "Drop",
+    "Entry",
+    "EntryStatus",
     "Goods",
+    "Line",
     "LocalMessage",
     "MessageStatus",
     "Order",
     "OrderStatus",
     "StockMovement",
     "Tally",
+    "Webhook",
+    "WebhookStatus",
     "tallies",
 ]

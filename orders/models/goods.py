@@ -1,3 +1,4 @@
+import hashlib
 from datetime import datetime
 
 from django.db import models
@@ -6,6 +7,31 @@ from django.db.models.functions import Now
 
 from common import limits
 from common.refusals import Code
+
+
+class Drop(models.Model):
+    """Items that share one limit per buyer, such as the sizes of a shoe. Its row is locked before theirs."""
+
+    id = models.BigIntegerField(primary_key=True)
+    name = models.CharField(max_length=limits.MAX_TEXT_LENGTH)
+    limit_per_user = models.IntegerField(
+        null=True, blank=True, help_text="Units that one buyer may hold of all its items together."
+    )
+    limit_since = models.DateTimeField(
+        db_default=Now(), editable=False, help_text="When the limit last changed or an item last joined."
+    )
+
+    class Meta:
+        db_table = "drops"
+        constraints = [models.CheckConstraint(condition=Q(limit_per_user__gt=0), name="drop_limit_positive")]
+
+    def __str__(self) -> str:
+        return f"{self.id}: {self.name}"
+
+
+class Line(models.TextChoices):
+    RAFFLE = "raffle", "raffle"
+    WAITLIST = "waitlist", "waiting list"
 
 
 class Goods(models.Model):
@@ -24,11 +50,31 @@ class Goods(models.Model):
     starts_at = models.DateTimeField(null=True, blank=True)
     ends_at = models.DateTimeField(null=True, blank=True)
     paused = models.BooleanField(default=False)
+    listed = models.BooleanField(
+        default=True, db_default=True, help_text="Unlisted, the item can be seen and bought only with the service key."
+    )
+    # A number, as the API, files and forms give it. The database has the foreign key.
+    drop_id = models.BigIntegerField(null=True, blank=True, help_text="The drop whose limit it shares.")
+    line = models.CharField(
+        max_length=10, choices=Line, null=True, blank=True, help_text="A raffle is drawn when the sale starts."
+    )
+    sold_out_at = models.DateTimeField("first sold out", null=True, editable=False)
+
+    # The line's state. It changes only under the item's lock, together with the entries.
+    waiting = models.BigIntegerField(default=0, db_default=0, editable=False)
+    entries_in_draw = models.BigIntegerField(default=0, db_default=0, editable=False)
+    entries_by_arrival = models.BigIntegerField(default=0, db_default=0, editable=False)
+    secret_seed = models.CharField(max_length=64, null=True, editable=False)  # Show only `draw_seed`.
+    drawn_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         db_table = "goods"
         verbose_name = "item"
         permissions = [("restock_goods", "Can restock item"), ("pause_goods", "Can pause and resume item")]
+        indexes = [
+            models.Index(fields=["drop_id"], condition=Q(drop_id__isnull=False), name="goods_of_drop"),
+            models.Index(fields=["line"], condition=Q(line__isnull=False), name="goods_with_line"),
+        ]
         constraints = [
             models.CheckConstraint(condition=Q(stock__gte=0), name="stock_never_negative"),
             models.CheckConstraint(condition=Q(frozen_stock__gte=0), name="frozen_stock_never_negative"),
@@ -37,10 +83,27 @@ class Goods(models.Model):
             models.CheckConstraint(condition=Q(limit_per_user__gt=0), name="limit_per_user_positive"),
             models.CheckConstraint(condition=Q(max_unpaid_orders__gt=0), name="max_unpaid_orders_positive"),
             models.CheckConstraint(condition=Q(ends_at__gt=F("starts_at")), name="sale_ends_after_it_starts"),
+            models.CheckConstraint(condition=Q(line__in=Line.values), name="line_known"),
+            models.CheckConstraint(
+                condition=Q(waiting=0) | Q(waiting__gt=0, line__isnull=False), name="waiting_only_in_a_line"
+            ),
+            models.CheckConstraint(
+                condition=~Q(line=Line.RAFFLE.value) | Q(starts_at__isnull=False, secret_seed__isnull=False),
+                name="raffles_have_start_and_seed",
+            ),
         ]
 
     def __str__(self) -> str:
         return f"{self.id}: {self.name}"
+
+    @property
+    def draw_commitment(self) -> str | None:
+        return self.secret_seed and hashlib.sha256(self.secret_seed.encode()).hexdigest()
+
+    @property
+    def draw_seed(self) -> str | None:
+        """None until the draw: with the seed, a buyer could enter again and again until their id came first."""
+        return self.secret_seed if self.drawn_at else None
 
     def why_not_on_sale(self, now: datetime) -> Code | None:
         return why_not_on_sale(self.paused, self.starts_at, self.ends_at, now)
@@ -60,6 +123,7 @@ class StockMovement(models.Model):
     goods = models.ForeignKey(Goods, on_delete=models.PROTECT, related_name="movements", db_index=False)
     quantity = models.BigIntegerField()
     idempotency_key = models.CharField(max_length=limits.MAX_KEY_LENGTH, null=True)
+    made_by = models.CharField(max_length=150, null=True, help_text="The operator, if it came from the admin.")
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
