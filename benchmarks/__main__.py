@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import drain, latency, sold_out, throughput
+from benchmarks import disturbances, drain, latency, sold_out, throughput
 from benchmarks.chart import bar_chart
-from benchmarks.sales import Unsound
+from benchmarks.sales import Unsound, on_released_code
 from benchmarks.throughput import OLD_ORDERS, Figures, paid_rate
 from sandbox.embedded.servers import Servers, throwaway_servers
 
@@ -20,6 +20,7 @@ CHART = Path(__file__).parents[1] / "docs" / "benchmark.svg"
 # Each takes the servers and the seconds of load.
 RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "hot": paid_rate,
+    "hot-2": lambda servers, seconds: paid_rate(servers, seconds, web_workers=2),
     "port": throughput.straight_port_rate,
     "jwt": lambda servers, seconds: paid_rate(servers, seconds, buyer_tokens=True),
     "items": lambda servers, seconds: paid_rate(servers, seconds, items=1000),
@@ -35,9 +36,12 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "idle": lambda servers, seconds: latency.steady(servers, 5, seconds // 3),
     "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds, watch_every=10),
     "steady-all-wait": lambda servers, seconds: latency.steady(servers, 2000, seconds),
+    "bad-messages": lambda servers, _: disturbances.bad_messages(servers),
+    "snapshot": lambda servers, seconds: disturbances.held_snapshot(servers, 6 * seconds),
     "soak": lambda servers, _: throughput.soak(servers),
 }
-ONCE = {"history", "soak"}  # Filling and auditing millions of rows takes minutes.
+ONCE = {"history", "snapshot", "soak"}  # Filling and auditing millions of rows takes minutes.
+RELEASED = "released "
 
 RATIOS = [
     ("hot: paid/s", "port: paid/s"),
@@ -71,6 +75,7 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: all of {', '.join(RUNS)}")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=30, help="of load in a throughput or steady run")
+    parser.add_argument("--released", action="store_true", help="run the last release too, just before each run")
     options = parser.parse_args()
     if unknown := set(options.runs) - RUNS.keys():
         parser.error(f"no such run: {', '.join(sorted(unknown))}")
@@ -81,23 +86,27 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        report(measure(options.runs or list(RUNS), options.repeat, options.seconds))
+        report(measure(options.runs or list(RUNS), options.repeat, options.seconds, options.released))
     except Unsound as error:
         sys.exit(str(error))
 
 
-def measure(names: list[str], repeat: int, seconds: int) -> dict[str, list[float]]:
+def measure(names: list[str], repeat: int, seconds: int, released: bool) -> dict[str, list[float]]:
     """In rounds, so that a drift of the machine touches both sides of a ratio."""
     samples: dict[str, list[float]] = defaultdict(list)
+
+    def note(round_number: int, name: str, figures: Figures) -> None:
+        print(f"Round {round_number}, {name}:", "; ".join(f"{v:,.0f} {k}" for k, v in figures.items()), flush=True)
+        for label, value in figures.items():
+            samples[f"{name}: {label}"].append(value)
+
     with throwaway_servers() as servers:
         for round_number in range(1, repeat + 1):
             for name in [name for name in names if name not in ONCE or round_number == repeat]:
-                figures = RUNS[name](servers, seconds)
-                print(
-                    f"Round {round_number}, {name}:", "; ".join(f"{v:,.0f} {k}" for k, v in figures.items()), flush=True
-                )
-                for label, value in figures.items():
-                    samples[f"{name}: {label}"].append(value)
+                if released:
+                    with on_released_code(servers):
+                        note(round_number, f"{RELEASED}{name}", RUNS[name](servers, seconds))
+                note(round_number, name, RUNS[name](servers, seconds))
     return samples
 
 
@@ -107,8 +116,8 @@ def report(samples: dict[str, list[float]]) -> None:
     for label, values in samples.items():
         print(f"{label:<50}{medians[label]:>12,.1f}{min(values):>12,.1f}{max(values):>12,.1f}")
     print()
-    for ours, other in RATIOS:
-        if ours in medians and other in medians:
+    for ours, other in [*RATIOS, *((label, RELEASED + label) for label in medians)]:
+        if ours in medians and medians.get(other):
             print(f"{medians[ours] / medians[other]:>8.2f}  {ours}  over  {other}")
     if all(label in medians for bars in PANELS.values() for label in bars.values()):
         panels = {title: {bar: medians[label] for bar, label in bars.items()} for title, bars in PANELS.items()}

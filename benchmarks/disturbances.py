@@ -1,5 +1,6 @@
 """Payments while something else goes wrong: huge bad messages, and a snapshot that is held for minutes."""
 
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,7 +30,7 @@ def bad_messages(servers: Servers, count: int = 10) -> Figures:
         stack = running.stack
         stack.start()
         at_rest = most = usage.product_megabytes(running)
-        stack["payments"].freeze()
+        stack["payments"].send_signal(signal.SIGSTOP)
         with channel_to(stack.env) as channel:
             for number in range(count):
                 junk = JUNK[number % len(JUNK)]
@@ -37,7 +38,7 @@ def bad_messages(servers: Servers, count: int = 10) -> Figures:
                 channel.basic_publish(amqp.Message(body, delivery_mode=2), routing_key=topology.PAY.queue)
         with httpx.Client(base_url=stack.url, headers={"Authorization": f"Bearer {stack.service_key}"}) as api:
             api.post("/api/orders", json={"goodsId": 1, "userId": "b0"}).raise_for_status()
-        stack["payments"].thaw()
+        stack["payments"].send_signal(signal.SIGCONT)
         began = time.monotonic()
         while not running.row(PAID_AND_SPAN)[0] and time.monotonic() < began + 120:
             most = max(most, usage.product_megabytes(running))

@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 
+from benchmarks import released
 from sandbox.embedded.servers import Servers
 from sandbox.running.stack import Stack
 
@@ -31,6 +32,7 @@ OPEN_REQUESTS = """
         OR (SELECT id FROM local_message WHERE status IN (1, 5) ORDER BY next_retry_time DESC LIMIT 1) IS NOT NULL
 """
 _numbers = itertools.count(1)
+_code: dict[str, str] = {}  # Empty for today's.
 
 
 class Unsound(Exception):
@@ -73,6 +75,16 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 600)
 
 
 @contextmanager
+def on_released_code(servers: Servers) -> Iterator[None]:
+    """Each sale in the block runs the last release."""
+    _code.update(released.unpack(servers.home.path / "released"))
+    try:
+        yield
+    finally:
+        _code.clear()
+
+
+@contextmanager
 def namespace(servers: Servers) -> Iterator[dict[str, str]]:
     name = f"benchmark_{next(_numbers)}"
     try:
@@ -85,7 +97,7 @@ def namespace(servers: Servers) -> Iterator[dict[str, str]]:
 def sale(servers: Servers, settings: Mapping[str, str] | None = None, **stack_options: Any) -> Iterator[Sale]:
     """Set up and not yet started. Fails on leaving unless the audit balances."""
     with namespace(servers) as env:
-        stack = Stack({**env, **(settings or {})}, servers.home.logs / "sale", **stack_options)
+        stack = Stack({**env, **_code, **(settings or {})}, servers.home.logs / "sale", **stack_options)
         stack.setup()
         with (
             psycopg.connect(env["SECKILL_ORDERS_DATABASE_URL"], autocommit=True) as orders,

@@ -14,7 +14,7 @@ from sandbox.embedded.servers import Servers
 
 Figures = dict[str, float]
 
-BUYERS_PER_SECOND = 11_000  # Accounts for each second of load, so that none comes twice. Raise it on a faster machine.
+BUYERS_PER_SECOND = 14_000  # Accounts for each second of load, so that none comes twice. Raise it on a faster machine.
 OLD_ORDERS = 2_000_000
 
 PAID_AND_SPAN = """
@@ -37,22 +37,25 @@ def paid_rate(
     buyer_tokens: bool = False,
     old_orders: int = 0,
     single_results: bool = False,
+    web_workers: int = 1,
 ) -> Figures:
     buyers = BUYERS_PER_SECOND * seconds
     secret = secrets.token_urlsafe(32)
     settings = {"SECKILL_JWT_SECRET": secret, "SECKILL_CLOSE_DELAY_SECONDS": "5"}  # Closing is part of the load.
     role_env = {"payments": {"SECKILL_RECORDS_PER_MESSAGE": "1"}} if single_results else {}
-    with sale(servers, settings, role_env=role_env) as running:
+    with sale(servers, settings, role_env=role_env, web_workers=web_workers) as running:
         if old_orders:
             history.fill(running.stack.env, old_orders)
         running.open(buyers=buyers, stock=buyers, items=items, poor_percent=poor_percent)
         tokens = _write_tokens(running.stack.log_dir / "tokens", buyers, secret) if buyer_tokens else None
         running.stack.start()
-        before = usage.cpu_seconds(running)
+        before, bytes_before = usage.cpu_seconds(running), usage.bytes_written(running)
         load_until_settled(running, seconds, buyers, items, tokens)
-        after = usage.cpu_seconds(running)
+        after, bytes_after = usage.cpu_seconds(running), usage.bytes_written(running)
         paid, span = running.row(PAID_AND_SPAN)
-    return {"paid/s": paid / span} | {f"µs/order, {name}": (after[name] - before[name]) / paid * 1e6 for name in after}
+    micros = {f"µs/order, {name}": (after[name] - before[name]) / paid * 1e6 for name in after}
+    written = {f"bytes/order, {name}": (bytes_after[name] - bytes_before[name]) / paid for name in bytes_after}
+    return {"paid/s": paid / span, "µs/order": sum(micros.values()), **micros, **written}
 
 
 def straight_port_rate(servers: Servers, seconds: int) -> Figures:

@@ -1,4 +1,4 @@
-"""CPU and memory, by process."""
+"""CPU and memory by process, and what the databases wrote."""
 
 import resource
 from contextlib import suppress
@@ -23,6 +23,15 @@ def cpu_seconds(sale: Sale) -> dict[str, float]:
                 seconds[name] += sum(member.cpu_times()[:4])  # Its own time, and that of children that ended.
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     return seconds | {"wrk": ended.ru_utime + ended.ru_stime}
+
+
+def bytes_written(sale: Sale) -> dict[str, int]:
+    size = "SELECT pg_database_size(current_database())"
+    return {
+        "WAL": int(sale.row("SELECT pg_current_wal_lsn() - '0/0'")[0]),
+        "orders database": sale.row(size)[0],
+        "payments database": sale.payments.execute(size).fetchall()[0][0],
+    }
 
 
 def product_megabytes(sale: Sale) -> float:

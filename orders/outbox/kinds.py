@@ -18,7 +18,7 @@ ASKED_REVERSAL, CORRECTIVE_REVERSAL = 1, 2  # The second undoes a charge for an 
 
 @dataclass(frozen=True, kw_only=True)
 class OrderMessage(MessageKind):
-    """A kind that `writing.write` makes from an order's row. Both fields are SQL over `orders AS o`."""
+    """A kind that `writing.write` makes from an order's row. Both fields are SQL over `o`, a WITH query of orders."""
 
     fields: str  # Of its record, as the arguments of jsonb_build_object.
     number: str = "1"  # In its message id. An id is written once.
@@ -26,23 +26,27 @@ class OrderMessage(MessageKind):
 
 MONEY = "'orderSn', o.order_sn, 'userId', o.user_id, 'amount', o.amount::text"
 _TIMER = "'orderSn', o.order_sn, 'type', '0'"
+# Names are read once for all orders. While a snapshot is held, each read of a busy item walks all its old versions.
 _PAY = f"""
     {MONEY}, 'timestamp', (SELECT (extract(epoch FROM now()) * 1000)::bigint), 'attempt', o.attempt,
     'currency', %(currency)s::text, 'goodsId', o.goods_id, 'quantity', o.quantity, 'reference', o.reference,
-    'name', (SELECT name FROM goods WHERE id = o.goods_id)
+    'name', (SELECT jsonb_object_agg(id, name) FROM goods WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o)))
+        ->> o.goods_id::text
 """
 _REVERSAL_NUMBER = f"CASE o.status WHEN {OrderStatus.CLOSED} THEN {CORRECTIVE_REVERSAL} ELSE {ASKED_REVERSAL} END"
 
-# The orders of the shared row `m`, whose numbers lie side by side in the primary key, and those that still wait.
-SHARING_THE_ROW = """
-    SELECT * FROM orders
-    WHERE order_sn BETWEEN m.business_key AND (m.content ->> 'last')::uuid AND shared_message_id = m.id
+# The orders of a shared row lie side by side in the primary key. Those still wait whose status never changed.
+ORDERS_OF_SHARED_ROWS = """
+    SELECT sharing.* FROM local_message AS m, LATERAL (
+        SELECT order_sn, user_id, amount, attempt, goods_id, quantity, reference, version, shared_message_id FROM orders
+        WHERE order_sn BETWEEN m.business_key AND (m.content ->> 'last')::uuid AND shared_message_id = m.id OFFSET 0
+    ) AS sharing
+    WHERE m.id = ANY (%(ids)s::bigint[]) AND m.business_type = 'pays'
 """
-WAITING_ON_SHARED_ROW = f"{SHARING_THE_ROW} AND version = 1 OFFSET 0"
+WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND sharing.version = 1"
 
 SHARED_PAY_RECORDS = f"""
-    SELECT m.id, json_build_object({_PAY})::text FROM local_message AS m, LATERAL ({WAITING_ON_SHARED_ROW}) AS o
-    WHERE m.id = ANY (%(ids)s::bigint[])
+    WITH o AS ({WAITING_ON_SHARED_ROWS}) SELECT o.shared_message_id, json_build_object({_PAY})::text FROM o
 """
 
 

@@ -15,7 +15,7 @@ from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging.outbox.models import FINISHED, UNANSWERED, MessageStatus, message_id, of_key
 from orders.models import LocalMessage, Order
 from orders.outbox import outbox
-from orders.outbox.kinds import PAY, PAYS, SHARING_THE_ROW, WAITING_ON_SHARED_ROW
+from orders.outbox.kinds import ORDERS_OF_SHARED_ROWS, PAY, PAYS, WAITING_ON_SHARED_ROWS
 from orders.stock import Moved
 
 ROWS_SPLIT_AT_ONCE = 5
@@ -38,21 +38,14 @@ COUNT_DOWN = f"""
     RETURNING m.id, m.sent_time
 """
 
-_OWN_ROWS = f"""
-    INSERT INTO local_message (message_id, business_key, business_type, content,
-        status, retry_count, next_retry_time, sent_time, created_time, last_error)
-    SELECT o.order_sn::text || ':{PAY}:1', o.order_sn, '{PAY}', jsonb_build_object({PAY.fields}) || '{{"attempt": 1}}',
-        m.status, m.retry_count, m.next_retry_time, m.sent_time, m.created_time, m.last_error
-"""
-
 COPY_FOR_ORDERS = f"""
-    {_OWN_ROWS} FROM orders AS o, LATERAL (SELECT * FROM local_message WHERE id = o.shared_message_id LIMIT 1) AS m
-    WHERE o.order_sn = ANY (%(order_sns)s::uuid[]) ON CONFLICT (message_id) DO NOTHING
-"""
-
-ORDERS_OF_FINISHED = f"""
-    SELECT o.order_sn::text FROM local_message AS m, LATERAL ({SHARING_THE_ROW} OFFSET 0) AS o
-    WHERE m.id = ANY (%(ids)s::bigint[]) AND m.business_type = '{PAYS}' AND m.status IN {FINISHED}
+    INSERT INTO local_message (message_id, business_key, business_type, content,
+        status, retry_count, next_retry_time, sent_time, created_time, last_error, before_replays)
+    WITH o AS (SELECT * FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[]))
+    SELECT o.order_sn::text || ':{PAY}:1', o.order_sn, '{PAY}', jsonb_build_object({PAY.fields}) || '{{"attempt": 1}}',
+        m.status, m.retry_count, m.next_retry_time, m.sent_time, m.created_time, m.last_error, m.before_replays
+    FROM o, LATERAL (SELECT * FROM local_message WHERE id = o.shared_message_id LIMIT 1) AS m
+    ON CONFLICT (message_id) DO NOTHING
 """
 
 LOCK_RESENT = f"""
@@ -60,9 +53,7 @@ LOCK_RESENT = f"""
     ORDER BY next_retry_time DESC LIMIT {ROWS_SPLIT_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED
 """
 
-SPLIT = f"""
-    {_OWN_ROWS} FROM local_message AS m, LATERAL ({WAITING_ON_SHARED_ROW}) AS o
-    WHERE m.id = ANY (%(ids)s::bigint[]) ON CONFLICT (message_id) DO NOTHING;
+FINISH_SPLIT = f"""
     UPDATE local_message SET status = {MessageStatus.SUCCEEDED}, open_records = 0, updated_time = now(),
         last_error = 'its unanswered orders have rows of their own'
     WHERE id = ANY (%(ids)s::bigint[])
@@ -90,7 +81,7 @@ def give_own_rows(order_sns: Sequence[str]) -> None:
 
 def own_rows_of_finished(ids: Sequence[int]) -> list[int]:
     """The ids of the first pay requests of all orders that shared these rows, written now if need be."""
-    order_sns = [order_sn for (order_sn,) in query(ORDERS, ORDERS_OF_FINISHED, ids=as_array(ids))]
+    order_sns = _order_sns(f"{ORDERS_OF_SHARED_ROWS} AND m.status IN {FINISHED}", ids)
     give_own_rows(order_sns)
     own = LocalMessage.objects.filter(message_id__in=[message_id(order_sn, PAY, 1) for order_sn in order_sns])
     return list(own.values_list("id", flat=True))
@@ -107,8 +98,13 @@ def _split_some() -> bool:
     # Locked by one statement and split by the next, whose snapshot has every order that counted the row down.
     ids = [id for (id,) in query(ORDERS, LOCK_RESENT)]
     if ids:
-        query(ORDERS, SPLIT, ids=as_array(ids), currency=settings.CURRENCY)
+        give_own_rows(_order_sns(WAITING_ON_SHARED_ROWS, ids))
+        query(ORDERS, FINISH_SPLIT, ids=as_array(ids))
     return bool(ids)
+
+
+def _order_sns(orders: str, ids: Sequence[int]) -> list[str]:
+    return [order_sn for (order_sn,) in query(ORDERS, f"SELECT order_sn::text FROM ({orders}) AS o", ids=as_array(ids))]
 
 
 def of_order(order_sn: object, *, first_request_only: bool = False) -> Q:
