@@ -1,11 +1,24 @@
-"""Times and strangers' text, as operators see them."""
+"""Times, money and strangers' text, as operators see them."""
 
-from datetime import UTC, datetime
+from datetime import datetime
+from decimal import Decimal
+
+from django.conf import settings
+from django.utils import timezone
 
 
 def clock(moment: datetime, timespec: str = "seconds") -> str:
-    """A time as operators see it, in UTC."""
-    return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", timespec)
+    """In the shop's time zone, for a table whose heading names it."""
+    return timezone.localtime(moment).replace(tzinfo=None).isoformat(" ", timespec)
+
+
+def labelled(moment: datetime) -> str:
+    """With the zone's abbreviation, which also tells apart the hour that repeats when summer time ends."""
+    return f"{clock(moment)} {timezone.localtime(moment):%Z}"
+
+
+def money(amount: Decimal, *, signed: bool = False) -> str:
+    return f"{amount:{'+' * signed}.2f} {settings.CURRENCY or ''}".rstrip()
 
 
 def printable(text: str) -> str:

@@ -9,18 +9,28 @@ from django.db.models import Q
 from django.http import HttpRequest
 
 from common import limits
+from common.databases import PAYMENTS, query
 from common.refusals import Code, Refusal
 from operations import exporting
 from operations.admin import columns
 from operations.admin.actions import OnceOnly, action, locked
 from operations.admin.exports import ExportingAdmin
-from operations.admin.filters import EntryTypeFilter
+from operations.admin.filters import AccountFilter, EntryTypeFilter, UserFilter
 from operations.admin.lists import ListAdmin
+from operations.admin.paging import Reach
 from operations.admin.searching import Term
 from operations.admin.validators import not_zero, one_line
+from operations.display import money
 from orders.models import Order
 from payments import accounts
-from payments.models import Pay, TranType, User
+from payments.ledger import EFFECT_ON_BALANCE
+from payments.models import Pay, PayStatus, TranType, User
+
+# A buyer's entries are written under the lock of their account, so ids are in the order of the balance's changes.
+BALANCES_AFTER = f"""
+    SELECT * FROM (SELECT id, sum({EFFECT_ON_BALANCE}) OVER (ORDER BY id) FROM pay WHERE user_id = %(user_id)s) AS each
+    WHERE id = ANY (%(ids)s::bigint[])
+"""
 
 
 class NewAccountForm(forms.ModelForm[User]):
@@ -47,29 +57,40 @@ class TopUpForm(OnceOnly):
 def top_up(user: User, amount: Decimal, key: str) -> str | None:
     is_repeat = Pay.objects.filter(user_id=locked(user).id, idempotency_key=key).exists()
     balance = accounts.top_up(user.id, amount, key).balance
-    return None if is_repeat else f"Topped up {amount:+.2f}, to {balance:.2f}."
+    return None if is_repeat else f"Topped up {money(amount, signed=True)}, to {money(balance)}."
 
 
 @admin.register(User)
 class UserAdmin(ListAdmin):
-    list_display = ["id", "name", "balance", "related"]
+    list_display = [
+        columns.text("id", "user id"),
+        columns.text("name", "name"),
+        columns.money("balance", "balance"),
+        "related",
+    ]
+    list_filter = [AccountFilter]
     ordering = ["pk"]
-    search_help_text = "An exact user id, or an order number or message id to find its buyer."
+    search_help_text = "An exact user id, part of a name, or an order number or message id to find its buyer."
+    search_reach = Reach.SCAN
     actions = [top_up]
     form = NewAccountForm
     import_url_name = "import-users"
 
     def matching(self, term: Term) -> Q:
+        return Q(id__in=self.keys_listed_first(term)) | Q(name__icontains=term.typed.strip())
+
+    def keys_listed_first(self, term: Term) -> list[Any]:
         buyers = Order.objects.filter(order_sn__in=term.order_sns).values_list("user_id", flat=True)
-        return Q(id__in=[*term.texts, *buyers])
+        return [*term.texts, *buyers]
 
     def describe(self, row: User) -> str:
-        return f"{row.id}{f' ({row.name})' if row.name else ''}, with a balance of {row.balance}"
+        return f"{row.id}{f' ({row.name})' if row.name else ''}, with a balance of {money(row.balance)}"
 
     @admin.display(description="see")
     def related(self, user: User) -> str:
         return columns.links(
-            orders=columns.list_url("orders_order", q=user.id), ledger=columns.list_url("payments_pay", q=user.id)
+            orders=columns.list_url("orders_order", user_id=user.id),
+            ledger=columns.list_url("payments_pay", user_id=user.id),
         )
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -89,16 +110,37 @@ class LedgerAdmin(ExportingAdmin):
         "id",
         columns.time("created_at", "made"),
         columns.column("trantype", "type", lambda trantype: TranType(trantype).label),
-        "amount",
+        "signed_amount",
         "status",
         "reason",
         columns.user,
         columns.order("xid"),
     ]
     details = ["attempt", "idempotency_key"]
-    list_filter = [EntryTypeFilter, "status", "reason"]
+    list_filter = [UserFilter, EntryTypeFilter, "status", "reason"]
     search_help_text = "An exact order number, user id, message id or payment reference."
     export = exporting.PAYMENTS
 
     def matching(self, term: Term) -> Q:
         return Q(xid__in=term.order_sns) | Q(user_id__in=term.texts) | Q(id__in=term.numbers)
+
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        """One buyer's ledger has their running balance in place of their id."""
+        if UserFilter.parameter_name not in request.GET:
+            return list(self.list_display)
+        shown = [column for column in self.list_display if column is not columns.user]
+        shown.insert(shown.index("signed_amount") + 1, columns.money("balance_after", "balance after"))
+        return shown
+
+    def prepare_page(self, request: HttpRequest, rows: list[Any]) -> None:
+        if rows and UserFilter.parameter_name in request.GET:
+            after = dict(query(PAYMENTS, BALANCES_AFTER, user_id=rows[0].user_id, ids=[row.id for row in rows]))
+            for row in rows:
+                row.balance_after = after[row.id]
+
+    @admin.display(description="amount")
+    def signed_amount(self, entry: Pay) -> str:
+        """From the buyer's side."""
+        if entry.status != PayStatus.SUCCEEDED or entry.trantype == TranType.VOID:
+            return f"{money(entry.amount)} not moved"
+        return money(-entry.amount if entry.trantype == TranType.CHARGE else entry.amount, signed=True)

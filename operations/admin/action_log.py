@@ -4,12 +4,20 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
-from django.db.models import Q
+from django.db.models import BooleanField, Q
+from django.db.models.expressions import RawSQL
 
+from common.values import UUID_PATTERN
 from operations.admin import columns
 from operations.admin.lists import ListAdmin
 from operations.admin.paging import Reach
 from operations.admin.searching import Term
+
+# An action on an order, or on one of its messages, is logged under a name that begins with the order's number.
+ON_AN_ORDER_OF = """(
+    SELECT o.user_id = ANY (%s) OR o.goods_id = ANY (%s::bigint[]) FROM orders AS o
+    WHERE o.order_sn = substring(left(django_admin_log.object_repr, 36) FROM %s)::uuid
+)"""
 
 
 @admin.register(LogEntry)
@@ -20,7 +28,9 @@ class ActionLogAdmin(ListAdmin):
     search_reach = Reach.SCAN
 
     def matching(self, term: Term) -> Q:
-        found = Q(object_id__in=term.texts) | Q(user__username__in=term.texts)
+        found = Q(object_id__in=term.texts) & ~Q(content_type__model__in=["localmessage", "deadletter"])
+        found |= Q(user__username__in=term.texts)
+        found |= Q(RawSQL(ON_AN_ORDER_OF, [term.texts, term.numbers, UUID_PATTERN], BooleanField()))
         for order_sn in term.order_sns:
             found |= Q(object_repr__startswith=order_sn)
         return found
@@ -30,7 +40,7 @@ class ActionLogAdmin(ListAdmin):
 
     def row(self, entry: LogEntry) -> str:
         url = entry.get_admin_url()
-        return columns.link(entry.object_repr, url) if url else entry.object_repr
+        return columns.long_text(columns.link(entry.object_repr, url) if url else entry.object_repr)
 
     def what(self, entry: LogEntry) -> str:
         return entry.get_change_message() or entry.get_action_flag_display()

@@ -25,7 +25,8 @@ FROM_DETAIL = "from_detail"
 ROWS_NAMED = 3  # In a notice about many.
 ALREADY_DONE = "Already done."
 
-# Takes a row and the confirmation's fields. Returns a line for the log, or None if it had been done already.
+# Takes a row and the confirmation's fields. Returns what it did, for the operator and the log, or None if it had
+# been done already.
 Step = Callable[..., str | None]
 Row = TypeVar("Row", bound=Model)
 
@@ -34,6 +35,7 @@ class Confirmation(forms.Form):
     """Its `consequence` is shown above the rows."""
 
     consequence = ""
+    names_the_operator = False  # If so, the step is also given `operator`.
 
 
 class OnceOnly(Confirmation):
@@ -48,8 +50,9 @@ def action(
     *,
     confirm: type[Confirmation] | None = None,
     suits: Callable[[Any], bool] = lambda row: True,
+    effect: str = "",
 ) -> Callable[[Step], Any]:
-    """Make an admin action of a step. A row's own page offers it as a button if it `suits` the row."""
+    """Make an admin action of a step. A row's own page offers it, with its `effect`, if it `suits` the row."""
 
     def decorate(step: Step) -> Any:
         @functools.wraps(step)
@@ -58,7 +61,11 @@ def action(
             form = confirm(request.POST if "confirmed" in request.POST else None) if confirm else None
             if form is not None and not form.is_valid():
                 return _ask(model_admin, request, rows, form, {"action": step.__name__, "label": label})
-            _apply(model_admin, request, rows, functools.partial(step, **(form.cleaned_data if form else {})), label)
+            fields = form.cleaned_data if form else {}
+            if form and form.names_the_operator:
+                fields["operator"] = request.user.get_username()
+            if _apply(model_admin, request, rows, functools.partial(step, **fields), label) and effect:
+                messages.info(request, f"{label}: {effect}")
             if FROM_DETAIL in request.POST and rows:
                 page = admin_urlname(model_admin.opts, "change")  # type: ignore[arg-type]
                 return HttpResponseRedirect(reverse(page, args=[quote(rows[0].pk)]))
@@ -66,6 +73,7 @@ def action(
 
         short_description = f"{label} selected %(verbose_name_plural)s"
         vars(run).update(short_description=short_description, label=label, permission=permission, suits=suits)
+        vars(run).update(effect=effect or (confirm.consequence if confirm else ""))
         return run
 
     return decorate
@@ -90,7 +98,9 @@ def _ask(
     return TemplateResponse(request, "admin/seckill/confirm.html", context)
 
 
-def _apply(model_admin: ListAdmin, request: HttpRequest, rows: list[Any], step: Step, label: str) -> None:
+def _apply(model_admin: ListAdmin, request: HttpRequest, rows: list[Any], step: Step, label: str) -> bool:
+    """Returns whether any row was changed."""
+
     # The log lives with orders. Its line is written before either commit, so a failure to log undoes the step.
     @transactional(ORDERS)
     @transactional(model_admin.database)
@@ -99,11 +109,14 @@ def _apply(model_admin: ListAdmin, request: HttpRequest, rows: list[Any], step: 
             model_admin.log_change(request, row, line)
         return line
 
-    done: list[Any] = []
+    done: dict[Any, str] = {}
     left: dict[str, list[Any]] = defaultdict(list)
     for at, row in enumerate(rows):
         try:
-            (done if logged_step(row) else left[ALREADY_DONE]).append(row)
+            if line := logged_step(row):
+                done[row] = line
+            else:
+                left[ALREADY_DONE].append(row)
         except Refusal as refusal:
             reused = refusal.code == Code.IDEMPOTENCY_KEY_REUSED
             left["This form was already sent with another value." if reused else refusal.detail].append(row)
@@ -113,9 +126,17 @@ def _apply(model_admin: ListAdmin, request: HttpRequest, rows: list[Any], step: 
             messages.error(request, f"{label}: stopped with {_named(model_admin, rows[at:])} to go. {cause}")
             break
     if done:
-        messages.success(request, f"{label}: done for {_count(model_admin, done)}.")
+        messages.success(request, f"{label}: done for {_count(model_admin, list(done))}. {_outcomes(done)}")
     for cause, skipped in left.items():
         messages.warning(request, f"{label}: skipped {_named(model_admin, skipped)}. {cause}")
+    return bool(done)
+
+
+def _outcomes(done: dict[Any, str]) -> str:
+    if len(lines := set(done.values())) == 1:
+        return lines.pop()
+    named = " ".join(f"{row}: {line}" for row, line in list(done.items())[:ROWS_NAMED])
+    return named + (" The log has the rest." if len(done) > ROWS_NAMED else "")
 
 
 def _count(model_admin: ListAdmin, rows: list[Any]) -> str:

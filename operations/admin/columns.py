@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
-from operations.display import clock
+from operations import display
 
 Column = Callable[[Any], str]
 
@@ -24,9 +24,21 @@ def column(field: str, heading: str, show: Callable[[Any], str]) -> Column:
 
 
 def time(field: str, heading: str) -> Column:
-    return column(
-        field, f"{heading} (UTC)", lambda moment: format_html('<time class="nowrap">{}</time>', clock(moment))
-    )
+    template = "<time><span>{}</span> <span>{}</span></time>"  # May break between the date and the time.
+    return column(field, heading, lambda moment: format_html(template, *display.labelled(moment).split(" ", 1)))
+
+
+def money(field: str, heading: str) -> Column:
+    return column(field, heading, display.money)
+
+
+def text(field: str, heading: str) -> Column:
+    """For text that may be long and have no spaces."""
+    return column(field, heading, long_text)
+
+
+def long_text(content: object) -> str:
+    return format_html('<span class="long">{}</span>', content)
 
 
 def link(text: object, url: str) -> str:
@@ -34,7 +46,7 @@ def link(text: object, url: str) -> str:
 
 
 def links(**urls: str) -> str:
-    return format_html_join(", ", '<a href="{1}">{0}</a>', urls.items())
+    return format_html_join(" ", '<a class="see" href="{1}">{0}</a>', urls.items())
 
 
 def list_url(model: str, **parameters: Any) -> str:
@@ -49,6 +61,11 @@ def order(field: str) -> Column:
     return column(field, "order", lambda sn: link(sn, order_url(sn)))
 
 
-item = column("goods_id", "item", lambda id: link(id, reverse("admin:orders_goods_change", args=[id])))
-# A search, because the account may not exist.
-user = column("user_id", "user", lambda id: link(id, list_url("payments_user", q=id)))
+@admin.display(description="item")
+def item(row: Any) -> str:
+    url = reverse("admin:orders_goods_change", args=[row.goods_id])
+    return long_text(link(getattr(row, "goods", row.goods_id), url))
+
+
+# To the list, because the account may not exist.
+user = column("user_id", "user", lambda id: long_text(link(id, list_url("payments_user", user_id=id))))

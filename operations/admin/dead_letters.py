@@ -10,8 +10,9 @@ from django.utils.html import format_html
 
 from common.messaging import dead_letters
 from common.messaging.dead_letters import AbstractDeadLetter, DeadLetterStatus
+from common.refusals import Code, Refusal
 from operations.admin import columns
-from operations.admin.actions import action
+from operations.admin.actions import action, locked
 from operations.admin.lists import ListAdmin
 from operations.admin.searching import Term
 from operations.display import printable
@@ -25,13 +26,19 @@ def _only(letter: AbstractDeadLetter) -> QuerySet[Any]:
     return type(letter)._default_manager.filter(pk=letter.pk)
 
 
-@action("Replay", "replay")
+def _is_kept(letter: AbstractDeadLetter) -> bool:
+    return letter.status != DeadLetterStatus.DISCARDED
+
+
+@action("Replay", "replay", suits=_is_kept, effect="Puts the body back in its queue. If it fails again, it reopens.")
 def replay(letter: AbstractDeadLetter) -> str:
+    if not _is_kept(locked(letter)):
+        raise Refusal(Code.INVALID_STATE, "A discarded letter is closed for good.")
     dead_letters.replay(_only(letter))
     return f"Replayed to {letter.queue}."
 
 
-@action("Discard", "discard", suits=lambda letter: letter.status != DeadLetterStatus.DISCARDED)
+@action("Discard", "discard", suits=_is_kept, effect="Closes the letter for good. It stays readable.")
 def discard(letter: AbstractDeadLetter) -> str | None:
     return "Discarded." if dead_letters.discard(_only(letter)) else None
 
@@ -42,7 +49,7 @@ class DeadLetterAdmin(ListAdmin):
         "id",
         "queue",
         "status",
-        "cause",
+        columns.text("cause", "cause"),
         columns.order("order_sn"),
         "times_seen",
         columns.time("last_seen_at", "last seen"),

@@ -2,23 +2,44 @@
 
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
+from django.conf import settings
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
 from django.http import HttpRequest
 from django.utils import timezone
 
-from common.messaging.outbox.models import FINISHED
+from common.databases import ORDERS, as_array, query, transactional
+from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
 from operations.admin.paging import Reach
 from operations.admin.searching import Term
-from orders.models import Goods, MessageStatus, OrderStatus
-from orders.models.order import in_status
+from operations.timeline.events import KIND_NAMES
+from orders.models import Goods, LocalMessage, MessageStatus, OrderStatus
+from orders.models.order import REFUND_FAILED, in_status
 from orders.numbers import first_order_sn_at
-from orders.outbox import outbox
+from orders.outbox import kinds, outbox
 from payments.models import TranType
 
 ITEMS_OFFERED = 20  # The item list links to the orders of any other.
+STUCK_ROWS_READ = 2000  # Of the unsent messages, of the unanswered ones, and of the orders that share them.
+
+
+@transactional(ORDERS)
+def _stuck_orders() -> list[UUID]:
+    late = LocalMessage.objects.filter(created_time__lt=Now() - timedelta(seconds=settings.REPLY_TIMEOUT_SECONDS))
+    rows = late.order_by("next_retry_time").values_list("id", "business_type", "business_key")
+    found = [row for statuses in (UNSENT, UNANSWERED) for row in rows.filter(status__in=statuses)[:STUCK_ROWS_READ]]
+    own = [order_sn for _, kind, order_sn in found if kind != kinds.PAYS.name]
+    return own + _order_numbers(kinds.WAITING_ON_SHARED_ROWS, [id for id, _, _ in found])
+
+
+@transactional(ORDERS)
+def _order_numbers(orders: str, message_ids: list[int]) -> list[UUID]:
+    sql = f"SELECT order_sn FROM ({orders}) AS o LIMIT {STUCK_ROWS_READ}"
+    return [order_sn for (order_sn,) in query(ORDERS, sql, ids=as_array(message_ids))]
 
 
 class NumberFilter(admin.SimpleListFilter):
@@ -56,12 +77,70 @@ class OrderStatusFilter(NumberFilter):
         return in_status(number)
 
 
+class UserFilter(admin.SimpleListFilter):
+    """For links. A search would also find the rows whose own id, name or reference is the same text."""
+
+    title = "user"
+    parameter_name = "user_id"
+    field = "user_id"
+    reach = Reach.FEW
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        return [] if self.value() is None else [(self.value(), self.value())]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(**{self.field: self.value()})
+
+
+class AccountFilter(UserFilter):
+    field = "id"
+
+
+class SharedMessageFilter(NumberFilter):
+    title = "shared message"
+    parameter_name = "message"
+    reach = Reach.FEW
+
+    def has_output(self) -> bool:
+        return self.value() is not None
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        return [(self.value(), self.value())]
+
+    def condition(self, number: int) -> Q:
+        return Q(order_sn__in=_order_numbers(kinds.ORDERS_OF_SHARED_ROWS, [number]))
+
+
+class TroubleFilter(admin.SimpleListFilter):
+    title = "trouble"
+    parameter_name = "trouble"
+
+    @property
+    def reach(self) -> Reach:
+        return Reach.SCAN if self.value() == "disputed" else Reach.FEW
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        return [("stuck", "stuck"), ("refund_failed", "refund failed"), ("disputed", "disputed")]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        match self.value():
+            case None:
+                return queryset
+            case "stuck":
+                return queryset.filter(order_sn__in=_stuck_orders())
+            case "refund_failed":
+                return queryset.filter(REFUND_FAILED)
+            case "disputed":
+                return queryset.filter(disputed=True)
+        raise IncorrectLookupParameters("no such trouble")
+
+
 class MessageKindFilter(admin.SimpleListFilter):
     title = "type"
     parameter_name = "business_type__exact"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        return [(name, name.capitalize()) for name in outbox.kinds]
+        return [(name, KIND_NAMES.get(name, name)) for name in outbox.kinds]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset if self.value() is None else queryset.filter(business_type=self.value())

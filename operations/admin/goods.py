@@ -1,13 +1,17 @@
 """Items and their stock movements."""
 
+import copy
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.conf import settings
+from django.contrib import admin, messages
 from django.contrib.admin.widgets import AdminSplitDateTime
 from django.db.models import Q
+from django.forms.utils import pretty_name
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.text import capfirst
 
 from common import limits
 from common.refusals import Code, Refusal
@@ -19,10 +23,18 @@ from operations.admin.lists import ListAdmin
 from operations.admin.paging import Reach
 from operations.admin.searching import Term
 from operations.admin.validators import not_zero, one_line
-from orders import catalog
+from operations.monitoring.wording import refusals, sale_state
+from orders import catalog, demand
 from orders.models import Goods, StockMovement
 
 COUNTS = ["stock", "frozen_stock", "sold"]
+_NAME = columns.text("name", "name")
+_SOLD_OUT = columns.time("sold_out_at", "first sold out")
+_DRAW = [
+    columns.text("draw_commitment", "hash of the draw's seed"),
+    columns.text("draw_seed", "seed, after the draw"),
+    columns.time("drawn_at", "drawn"),
+]
 
 
 def _limit(help_text: str) -> forms.Field:
@@ -34,20 +46,49 @@ class TermsForm(forms.ModelForm[Goods]):
     price = forms.DecimalField(min_value=CENT, max_value=limits.MAX_AMOUNT, decimal_places=2)
     limit_per_user = _limit("Units that one buyer may hold.")
     max_unpaid_orders = _limit("Orders that one buyer may leave unpaid, closed ones included.")
-    starts_at = forms.SplitDateTimeField(label="Starts at (UTC)", required=False, widget=AdminSplitDateTime)
-    ends_at = forms.SplitDateTimeField(label="Ends at (UTC)", required=False, widget=AdminSplitDateTime)
+    drop_id = forms.IntegerField(
+        label="Drop",
+        required=False,
+        min_value=1,
+        max_value=limits.MAX_ID,
+        help_text="The id of the drop whose limit it shares.",
+    )
+    starts_at = forms.SplitDateTimeField(required=False, widget=AdminSplitDateTime)
+    ends_at = forms.SplitDateTimeField(required=False, widget=AdminSplitDateTime)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        zone = timezone.get_current_timezone_name()
+        for name, unit in (("price", settings.CURRENCY), ("starts_at", zone), ("ends_at", zone)):
+            if unit:
+                self.fields[name].label = f"{pretty_name(name)} ({unit})"
         # "Changed" must mean from what the operator was shown, not from what someone else has saved since.
         for field in self.fields.values():
             field.show_hidden_initial = True
 
+    @property
+    def terms(self) -> dict[str, Any]:
+        """All of a new item's, or those that the operator edited."""
+        is_new = "id" in self.fields
+        return {name: self.cleaned_data[name] for name in catalog.TERMS if is_new or name in self.changed_data}
+
+    def clean_drop_id(self) -> int | None:
+        drop_id: int | None = self.cleaned_data["drop_id"]
+        if catalog.unknown_drops([drop_id]):
+            raise forms.ValidationError(f"There is no drop {drop_id}. Add it under Drops first.")
+        return drop_id
+
     def clean(self) -> None:
+        """Try the catalog's own rules on a copy, so that a refusal keeps what was typed."""
         super().clean()
-        starts_at, ends_at = self.cleaned_data.get("starts_at"), self.cleaned_data.get("ends_at")
-        if starts_at and ends_at and ends_at <= starts_at:
-            self.add_error("ends_at", "The sale must end after it starts.")
+        if self.errors:
+            return
+        stored = None if "id" in self.fields else copy.copy(self.instance)
+        try:
+            catalog.as_listed(stored, catalog.Listing(self.instance.pk, self.terms, opening_stock=0))
+        except Refusal as refusal:
+            field, _, cause = refusal.detail.partition(": ")
+            self.add_error(*((field, capfirst(cause)) if field in self.fields else (None, refusal.detail)))
 
 
 class NewItemForm(TermsForm):
@@ -56,7 +97,8 @@ class NewItemForm(TermsForm):
 
 
 class RestockForm(OnceOnly):
-    consequence = "Each item gets this many more units, on sale at once."
+    consequence = "Adds units to the stock. They sell only while the item's sale is open."
+    names_the_operator = True
     quantity = forms.IntegerField(
         min_value=-limits.MAX_STOCK,
         max_value=limits.MAX_STOCK,
@@ -66,20 +108,34 @@ class RestockForm(OnceOnly):
 
 
 @action("Restock", "restock", confirm=RestockForm)
-def restock(item: Goods, quantity: int, key: str) -> str | None:
+def restock(item: Goods, quantity: int, key: str, operator: str) -> str | None:
     is_repeat = locked(item).movements.filter(idempotency_key=key).exists()
-    stock = catalog.restock(item.id, quantity, key).stock
-    return None if is_repeat else f"Restocked {quantity:+}, to {stock} on sale."
+    item = catalog.restock(item.id, quantity, key, made_by=operator)
+    if is_repeat:
+        return None
+    if item.why_not_on_sale(timezone.now()):
+        return f"Restocked {quantity:+}, to {item.stock} in stock. None is on sale now ({_state(item)})."
+    if item.waiting:
+        return f"Restocked {quantity:+}, to {item.stock} in stock. The {item.waiting} entries in its line come first."
+    return f"Restocked {quantity:+}, to {item.stock} on sale."
 
 
-@action("Pause", "pause", suits=lambda item: not item.paused)
+@action("Pause", "pause", suits=lambda item: not item.paused, effect="Refuses new orders. Those placed go on.")
 def pause(item: Goods) -> str | None:
     return "Paused." if _set_paused(item, True) else None
 
 
 @action("Resume", "pause", suits=lambda item: item.paused)
 def resume(item: Goods) -> str | None:
-    return "Resumed." if _set_paused(item, False) else None
+    if not _set_paused(item, False):
+        return None
+    item = locked(item)
+    is_on_sale = item.stock and not item.why_not_on_sale(timezone.now())
+    return "Resumed." if is_on_sale else f"Resumed, but nothing is on sale now ({_state(item)})."
+
+
+def _state(item: Goods) -> str:
+    return sale_state(item, timezone.now())
 
 
 def _set_paused(item: Goods, paused: bool) -> bool:
@@ -91,9 +147,17 @@ def _set_paused(item: Goods, paused: bool) -> bool:
 
 @admin.register(Goods)
 class GoodsAdmin(ListAdmin):
-    list_display = ["id", "name", "price", *COUNTS, "sale", "related"]
-    list_display_links = ["id", "name"]
-    list_filter = ["paused"]
+    list_display = [
+        "id",
+        _NAME,
+        columns.money("price", "price"),
+        *COUNTS,
+        "sale",
+        columns.time("starts_at", "starts"),
+        "related",
+    ]
+    list_display_links = ["id", _NAME]
+    list_filter = ["paused", "listed", "line"]
     ordering = ["pk"]
     search_help_text = "An item's id, or part of its name."
     search_reach = Reach.SCAN
@@ -104,12 +168,13 @@ class GoodsAdmin(ListAdmin):
         return Q(id__in=term.numbers) | Q(name__icontains=term.typed.strip())
 
     def describe(self, row: Goods) -> str:
-        return f"{row}, with {row.stock} on sale"
+        return f"{row}, with {row.stock} in stock ({_state(row)})"
 
     def sale(self, item: Goods) -> str:
-        if refusal := item.why_not_on_sale(timezone.now()):
-            return refusal.removeprefix("sale_").replace("_", " ")
-        return "on sale" if item.stock else "sold out"
+        return _state(item)
+
+    def turned_away(self, item: Goods) -> str:
+        return refusals(demand.refusals_by_item([item.id]).get(item.id, {})) or "nobody"
 
     @admin.display(description="see")
     def related(self, item: Goods) -> str:
@@ -125,19 +190,24 @@ class GoodsAdmin(ListAdmin):
         return self.may(request, "change")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return ["id", *COUNTS, "related"] if obj else []
+        if obj is None:
+            return []
+        line = ["waiting", *(_DRAW if obj.draw_commitment else ())] if obj.line else []
+        return ["id", "sale", *COUNTS, _SOLD_OUT, "turned_away", *line, "related"]
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return ["id", *catalog.TERMS, *([*COUNTS, "related"] if obj else ["opening_stock"])]
+        shown = self.get_readonly_fields(request, obj)
+        return [*shown[:2], *catalog.TERMS, *shown[2:]] if obj else ["id", *catalog.TERMS, "opening_stock"]
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         return super().get_form(request, obj, change, **kwargs, form=TermsForm if obj else NewItemForm)
 
     def save_model(self, request: HttpRequest, obj: Goods, form: TermsForm, change: bool) -> None:
-        terms = {name: form.cleaned_data[name] for name in catalog.TERMS if not change or name in form.changed_data}
-        _, created = catalog.save_item(obj.id, terms, form.cleaned_data.get("opening_stock"))
+        opening_stock = form.cleaned_data.get("opening_stock")
+        item, created = catalog.save_item(obj.id, form.terms, opening_stock, made_by=request.user.get_username())
         if not (change or created):
             raise Refusal(Code.INVALID_STATE, f"Item {obj.id} exists already.")
+        messages.info(request, f"The sale of item {item.id}: {_state(item)}.")
 
 
 @admin.register(StockMovement)
@@ -145,12 +215,16 @@ class StockMovementAdmin(ListAdmin):
     list_display = [
         "id",
         columns.item,
-        "quantity",
-        "idempotency_key",
+        columns.column("quantity", "units", "{:+}".format),
         columns.time("created_at", "made"),
+        "by",
     ]
+    details = ["idempotency_key"]
     list_filter = [ItemFilter]
     search_help_text = "An item's id."
 
     def matching(self, term: Term) -> Q:
         return Q(goods_id__in=term.numbers)
+
+    def by(self, movement: StockMovement) -> str:
+        return movement.made_by or "the API, or not recorded"

@@ -6,10 +6,11 @@ from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import BadRequest, ValidationError
 from django.db import router
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
+from operations.admin import columns
 from operations.admin.outages import explaining_outages
 from operations.admin.paging import KeysetList, Reach
 from operations.admin.searching import Term
@@ -28,15 +29,21 @@ class ListAdmin(admin.ModelAdmin[Any]):
     details: list[Any] = []  # What a row's own page shows beyond the list's columns.
     import_url_name = ""
 
-    class Media:
-        css = {"all": ["seckill/lists.css"]}
-
     @property
     def database(self) -> str:
         return router.db_for_write(self.model)
 
     def matching(self, term: Term) -> Q:
         raise NotImplementedError
+
+    def keys_listed_first(self, term: Term) -> list[Any]:
+        """For a search that scans: the rows that the term names exactly, which the scan might never reach."""
+        return []
+
+    def prepare_page(self, request: HttpRequest, rows: list[Any]) -> None:
+        """Give a page's rows whatever their columns need beyond the row itself."""
+        if columns.item in self.list_display and hasattr(self.model, "goods"):
+            prefetch_related_objects(rows, "goods")
 
     def describe(self, row: Any) -> str:
         """What an operator should know of a row before confirming an action on it."""
@@ -76,7 +83,7 @@ class ListAdmin(admin.ModelAdmin[Any]):
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
         if row := context["original"]:
             actions: list[Any] = [action for action, _, _ in filter(None, self.get_actions(request).values())]
-            context["row_actions"] = [(action.__name__, action.label) for action in actions if action.suits(row)]
+            context["row_actions"] = [(each.__name__, each.label, each.effect) for each in actions if each.suits(row)]
         return super().render_change_form(request, context, *args, **kw)
 
     def has_add_permission(self, request: HttpRequest) -> bool:

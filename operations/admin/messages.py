@@ -9,7 +9,9 @@ from operations.admin.actions import action
 from operations.admin.filters import MessageKindFilter, MessageStatusFilter
 from operations.admin.lists import ListAdmin
 from operations.admin.searching import Term
+from operations.timeline.events import name_of
 from orders.models import LocalMessage
+from orders.outbox import kinds
 from orders.outbox.replay import replay_messages
 from orders.outbox.shared_rows import of_order
 
@@ -26,14 +28,22 @@ OF_USER = """
 """
 
 
-@action("Replay", "replay")
+@action("Replay", "replay", effect="Sends the message again. A receiver that has handled it ignores the copy.")
 def replay(message: LocalMessage) -> str | None:
     return "Replayed." if replay_messages(LocalMessage.objects.filter(id=message.id)) else None
 
 
 @admin.register(LocalMessage)
 class LocalMessageAdmin(ListAdmin):
-    list_display = ["message_id", "status", "retry_count", "last_error", "see", columns.time("created_time", "written")]
+    list_display = [
+        "message_id",
+        "what",
+        "status",
+        columns.column("retry_count", "resends", str),
+        columns.text("last_error", "last error"),
+        "see",
+        columns.time("created_time", "written"),
+    ]
     details = [
         "content",
         columns.time("sent_time", "last sent"),
@@ -54,5 +64,10 @@ class LocalMessageAdmin(ListAdmin):
                 found |= Q(message_id=typed) if ":" in typed else of_order(order_sn)
         return found
 
+    def what(self, message: LocalMessage) -> str:
+        return name_of(message)
+
     def see(self, message: LocalMessage) -> str:
+        if message.business_type == kinds.PAYS.name:
+            return columns.links(orders=columns.list_url("orders_order", message=message.id))
         return columns.links(timeline=columns.order_url(message.business_key))

@@ -7,14 +7,23 @@ from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 
-from common.refusals import Refusal
+from common.refusals import Code, Refusal
 from operations import exporting
 from operations.admin import columns
 from operations.admin.actions import Confirmation, action, locked
 from operations.admin.exports import ExportingAdmin
-from operations.admin.filters import ItemFilter, OrderStatusFilter, PlacedFilter
+from operations.admin.filters import (
+    ItemFilter,
+    OrderStatusFilter,
+    PlacedFilter,
+    SharedMessageFilter,
+    TroubleFilter,
+    UserFilter,
+)
 from operations.admin.searching import Term
+from operations.display import money
 from operations.timeline import trace
+from operations.timeline.standing import refund_has_failed
 from orders import changes
 from orders.models import Order, OrderStatus
 from orders.outbox.replay import replay_order
@@ -22,17 +31,21 @@ from orders.transitions import UNPAID
 
 
 class CancelForm(Confirmation):
-    consequence = "Unpaid orders end, and their units go back on sale. A charge already under way is given back."
+    consequence = "Unpaid orders end, and their units go back into stock. A charge already under way is given back."
 
 
 class RefundForm(Confirmation):
-    consequence = "Each paid order's whole amount goes back to its buyer. This cannot be undone."
+    consequence = "All that is left of each paid order's amount goes back to its buyer. This cannot be undone."
     restock = forms.BooleanField(
         required=False, label="Put the units back on sale", help_text="Leave this off if the goods have shipped."
     )
 
 
-@action("Replay", "replay")
+@action(
+    "Replay",
+    "replay",
+    effect="Sends the order's latest request to payments again, in case it was lost. It never charges twice.",
+)
 def replay(order: Order) -> str:
     replay_order(str(order.order_sn))
     return "Replayed."
@@ -47,9 +60,37 @@ def cancel(order: Order) -> str | None:
 
 @action("Refund", "refund", confirm=RefundForm, suits=lambda order: order.status == OrderStatus.PAID)
 def refund(order: Order, restock: bool) -> str | None:
-    was_paid = locked(order).status == OrderStatus.PAID
+    order = locked(order)
+    if order.paid_at and order.status != OrderStatus.PAID:
+        raise Refusal(Code.INVALID_STATE, _earlier_refund(order, restock))
+    if order.status != OrderStatus.PAID:
+        raise Refusal(Code.INVALID_STATE, f"The order is {order.get_status_display()} and cannot be refunded now.")
     _raise_refusal(changes.refund([str(order.order_sn)], restock))
-    return f"Asked to refund {order.amount}, {'with' if restock else 'without'} restocking." if was_paid else None
+    return f"Asked to refund {money(order.amount - order.refunded)}, {_restocking(restock)}."
+
+
+@action("Retry the refund", "refund", suits=refund_has_failed, effect="Asks payments to try the failed refund again.")
+def retry_refund(order: Order) -> str:
+    order = locked(order)
+    if not refund_has_failed(order):
+        raise Refusal(Code.INVALID_STATE, "It has no failed refund.")
+    _raise_refusal(changes.refund([str(order.order_sn)]))
+    if locked(order).refund_retries == order.refund_retries:
+        raise Refusal(Code.INVALID_STATE, "Its refund has been tried too often. Refund it at the provider.")
+    return f"Asked to try the refund again, after: {order.failure_reason}."
+
+
+def _earlier_refund(order: Order, restock: bool) -> str:
+    said = f"A refund {_restocking(order.restock)} came first, and that stands."
+    if refund_has_failed(order):
+        said += " It failed: use Retry the refund."
+    if restock != order.restock:
+        said += " No stock was changed now; to change it, use Restock on the item."
+    return said
+
+
+def _restocking(restock: bool) -> str:
+    return "with restocking" if restock else "without restocking"
 
 
 def _raise_refusal(outcomes: list[changes.OrderOrRefusal]) -> None:
@@ -65,11 +106,13 @@ class OrderAdmin(ExportingAdmin):
         columns.time("created_at", "placed"),
         columns.user,
         columns.item,
-        "quantity",
-        "amount",
-        "failure_reason",
+        columns.column("quantity", "units", str),
+        columns.money("amount", "amount"),
+        columns.text("failure_reason", "failure reason"),
     ]
     details = [
+        columns.money("refunded", "refunded"),
+        "disputed",
         "attempt",
         "reference",
         "idempotency_key",
@@ -79,18 +122,18 @@ class OrderAdmin(ExportingAdmin):
         columns.time("finished_at", "finished"),
         "related",
     ]
-    list_filter = [OrderStatusFilter, PlacedFilter, ItemFilter]
-    search_help_text = "An exact order number, user id or message id."
-    actions = [replay, cancel, refund]
+    list_filter = [UserFilter, SharedMessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, ItemFilter]
+    search_help_text = "An exact order number, user id, reference or message id."
+    actions = [replay, cancel, refund, retry_refund]
     change_form_template = "admin/seckill/order.html"
     export = exporting.ORDERS
 
     def matching(self, term: Term) -> Q:
-        return Q(order_sn__in=term.order_sns) | Q(user_id__in=term.texts)
+        return Q(order_sn__in=term.order_sns) | Q(user_id__in=term.texts) | Q(reference__in=term.texts)
 
     def describe(self, row: Order) -> str:
-        units = f"{row.quantity} of item {row.goods_id}"
-        return f"{row}: {row.get_status_display()}, {row.amount} for {units}, user {row.user_id}"
+        units = f"{row.quantity} of item {getattr(row, 'goods', row.goods_id)}"
+        return f"{row}: {row.get_status_display()}, {money(row.amount)} for {units}, user {row.user_id}"
 
     @admin.display(description="see")
     def related(self, order: Order) -> str:

@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
+from operations.admin.searching import Term
 from operations.snapshots import snapshot
 
 CURSOR = "after"
@@ -29,6 +30,7 @@ class Reach(Enum):
 class KeysetList(ChangeList):
     """Ordered by primary key alone. A filter without a `reach` is taken to scan."""
 
+    model_admin: Any
     cursor: Any = None
     next_url: str | None = None
     gave_up_after = 0  # Rows read by a scan that ran out of time.
@@ -49,11 +51,16 @@ class KeysetList(ChangeList):
         return filters
 
     def get_results(self, request: HttpRequest) -> None:
+        named = self.model_admin.keys_listed_first(Term(self.query)) if self.query.strip() else []
         with snapshot(self.queryset.db):
+            first = list(self.queryset.filter(pk__in=named)) if self.cursor is None else []
+            self.queryset = self.queryset.exclude(pk__in=named)
             rows, resume_after = self._find(request)
-        if len(rows) > self.list_per_page:
-            rows = rows[: self.list_per_page]
-            resume_after = rows[-1].pk
+            if len(rows) > self.list_per_page:
+                rows = rows[: self.list_per_page]
+                resume_after = rows[-1].pk
+            rows = first + rows
+            self.model_admin.prepare_page(request, rows)
         if resume_after is not None:
             self.next_url = self.get_query_string({CURSOR: str(resume_after)})
         self.first_url = self.get_query_string() if self.cursor is not None else None
@@ -68,7 +75,7 @@ class KeysetList(ChangeList):
         used = {spec: getattr(spec, "reach", Reach.SCAN) for spec in self.filter_specs if spec.used_parameters}
         reaches = set(used.values())
         if self.query.strip():
-            reaches.add(getattr(self.model_admin, "search_reach", Reach.SCAN))
+            reaches.add(self.model_admin.search_reach)
         if self._has_other_lookups:
             reaches.add(Reach.SCAN)
         wanted = self.list_per_page + 1

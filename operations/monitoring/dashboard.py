@@ -6,10 +6,12 @@ from typing import Any
 
 from django.db import Error
 from django.template.loader import render_to_string
+from django.urls import reverse
 from django.utils.safestring import SafeString
 
 from common.postgres.deadline import answer_deadline
-from operations.monitoring import history, summary, wording
+from operations.admin.columns import list_url
+from operations.monitoring import history, runbook, summary, wording
 from operations.monitoring.charts import Chart, chart
 from operations.monitoring.database_facts import RECENT
 from operations.monitoring.diagnosis import SERVERS
@@ -19,6 +21,17 @@ from operations.monitoring.status import gather
 FRESH_SECONDS = 1.5  # Just under the page's own pause, so that a lone viewer always gets news.
 # While one thread waits for a silent server, the others serve what there is and stay free for the API.
 USABLE_SECONDS = 20
+
+# The rows that a problem is about: the link's text, the list and its filter.
+_STUCK = ("stuck orders", "orders_order", {"trouble": "stuck"})
+ROWS_OF: dict[str, tuple[str, str, dict[str, Any]]] = {
+    **dict.fromkeys(("backlog", "overdue_replies", "needs_attention"), _STUCK),
+    "refund_failed": ("orders", "orders_order", {"trouble": "refund_failed"}),
+    "orders_dead_letters": ("letters", "orders_deadletter", {"status__exact": "open"}),
+    "payments_dead_letters": ("letters", "payments_deadletter", {"status__exact": "open"}),
+    "events_undelivered": ("webhooks", "orders_webhook", {"status__exact": 0}),
+    "switched_off": ("tasks", "django_celery_beat_periodictask", {}),
+}
 
 _rendering = threading.Lock()
 _latest = (-float("inf"), SafeString())
@@ -45,6 +58,7 @@ def _render() -> SafeString:
     context: dict[str, Any] = {
         "status": status,
         "orders": status.orders,
+        "problems": [(problem.text, _links(problem.name)) for problem in status.problems],
         "not_configured": [SERVERS[server] for server in status.not_configured],
         "figures": summary.figures(status),
         "roles": summary.roles(status),
@@ -53,8 +67,17 @@ def _render() -> SafeString:
     if orders := status.orders:
         context["charts"] = _charts(orders)
         context["messages_by_status"] = summary.messages(orders)
+        context["items"] = [(item, summary.demand(item)) for item in orders.items]
         context["declines"] = list(orders.decline_reasons.items())
     return render_to_string("monitoring/panels.html", context)
+
+
+def _links(problem: str) -> dict[str, str]:
+    links = {"what to do": f"{reverse('runbook')}#{runbook.section_for(problem)}"}
+    if problem in ROWS_OF:
+        text, model, parameters = ROWS_OF[problem]
+        links[text] = list_url(model, **parameters)
+    return links
 
 
 def _charts(orders: OrdersFacts) -> list[Chart]:

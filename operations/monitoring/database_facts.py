@@ -4,13 +4,20 @@ from collections import Counter
 from datetime import datetime
 from typing import Any
 
-from common.databases import ORDERS, PAYMENTS, query, transactional
+from django.db.models import QuerySet
+from django_celery_beat.models import PeriodicTask
+
+from common.databases import ORDERS, PAYMENTS, as_json, query, transactional
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
 from operations.models import AuditResult, Notice
-from operations.monitoring import history
-from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Work
-from orders.models import Goods, MessageStatus, OrderStatus
+from operations.monitoring import history, wording
+from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Webhooks, Work
+from orders import demand
+from orders.models import Goods, MessageStatus, Order, OrderStatus
+from orders.models.order import REFUND_FAILED, in_status
+from orders.outbox.kinds import WAITING_ON_SHARED_ROWS
+from orders.webhooks import table as webhooks
 
 COUNT_CAP = 50_000  # Rows that one count may read: five seconds of a large sale.
 RECENT = 2000  # The newest orders or messages, which stand for the present.
@@ -18,7 +25,10 @@ SETTLING_SECONDS = 10  # Of payments, over which the time to settle is taken.
 ITEMS_SHOWN = 50
 REASONS_SHOWN = 8  # Another payment service may give each decline its own wording.
 
-TALLIES = "SELECT name, count, calls, seconds, greatest(0, extract(epoch FROM now() - last_at)) FROM tally"
+TALLIES = f"""
+    SELECT name, count, calls, seconds, greatest(0, extract(epoch FROM now() - last_at)) FROM tally
+    WHERE NOT starts_with(name, '{demand.PREFIX}')
+"""
 
 OPEN_DEAD_LETTERS = f"""
     SELECT count(*) FROM (SELECT FROM dead_letter WHERE status = '{DeadLetterStatus.OPEN}' LIMIT {COUNT_CAP}) AS open
@@ -26,14 +36,21 @@ OPEN_DEAD_LETTERS = f"""
 
 # Each pair of statuses has a partial index on next_retry_time, which puts the longest wait first.
 WAITING_BY_STATUS = f"""
-    SELECT status, sum(open_records), extract(epoch FROM clock_timestamp() - min(created_time)), min(id), count(*)
+    SELECT status, sum(open_records), extract(epoch FROM clock_timestamp() - min(created_time)), min(id), count(*),
+        coalesce(sum(open_records) FILTER (WHERE failed), 0), min(id) FILTER (WHERE failed)
     FROM (
-        SELECT id, status, created_time, open_records FROM local_message WHERE status IN {{statuses}}
-        ORDER BY next_retry_time LIMIT {COUNT_CAP}
+        SELECT id, status, created_time, open_records,
+            status IN {UNSENT} AND last_error IS NOT NULL AND next_retry_time > updated_time AS failed
+        FROM local_message WHERE status IN {{statuses}} ORDER BY next_retry_time LIMIT {COUNT_CAP}
     ) AS waiting GROUP BY status
 """
 
-ORDER_AND_ERROR = "SELECT business_key::text, last_error FROM local_message WHERE id = %(id)s"
+# A shared row is named after its first order, which may have been answered.
+ORDER_ERROR_AND_TYPE = f"""
+    SELECT coalesce((SELECT order_sn FROM ({WAITING_ON_SHARED_ROWS}) AS o LIMIT 1), business_key)::text,
+        last_error, business_type
+    FROM local_message WHERE id = ANY (%(ids)s::bigint[])
+"""
 
 NEWEST_MESSAGES_BY_STATUS = f"""
     SELECT status, count(*) FROM (SELECT status FROM local_message ORDER BY id DESC LIMIT {RECENT}) AS newest
@@ -43,7 +60,7 @@ NEWEST_MESSAGES_BY_STATUS = f"""
 # In a rush the very newest orders are all pending, so the search reaches past them, but only so far.
 _NEWEST_ANSWERED = f"""
     SELECT * FROM (
-        SELECT status, attempt, failure_reason, created_at, paid_at FROM orders
+        SELECT status, attempt, failure_reason, goods_id, created_at, close_at, paid_at, report_revision FROM orders
         ORDER BY order_sn DESC LIMIT {COUNT_CAP}
     ) AS newest WHERE status <> {OrderStatus.PENDING} LIMIT {RECENT}
 """
@@ -53,15 +70,32 @@ RECENT_OUTCOMES = f"""
     WITH answered AS MATERIALIZED ({_NEWEST_ANSWERED}),
         latest AS (SELECT max(paid_at) AS at FROM answered WHERE attempt = 1)
     SELECT
-        (SELECT count(*) FROM answered),
-        ARRAY(SELECT failure_reason FROM answered WHERE failure_reason IS NOT NULL),
+        ARRAY(SELECT goods_id FROM answered),
+        ARRAY(
+            SELECT failure_reason FROM answered
+            WHERE failure_reason IS NOT NULL AND status IN ({OrderStatus.PAY_FAILED}, {OrderStatus.CLOSED})
+                AND report_revision = 0
+        ),
         (
             SELECT percentile_disc(ARRAY[0.5, 0.95])
                 WITHIN GROUP (ORDER BY extract(epoch FROM paid_at - created_at)::float8)
             FROM answered WHERE attempt = 1 AND paid_at > latest.at - interval '{SETTLING_SECONDS} seconds'
         ),
-        greatest(0, extract(epoch FROM now() - latest.at))
+        greatest(0, extract(epoch FROM now() - latest.at)),
+        EXISTS (SELECT FROM answered WHERE attempt = 1 AND paid_at = latest.at AND close_at IS NOT NULL)
     FROM latest
+"""
+
+# Units sold long ago count only among items that nobody is ordering.
+BUSIEST_ITEMS = f"""
+    SELECT * FROM goods
+    ORDER BY frozen_stock + waiting + coalesce((%(recent_orders)s::jsonb ->> id::text)::int, 0) DESC,
+        id::text IN (
+            SELECT split_part(name, ':', 2) FROM tally
+            WHERE starts_with(name, '{demand.PREFIX}') AND last_at > now() - interval '1 hour'
+        ) DESC,
+        sold DESC, id
+    LIMIT {ITEMS_SHOWN}
 """
 
 
@@ -81,7 +115,11 @@ def orders_facts() -> OrdersFacts:
     unanswered, unanswered_counts = _waiting(UNANSWERED)
     newest = dict(query(ORDERS, NEWEST_MESSAGES_BY_STATUS))
     messages = unsent_counts | unanswered_counts | {status: newest.get(status, 0) for status in FINISHED}
-    [(answers, reasons, percentiles, age)] = query(ORDERS, RECENT_OUTCOMES)
+    [(items_ordered, reasons, percentiles, age, with_checkout)] = query(ORDERS, RECENT_OUTCOMES)
+    settling = percentiles and Settling(
+        median_seconds=percentiles[0], p95_seconds=percentiles[1], age_seconds=age, with_checkout=with_checkout
+    )
+    switched_off = PeriodicTask.objects.filter(enabled=False).exclude(task__startswith="celery.").order_by("id")
     undelivered = Notice.objects.filter(deliver_at__isnull=False).order_by("id")
     return OrdersFacts(
         at=now,
@@ -91,16 +129,20 @@ def orders_facts() -> OrdersFacts:
         settled=settled,
         accepted_per_second=accepted_per_second,
         settled_per_second=settled_per_second,
-        settling=percentiles and Settling(median_seconds=percentiles[0], p95_seconds=percentiles[1], age_seconds=age),
-        recent_answers=answers,
+        settling=settling,
+        recent_answers=len(items_ordered),
         decline_reasons=dict(Counter(reasons).most_common(REASONS_SHOWN)),
-        items=_busiest_items(),
+        items=_busiest_items(items_ordered, now),
         item_count=Goods.objects.count(),
         unsent=unsent,
         unanswered=unanswered,
         messages={MessageStatus(status).name.lower(): count for status, count in messages.items()},
         audit=_audit(now),
         webhook_error=undelivered.values_list("last_error", flat=True).first(),
+        webhooks=Webhooks(**webhooks.backlog()._asdict()),
+        at_checkout=_capped_count(Order.objects.filter(in_status(OrderStatus.AWAITING_BUYER))),
+        failed_refunds=_capped_count(Order.objects.filter(REFUND_FAILED)),
+        switched_off=dict(switched_off.values_list("task", "name")),
     )
 
 
@@ -116,22 +158,41 @@ def _waiting(statuses: tuple[int, ...]) -> tuple[Waiting, dict[int, int]]:
     rows = query(ORDERS, WAITING_BY_STATUS.format(statuses=statuses))
     counts = dict.fromkeys(statuses, 0) | {status: count for status, count, *_ in rows}
     oldest: Any = max(rows, key=lambda row: row[2], default=None)
-    found = query(ORDERS, ORDER_AND_ERROR, id=oldest[3]) if oldest else []
-    order_sn, error = found[0] if found else (None, None)
-    total = sum(counts.values())
+    order_sn, error, kind = _message(oldest and oldest[3])
+    _, failing_error, _ = _message(min((row[6] for row in rows if row[6]), default=None))
     waiting = Waiting(
-        count=total,
+        count=sum(counts.values()),
         capped=sum(row[4] for row in rows) == COUNT_CAP,
         oldest_seconds=oldest[2] if oldest else None,
         oldest_order_sn=order_sn,
         oldest_error=error,
+        oldest_type=kind,
+        failing=sum(row[5] for row in rows),
+        failing_error=failing_error,
     )
     return waiting, counts
 
 
-def _busiest_items() -> list[Item]:
-    busiest = Goods.objects.order_by("-frozen_stock", "-sold", "id").values(*Item.model_fields)[:ITEMS_SHOWN]
-    return sorted((Item(**row) for row in busiest), key=lambda item: item.id)
+def _message(id: int | None) -> Any:
+    found = query(ORDERS, ORDER_ERROR_AND_TYPE, ids=[id]) if id else []
+    return found[0] if found else (None, None, None)
+
+
+def _capped_count(rows: QuerySet[Any]) -> int:
+    return rows[:COUNT_CAP].count()
+
+
+def _busiest_items(items_ordered: list[int], now: datetime) -> list[Item]:
+    items = list(Goods.objects.raw(BUSIEST_ITEMS, {"recent_orders": as_json(Counter(map(str, items_ordered)))}))
+    refusals = demand.refusals_by_item(item.id for item in items)
+    return [
+        Item(
+            **{name: getattr(item, name) for name in Item.model_fields.keys() - {"state", "refusals"}},
+            state=wording.sale_state(item, now),
+            refusals={str(code): count for code, count in refusals.get(item.id, {}).items()},
+        )
+        for item in items
+    ]
 
 
 def _audit(now: datetime) -> Audit | None:

@@ -3,25 +3,43 @@
 No text here holds anything that a user wrote, since alerts carry it into chat rooms that read markup.
 """
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from django.conf import settings
 
 from common.messaging.outbox.models import MAX_TRIES
-from common.messaging.routes import Route
 from common.protocol import topology
+from operations.display import printable
 from operations.monitoring.facts import BrokerFacts, Facts, OrdersFacts, Problem, ServiceFacts, Waiting
 from operations.monitoring.wording import ago, counted, duration, how_many
+from orders.outbox import SCAN_TASK, outbox
 
 STALL_SECONDS = 10  # Beat ticks every second, and tallies are written every second.
 
 SERVERS = {"orders": "the orders database", "payments": "the payments database", "broker": "the broker"}
-_FAILURES = {
-    "send.failed": "the broker is not confirming messages",
-    "charge.retried": "charging fails and is being retried",
-    "reverse.retried": "reversing fails and is being retried",
-    "settle.retried": "settling fails and is being retried",
-    "close.retried": "closing fails and is being retried",
+TALLY_LAG_SECONDS = 1.5
+WEBHOOK_LATE_SECONDS = 120
+RECOVERY_TASKS = {"orders.tasks.compensate", "orders.tasks.sweep"}
+
+
+class Stage(NamedTuple):
+    """The consumer of a work queue."""
+
+    role: str
+    service: str  # Whose database it writes to.
+    tally: str = ""
+    work: str = ""
+
+
+STAGES = {
+    topology.OUTBOX.queue: Stage("outbox worker", "orders"),
+    topology.UPKEEP.queue: Stage("orders worker", "orders"),
+    topology.RESULT.queue: Stage("orders worker", "orders", "settle", "settling"),
+    topology.CLOSE.queue: Stage("orders worker", "orders", "close", "closing"),
+    topology.PAY.queue: Stage("payments worker", "payments", "charge", "charging"),
+    topology.REVERSE.queue: Stage("payments worker", "payments", "reverse", "reversing"),
 }
 
 
@@ -30,46 +48,86 @@ def problems_in(facts: Facts) -> list[Problem]:
 
 
 def ticks_have_stalled(orders: OrdersFacts) -> bool:
-    return not any(_is_recent(orders, tally) for tally in ("compensate", "sweep"))
+    return min(_idle(orders, "compensate"), _idle(orders, "sweep")) >= STALL_SECONDS
 
 
 def _causes(facts: Facts) -> Iterator[tuple[str, str]]:
+    """A cause is not named where a deeper one explains it: a worker whose database fails stops consuming."""
     for server, error in facts.unreachable.items():
         yield f"{server}_unreachable", f"{SERVERS[server]} is unreachable: {error}"
+    services = {"orders": facts.orders, "payments": facts.payments}
+    unwritable = {name: service.unwritable for name, service in services.items() if service and service.unwritable}
+    yield from ((f"{name}_unwritable", why) for name, why in unwritable.items())
+    explained = {queue for queue, stage in STAGES.items() if stage.service in (*facts.unreachable, *unwritable)}
+    for queue, stage in STAGES.items():
+        if queue not in explained and _idle(services[stage.service], f"{stage.tally}.retried") < STALL_SECONDS:
+            explained.add(queue)
+            yield "failing", f"{stage.work} fails and is being retried; the {stage.role}'s log says why"
     if facts.broker:
-        yield from _broker_causes(facts.broker)
-    if facts.orders and facts.broker and not facts.broker.alarm:
-        yield from _stalls(facts.orders, facts.broker)
-    for tally, text in _FAILURES.items():
-        if any(service and _is_recent(service, tally) for service in (facts.orders, facts.payments)):
-            yield "failing", f"{text}; the worker's log says why"
+        yield from _broker_causes(facts.broker, explained)
+    if orders := facts.orders:
+        if orders.switched_off:
+            yield "switched_off", f"switched off under Periodic tasks: {'; '.join(orders.switched_off.values())}"
+        if orders.unsent.failing and _idle(orders, "send.failed") < settings.REPLY_TIMEOUT_SECONDS + STALL_SECONDS:
+            some = counted(orders.unsent.failing, "message", "messages")
+            yield "failing", f"the outbox worker cannot send {some}: {orders.unsent.failing_error}"
+        if facts.broker and not facts.broker.alarm:
+            consumed = {name for name, queue in facts.broker.queues.items() if queue and queue.consumers} - explained
+            yield from _stalled_ticks(orders, consumed)
+            yield from _stalled_worker(orders, facts.payments, consumed)
 
 
-def _broker_causes(broker: BrokerFacts) -> Iterator[tuple[str, str]]:
+def _broker_causes(broker: BrokerFacts, explained: set[str]) -> Iterator[tuple[str, str]]:
     if broker.alarm:
         yield "broker_alarm", "the broker has raised a memory or disk alarm and blocks all publishing"
-    consumed = {route.queue for route in topology.WORK}
     for name, queue in broker.queues.items():
         if queue is None:
             yield "queue_missing", f"{name} does not exist; `seckill setup` declares it"
-        elif name in consumed and not queue.consumers:
+        elif name in STAGES.keys() - explained and not queue.consumers:
             waiting = f", where {counted(queue.ready, 'message waits', 'messages wait')}" if queue.ready else ""
-            yield "no_consumer", f"nothing consumes {name}{waiting}"
+            yield "no_consumer", f"nothing consumes {name}{waiting}; start the {STAGES[name].role}"
 
 
-def _stalls(orders: OrdersFacts, broker: BrokerFacts) -> Iterator[tuple[str, str]]:
-    """Only those that a missing consumer does not explain already."""
-
-    def is_consumed(route: Route) -> bool:
-        queue = broker.queues[route.queue]
-        return bool(queue and queue.consumers)
-
-    if ticks_have_stalled(orders):
-        if is_consumed(topology.UPKEEP):
+def _stalled_ticks(orders: OrdersFacts, consumed: set[str]) -> Iterator[tuple[str, str]]:
+    if ticks_have_stalled(orders) and not orders.switched_off.keys() >= RECOVERY_TASKS:
+        if topology.UPKEEP.queue in consumed:
             last = ago(orders.of("sweep").idle_seconds)
-            yield "ticks_stalled", f"periodic tasks are not running (last: {last}); is beat up?"
-    elif is_consumed(topology.OUTBOX) and not _is_recent(orders, "send"):
-        yield "outbox_stalled", f"the outbox is not being scanned (last: {ago(orders.of('send').idle_seconds)})"
+            text = f"periodic tasks are not running (last: {last}): beat is down, or the orders worker is frozen"
+            yield "ticks_stalled", text
+    elif (
+        topology.OUTBOX.queue in consumed
+        and SCAN_TASK not in orders.switched_off
+        and _idle(orders, "send") >= STALL_SECONDS
+    ):
+        last = ago(orders.of("send").idle_seconds)
+        yield "outbox_stalled", f"the outbox worker is connected but does not scan (last: {last}); it may be frozen"
+
+
+def _stalled_worker(
+    orders: OrdersFacts, payments: ServiceFacts | None, consumed: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Which of the two consumers on a late request's way is connected, and yet finishes no batch."""
+    kind = outbox.kinds.get(orders.unanswered.oldest_type or "")
+    if not kind or (orders.unanswered.oldest_seconds or 0) < max(STALL_SECONDS, settings.REPLY_TIMEOUT_SECONDS):
+        return
+    asked, answered = kind.route_of().queue, topology.RESULT.queue
+    if not {asked, answered} <= consumed:
+        return
+    deciding, settling = _idle(payments, STAGES[asked].tally), _idle(orders, "settle")
+    if settling >= STALL_SECONDS and deciding + TALLY_LAG_SECONDS < settling:
+        yield "worker_stalled", _frozen("the orders worker", answered, settling)
+    elif deciding == math.inf:  # No payments worker of ours has been seen at work.
+        if settling >= STALL_SECONDS:
+            yield "worker_stalled", _frozen("the payments worker, or your own payment service,", asked, settling)
+    elif deciding >= STALL_SECONDS and (
+        settling >= STALL_SECONDS or min(_idle(payments, "charge"), _idle(payments, "reverse")) < STALL_SECONDS
+    ):
+        yield "worker_stalled", _frozen("the payments worker", asked, deciding)
+
+
+def _frozen(who: str, queue: str, idle_seconds: float) -> str:
+    last = ago(None if idle_seconds == math.inf else idle_seconds)
+    return f"{who} is connected to {queue} but finishes nothing (last: {last}); it may be frozen"
 
 
 def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
@@ -85,6 +143,13 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
         if orders.audit and orders.audit.finding_count:
             found = counted(orders.audit.finding_count, "discrepancy", "discrepancies")
             yield "audit_failed", f"the audit found {found} ({ago(orders.audit.age_seconds)}); run `seckill audit`"
+        if orders.failed_refunds:
+            yield "refund_failed", f"{counted(orders.failed_refunds, 'refund has', 'refunds have')} failed"
+        if (orders.webhooks.oldest_seconds or 0) > WEBHOOK_LATE_SECONDS:
+            some = counted(orders.webhooks.waiting, "event waits", "events wait")
+            error = f" ({printable(orders.webhooks.last_error)})" if orders.webhooks.last_error else ""
+            age = duration(orders.webhooks.oldest_seconds)
+            yield "events_undelivered", f"{some} for the webhook, the oldest for {age}{error}"
         if orders.webhook_error:
             yield "webhook_failing", f"alerts are not reaching the webhook: {orders.webhook_error}"
     for name, service in (("orders", facts.orders), ("payments", facts.payments)):
@@ -93,9 +158,10 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
             yield f"{name}_dead_letters", f"the {name} service has {letters}"
 
 
-def _is_recent(service: ServiceFacts, tally: str) -> bool:
-    idle = service.of(tally).idle_seconds
-    return idle is not None and idle < STALL_SECONDS
+def _idle(service: ServiceFacts | None, tally: str) -> float:
+    """Seconds since the tally last rose."""
+    idle = service.of(tally).idle_seconds if service else None
+    return math.inf if idle is None else idle
 
 
 def _is_late(waiting: Waiting) -> bool:

@@ -24,6 +24,7 @@ class Work(Fact):
 class ServiceFacts(Fact):
     work: dict[str, Work]
     dead_letters: int
+    unwritable: str | None = None  # Why its database, which answers, takes no writes.
 
     def of(self, tally: str) -> Work:
         return self.work.get(tally, Work())
@@ -37,6 +38,9 @@ class Waiting(Fact):
     oldest_seconds: float | None
     oldest_order_sn: str | None
     oldest_error: str | None
+    oldest_type: str | None = None
+    failing: int = 0  # Those whose last sending failed.
+    failing_error: str | None = None  # Of the oldest of them.
 
 
 class Settling(Fact):
@@ -45,6 +49,7 @@ class Settling(Fact):
     median_seconds: float
     p95_seconds: float
     age_seconds: float  # Of the latest of them.
+    with_checkout: bool = False  # The time includes what buyers took on the provider's page.
 
 
 class Item(Fact):
@@ -54,12 +59,24 @@ class Item(Fact):
     frozen_stock: int
     sold: int
     paused: bool
+    state: str = ""  # In words, such as "starts in 2 h 5 min".
+    waiting: int = 0  # Entries in its line.
+    sold_out_at: datetime | None = None  # The first time.
+    refusals: dict[str, int] = {}  # Requests by code, the commonest first.
 
 
 class Audit(Fact):
     age_seconds: float
     finding_count: int
     complete: bool
+
+
+class Webhooks(Fact):
+    """Events that the shop's receiver has yet to take."""
+
+    waiting: int = 0
+    oldest_seconds: float | None = None
+    last_error: str | None = None
 
 
 class OrdersFacts(ServiceFacts):
@@ -71,13 +88,17 @@ class OrdersFacts(ServiceFacts):
     settling: Settling | None
     recent_answers: int  # The newest answered orders, among which the declines were counted.
     decline_reasons: dict[str, int]
-    items: list[Item]
+    items: list[Item]  # The busiest first.
     item_count: int
     unsent: Waiting
     unanswered: Waiting
     messages: dict[str, int]  # By status. The finished ones are counted among the newest messages only.
     audit: Audit | None
     webhook_error: str | None
+    webhooks: Webhooks = Webhooks()
+    at_checkout: int = 0
+    failed_refunds: int = 0
+    switched_off: dict[str, str] = {}  # The name of each disabled periodic task, by its Celery task.
 
 
 class Queue(Fact):

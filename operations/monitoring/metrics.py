@@ -9,14 +9,15 @@ from prometheus_client.registry import Collector
 
 from operations.monitoring.alerts import ALL_CLEAR
 from operations.monitoring.diagnosis import SERVERS
-from operations.monitoring.facts import BrokerFacts, OrdersFacts, Status, Work
+from operations.monitoring.facts import BrokerFacts, Item, OrdersFacts, Status, Work
 
 STAGES = {
-    "orders": ("intake", "send", "settle", "close", "compensate", "sweep", "retention"),
+    "orders": ("intake", "send", "settle", "close", "compensate", "sweep", "retention", "enter", "serve"),
     "payments": ("charge", "reverse"),
 }
 CONSUMING_STAGES = ("charge", "reverse", "settle", "close")
-OUTCOMES = ("placed", "paid", "pay_failed", "closed", "refunded")
+OUTCOMES = ("placed", "awaiting_buyer", "paid", "pay_failed", "closed", "refunded")
+ENTRY_OUTCOMES = ("made", "served", "passed", "cancelled", "ended")
 
 
 def exposition(status: Status) -> bytes:
@@ -75,14 +76,35 @@ def _orders_metrics(orders: OrdersFacts) -> Iterator[Metric]:
     if settling := orders.settling:
         times = {"50": settling.median_seconds, "95": settling.p95_seconds}
         yield _gauge("time_to_settle_seconds", "From placed to paid, over the latest payments.", "percentile", times)
-    units = GaugeMetricFamily("seckill_item_units", "Units of the busiest items.", labels=["item", "state"])
-    for item in orders.items:
-        for state, count in (("stock", item.stock), ("frozen", item.frozen_stock), ("sold", item.sold)):
-            units.add_metric([str(item.id), state], count)
-    yield units
+        yield GaugeMetricFamily(
+            "seckill_time_to_settle_age_seconds", "Time since those payments.", settling.age_seconds
+        )
+    yield GaugeMetricFamily("seckill_orders_at_checkout", "Orders that wait for their buyer.", orders.at_checkout)
+    yield GaugeMetricFamily("seckill_failed_refunds", "Orders whose refund has failed.", orders.failed_refunds)
+    entries = {outcome: orders.of(f"entries.{outcome}").count for outcome in ENTRY_OUTCOMES}
+    yield _counter("entries", "Entries that were made, or left their line.", "outcome", entries)
+    yield GaugeMetricFamily("seckill_webhooks_waiting", "Events not yet delivered.", orders.webhooks.waiting)
+    yield GaugeMetricFamily(
+        "seckill_oldest_webhook_age_seconds", "Age of the oldest of them, or 0.", orders.webhooks.oldest_seconds or 0
+    )
+    yield from _item_metrics(orders.items)
     if audit := orders.audit:
         yield GaugeMetricFamily("seckill_audit_findings", "Discrepancies in the latest audit.", audit.finding_count)
         yield GaugeMetricFamily("seckill_audit_age_seconds", "Time since the latest audit.", audit.age_seconds)
+
+
+def _item_metrics(items: list[Item]) -> Iterator[Metric]:
+    units = GaugeMetricFamily("seckill_item_units", "Units of the busiest items.", labels=["item", "state"])
+    refusals = CounterMetricFamily("seckill_item_refusals", "Requests that they refused.", labels=["item", "code"])
+    for item in items:
+        for state, count in (("stock", item.stock), ("frozen", item.frozen_stock), ("sold", item.sold)):
+            units.add_metric([str(item.id), state], count)
+        for code, count in item.refusals.items():
+            refusals.add_metric([str(item.id), code], count)
+    yield from (units, refusals)
+    yield _gauge("item_waiting", "Entries in their lines.", "item", {str(item.id): item.waiting for item in items})
+    sold_out = {str(item.id): item.sold_out_at.timestamp() for item in items if item.sold_out_at}
+    yield _gauge("item_sold_out_timestamp_seconds", "When each first sold out.", "item", sold_out)
 
 
 def _broker_metrics(broker: BrokerFacts) -> Iterator[Metric]:

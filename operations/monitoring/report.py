@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
-from operations.monitoring import summary
+from operations.monitoring import runbook, summary
 from operations.monitoring.database_facts import RECENT
 from operations.monitoring.diagnosis import SERVERS
-from operations.monitoring.facts import OrdersFacts, Status
+from operations.monitoring.facts import Item, OrdersFacts, Status
 
 
 def lines(status: Status) -> Iterator[str]:
     yield from (f"Problem: {problem.text}" for problem in status.problems)
+    sections = dict.fromkeys(runbook.section_for(problem.name) for problem in status.problems)
+    yield from (f"What to do: docs/runbook.md#{section}" for section in sections)
     if status.healthy:
         yield "Nothing is wrong."
     yield from (f"Not checked: {SERVERS[server]}, whose URL is not set." for server in status.not_configured)
@@ -27,11 +29,8 @@ def lines(status: Status) -> Iterator[str]:
 def _orders_sections(orders: OrdersFacts) -> Iterator[str]:
     # repr() keeps a name's control characters away from the terminal.
     yield from _section(
-        f"Items ({len(orders.items)} of {orders.item_count:,})",
-        [
-            (f"{i.id} {i.name!r}", f"{i.stock:,} in stock, {i.frozen_stock:,} frozen, {i.sold:,} sold")
-            for i in orders.items
-        ],
+        f"Items, busiest first ({len(orders.items)} of {orders.item_count:,})",
+        [(f"{item.id} {item.name!r}", _counts(item)) for item in orders.items],
     )
     yield from _section(
         f"Declines among the newest {orders.recent_answers:,} answered orders",
@@ -41,6 +40,11 @@ def _orders_sections(orders: OrdersFacts) -> Iterator[str]:
     yield from _section(
         "Messages", [(row.label, f"{row.messages:,}{among * row.finished}") for row in summary.messages(orders)]
     )
+
+
+def _counts(item: Item) -> str:
+    units = f"{item.stock:,} in stock, {item.frozen_stock:,} frozen, {item.sold:,} sold"
+    return "; ".join([units, item.state, *summary.demand(item)])
 
 
 def _section(title: str, rows: list[tuple[str, str]]) -> Iterator[str]:

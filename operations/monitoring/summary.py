@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
+from django.conf import settings
+
 from common.messaging.outbox.models import FINISHED
-from operations.monitoring.facts import OrdersFacts, Status
-from operations.monitoring.wording import NOTHING, ago, counted, duration, how_many, number
+from operations.display import labelled
+from operations.monitoring.database_facts import SETTLING_SECONDS
+from operations.monitoring.facts import Item, OrdersFacts, Settling, Status
+from operations.monitoring.wording import NOTHING, ago, counted, duration, how_many, number, refusals
 from orders.models import MessageStatus
 
 # Each role, with the service that tallies its work and the tallies that show it at work.
@@ -22,6 +26,7 @@ class Figure(NamedTuple):
     value: str
     note: str
     bad: bool = False
+    stale: bool = False
 
 
 class Role(NamedTuple):
@@ -41,17 +46,15 @@ def figures(status: Status) -> list[Figure]:
     if (orders := status.orders) is None:
         return []
     problems = {problem.name for problem in status.problems}
-    settling, audit = orders.settling, orders.audit
+    audit = orders.audit
+    has_checkout = orders.at_checkout or settings.PAYMENT_PROVIDER != "balance"
     payments_letters = status.payments.dead_letters if status.payments else None
     letters = orders.dead_letters + (payments_letters or 0)
     return [
         Figure("Accepted / second", number(orders.accepted_per_second), f"{orders.accepted:,} in all"),
         Figure("Settled / second", number(orders.settled_per_second), f"{orders.settled:,} in all"),
-        Figure(
-            "Time to settle",
-            duration(settling.median_seconds) if settling else NOTHING,
-            f"95% within {duration(settling.p95_seconds)}" if settling else "no recent payment",
-        ),
+        _time_to_settle(orders.settling),
+        *([Figure("At checkout", f"{orders.at_checkout:,}", "waiting for the buyer")] if has_checkout else []),
         *(
             Figure(label, duration(waiting.oldest_seconds), f"{how_many(waiting)} waiting", problem in problems)
             for label, waiting, problem in (
@@ -59,6 +62,7 @@ def figures(status: Status) -> list[Figure]:
                 ("Oldest unanswered", orders.unanswered, "overdue_replies"),
             )
         ),
+        *([_webhooks(orders, "events_undelivered" in problems)] if orders.webhooks.waiting else []),
         Figure(
             "Dead letters",
             f"{letters:,}",
@@ -72,6 +76,29 @@ def figures(status: Status) -> list[Figure]:
             "audit_failed" in problems,
         ),
     ]
+
+
+def _time_to_settle(settling: Settling | None) -> Figure:
+    if settling is None:
+        return Figure("Time to settle", NOTHING, "no recent payment")
+    stale = settling.age_seconds > SETTLING_SECONDS
+    return Figure(
+        "Time to pay" if settling.with_checkout else "Time to settle",
+        duration(settling.median_seconds),
+        f"stale: last paid {ago(settling.age_seconds)}" if stale else f"95% within {duration(settling.p95_seconds)}",
+        stale=stale,
+    )
+
+
+def _webhooks(orders: OrdersFacts, bad: bool) -> Figure:
+    return Figure(
+        "Oldest webhook", duration(orders.webhooks.oldest_seconds), f"{orders.webhooks.waiting:,} waiting", bad
+    )
+
+
+def demand(item: Item) -> list[str]:
+    sold_out = [f"first sold out {labelled(item.sold_out_at)}"] if item.sold_out_at else []
+    return sold_out + [f"refused: {refusals(item.refusals)}"] * bool(item.refusals)
 
 
 def roles(status: Status) -> list[Role]:

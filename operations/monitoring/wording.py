@@ -1,6 +1,11 @@
-"""Numbers as an operator reads them."""
+"""Numbers and states as an operator reads them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
 
 from operations.monitoring.facts import Waiting
+from orders.models import Goods
 
 NOTHING = "–"
 
@@ -28,6 +33,32 @@ def number(value: float | None) -> str:
     if value is None:
         return NOTHING
     return f"{value:,.0f}" if value >= 10 else f"{round(value, 1):g}"
+
+
+def refusals(by_code: Mapping[Any, int]) -> str:
+    return ", ".join(f"{count:,} {code}" for code, count in by_code.items())
+
+
+def sale_state(item: Goods, now: datetime) -> str:
+    remarks = ["unlisted"] * (not item.listed) + [f"{item.waiting:,} in line"] * bool(item.waiting)
+    return ", ".join([_period_and_stock(item, now), *remarks])
+
+
+def _period_and_stock(item: Goods, now: datetime) -> str:
+    if item.ends_at and item.ends_at <= now:
+        return "ended"
+    if item.starts_at and item.starts_at > now:
+        start = f"starts in {_countdown(item.starts_at, now)}"
+        return f"paused, {start}" if item.paused else start
+    state = "paused" if item.paused else "on sale" if item.stock else "sold out"
+    return f"{state}, ends in {_countdown(item.ends_at, now)}" if item.ends_at else state
+
+
+def _countdown(moment: datetime, now: datetime) -> str:
+    """Exact enough to show a start that was typed an hour wrong."""
+    seconds = (moment - now).total_seconds()
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if 1 <= hours < 48 else duration(max(1, round(seconds)))
 
 
 def how_many(waiting: Waiting) -> str:

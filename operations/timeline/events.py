@@ -1,5 +1,6 @@
 """What happened to an order, and when."""
 
+import copy
 from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
@@ -7,12 +8,24 @@ from typing import NamedTuple
 from django.contrib.admin.models import LogEntry
 
 from common.messaging.dead_letters import AbstractDeadLetter
-from operations.display import clock
+from common.messaging.outbox.models import FINISHED
+from operations.display import clock, money
 from operations.timeline.facts import Facts
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.outbox import kinds
 from orders.outbox.kinds import ASKED_REVERSAL
 from payments.models import Pay, PayStatus, TranType
+
+KIND_NAMES = {
+    kinds.PAY.name: "pay request",
+    kinds.PAYS.name: "shared pay requests",
+    kinds.REVERSE.name: "reverse request",
+    kinds.EXPIRE.name: "expire request",
+    kinds.REFUND_AGAIN.name: "refund retry",
+    kinds.DELAY.name: "close timer",
+    kinds.DEADLINE.name: "checkout timer",
+    kinds.EVENT.name: "event",
+}
 
 
 class Event(NamedTuple):
@@ -38,14 +51,16 @@ def in_order(facts: Facts) -> list[Event]:
 
 
 def name_of(message: LocalMessage) -> str:
+    name = KIND_NAMES.get(message.business_type)
     match message.business_type:
-        case kinds.PAY.name:
-            return f"pay request {_number(message)}"
-        case kinds.REVERSE.name:
-            return "reverse request"
-        case kinds.DELAY.name:
-            return "close timer"
-    return f"{message.business_type} {_number(message)}"
+        case kinds.PAY.name | kinds.REFUND_AGAIN.name:
+            return f"{name} {_number(message)}"
+        case kinds.PAYS.name:
+            waiting = "" if message.status in FINISHED else f", {message.open_records} unanswered"
+            return f"pay requests of {message.content['orders']} orders{waiting}"
+        case kinds.EVENT.name:
+            return f"{name} {message.content.get('type')}"
+    return name or f"message of the unknown type {message.business_type!r}"
 
 
 def _number(message: LocalMessage) -> str:
@@ -53,33 +68,64 @@ def _number(message: LocalMessage) -> str:
 
 
 def _of_order(order: Order) -> Iterator[Event]:
-    bought = f"{order.quantity} of item {order.goods_id} for {order.amount}, by user {order.user_id}"
+    name = f" ({order.goods.name})" if hasattr(order, "goods") else ""
+    bought = f"{order.quantity} of item {order.goods_id}{name} for {money(order.amount)}, by user {order.user_id}"
     yield Event(order.created_at, "orders", "placed", bought)
     if order.paid_at:
         yield Event(order.paid_at, "orders", "settled", "paid; its units count as sold")
     if order.finished_at and order.status != OrderStatus.PAID:
-        units = "stay sold" if order.paid_at and not order.restock else "went back on sale"
+        units = "stay sold" if order.paid_at and not order.restock else "went back into stock"
         what = "closed" if order.status == OrderStatus.CLOSED else "reversed"
         yield Event(order.finished_at, "orders", what, f"{order.get_status_display()}; its units {units}")
 
 
 def _of_message(message: LocalMessage) -> Iterator[Event]:
-    name, number = name_of(message), _number(message)
-    if message.business_type == kinds.PAY.name and number != "1":
-        yield Event(message.created_time, "orders", "retried", f"payment attempt {number} was asked for")
-    if message.business_type == kinds.REVERSE.name:
-        why = (
-            "a cancel or refund was asked for" if number == str(ASKED_REVERSAL) else "undoing any charge after closing"
-        )
-        yield Event(message.created_time, "orders", "reversing", why)
-    if message.sent_time:
-        yield _of_last_sending(message, message.sent_time, name)
-    if message.status == MessageStatus.FAILED:
-        yield Event(
-            message.updated_time, "orders", "settled", f"{name} was declined: {message.last_error or 'declined'}"
-        )
-    elif message.status == MessageStatus.SUCCEEDED and (message.last_error or "").startswith("retired"):
-        yield Event(message.updated_time, "orders", "retired", f"{name} is not sent any more")
+    name = name_of(message)
+    if reason := _why_written(message):
+        yield Event(message.created_time, "orders", *reason)
+    sendings: set[datetime] = set()
+    was_answered = False
+    for state in _states(message):
+        if state.sent_time and state.sent_time not in sendings:
+            yield _of_last_sending(state, state.sent_time, f"{name}, replayed" if sendings else name)
+            sendings.add(state.sent_time)
+        if was_answered:  # A replay only brings the same answer again.
+            continue
+        was_answered = state.status in FINISHED
+        if state.status == MessageStatus.FAILED:
+            detail = f"{name} was declined: {state.last_error or 'declined'}"
+            yield Event(state.updated_time, "orders", "settled", detail)
+        elif state.status == MessageStatus.SUCCEEDED and (state.last_error or "").startswith("retired"):
+            yield Event(state.updated_time, "orders", "retired", f"{name} is not sent any more")
+
+
+def _why_written(message: LocalMessage) -> tuple[str, str] | None:
+    """The change of the order that made the message necessary, unless another row tells of it."""
+    number = _number(message)
+    match message.business_type:
+        case kinds.PAY.name if number != "1":
+            return "retried", f"payment attempt {number} was asked for"
+        case kinds.DEADLINE.name:
+            return "checkout", "the buyer was given the provider's page, and their time to pay began"
+        case kinds.EXPIRE.name:
+            return "expiring", "the time to pay ended; payments is asked whether the buyer paid"
+        case kinds.REFUND_AGAIN.name:
+            return "retried", "the failed refund was asked for again"
+        case kinds.REVERSE.name if number == str(ASKED_REVERSAL):
+            return "reversing", "a cancel or refund was asked for"
+        case kinds.REVERSE.name:
+            return "reversing", "undoing any charge after closing"
+    return None
+
+
+def _states(message: LocalMessage) -> Iterator[LocalMessage]:
+    """The row as it was before each replay, and as it is."""
+    for columns in message.before_replays or ():
+        earlier = copy.copy(message)
+        for name, value in columns.items():
+            setattr(earlier, name, datetime.fromisoformat(value) if value and name.endswith("_time") else value)
+        yield earlier
+    yield message
 
 
 def _of_last_sending(message: LocalMessage, at: datetime, name: str) -> Event:
@@ -101,9 +147,9 @@ def _of_entry(entry: Pay) -> Event:
     if entry.status == PayStatus.DECLINED:
         what, detail = "declined", f"attempt {entry.attempt}: {entry.reason}"
     elif entry.trantype == TranType.CHARGE:
-        what, detail = "charged", f"attempt {entry.attempt}: {entry.amount} from user {entry.user_id}"
+        what, detail = "charged", f"attempt {entry.attempt}: {money(entry.amount)} from user {entry.user_id}"
     elif entry.trantype == TranType.REFUND:
-        what, detail = "refunded", f"{entry.amount} to user {entry.user_id}"
+        what, detail = "refunded", f"{money(entry.amount)} to user {entry.user_id}"
     else:
         what, detail = "voided", "nothing was charged, and nothing can be from now on"
     return Event(entry.created_at, "payments", what, f"{detail} (ledger entry {entry.pk})")

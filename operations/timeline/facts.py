@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 
 from django.contrib.admin.models import LogEntry
+from django.db.models import Q
 
 from common.databases import ORDERS, PAYMENTS, UNAVAILABLE, URL_SETTINGS, is_configured
 from common.messaging.dead_letters import AbstractDeadLetter
@@ -41,6 +42,8 @@ def _as_own(message: LocalMessage, order: Order | None) -> LocalMessage:
         message.business_type, message.message_id = kinds.PAY.name, message_id(order.order_sn, kinds.PAY, 1)
         if order.version > 1:
             message.status, message.last_error = MessageStatus.SUCCEEDED, None
+            if message.retry_count:  # Perhaps for the other orders' sake, and its first sending is not kept.
+                message.sent_time = None
     return message
 
 
@@ -48,19 +51,16 @@ def gather(order_sn: str) -> Facts:
     # One snapshot, or an order that is paid just now would seem pending with its request answered.
     # Payments is read afterwards, so it is never behind what the order says.
     with snapshot(ORDERS):
-        order = Order.objects.filter(order_sn=order_sn).first()
+        order = Order.objects.filter(order_sn=order_sn).prefetch_related("goods").first()
+        acted_on = Q(content_type__model__in=["order", "localmessage"], object_repr__startswith=order_sn)
+        if order and order.shared_message_id:
+            acted_on |= Q(content_type__model="localmessage", object_id=str(order.shared_message_id))
         facts = Facts(
             order_sn,
             order,
             [_as_own(message, order) for message in LocalMessage.objects.filter(of_order(order_sn))],
             list(DeadLetter.objects.filter(order_sn=order_sn).defer("body")),
-            list(
-                LogEntry.objects.filter(
-                    content_type__app_label="orders",
-                    content_type__model__in=["order", "localmessage"],
-                    object_repr__startswith=order_sn,
-                ).select_related("user")
-            ),
+            list(LogEntry.objects.filter(acted_on, content_type__app_label="orders").select_related("user")),
         )
     if not is_configured(PAYMENTS):
         facts.why_no_payments = f"{URL_SETTINGS[PAYMENTS]} is not set"

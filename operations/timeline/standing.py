@@ -7,45 +7,72 @@ from django.utils import timezone
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNSENT
 from common.protocol import topology
-from operations.display import clock
+from operations.display import labelled, money
 from operations.timeline.events import name_of
 from operations.timeline.facts import Facts
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.models.order import AWAITING_ANSWER
-from orders.outbox import kinds
-from orders.outbox.kinds import ASKED_REVERSAL
+from orders.outbox import kinds, outbox
 from payments.models import REVERSAL_ATTEMPT
+
+
+def refund_has_failed(order: Order) -> bool:
+    """A closed order's reason is that of its decline, unless payments has reported on a late payment."""
+    if order.status == OrderStatus.CLOSED:
+        return bool(order.failure_reason and order.report_revision)
+    return bool(order.failure_reason) and order.status in (OrderStatus.REVERSING, OrderStatus.REFUNDED)
 
 
 def outcome(facts: Facts) -> str:
     """From the order's own row, which is never purged."""
-    order = facts.order
-    if order is None:
+    if (order := facts.order) is None:
         return "There is no such order."
+    sentences = [_status(order)]
+    if order.refunded and order.status != OrderStatus.REFUNDED:
+        sentences.append(f"{money(order.refunded)} has been refunded.")
+    if refund_has_failed(order) or (order.failure_reason and order.status == OrderStatus.PAID):
+        sentences.append(f"The refund failed: {order.failure_reason}.")
+    if order.disputed:
+        sentences.append("The buyer disputes the payment.")
+    return " ".join(sentences)
+
+
+def _status(order: Order) -> str:
     match order.status:
         case OrderStatus.PENDING:
             return f"Pending: payment attempt {order.attempt} has no answer yet."
+        case OrderStatus.AWAITING_BUYER:
+            return f"At checkout: {money(order.amount)} to pay. It holds its units."
         case OrderStatus.PAID:
-            return f"Paid: {order.amount}."
+            return f"Paid: {money(order.amount)}."
         case OrderStatus.PAY_FAILED:
             return f"Declined: {order.failure_reason}. It still holds its units."
         case OrderStatus.REVERSING:
-            return f"Reversing: its {'refund' if order.paid_at else 'cancellation'} has no answer yet."
+            return f"Reversing: its {'refund' if order.paid_at else 'cancellation'} is not complete."
         case OrderStatus.REFUNDED:
-            return f"Refunded: {order.amount}{'' if order.paid_at else ', charged while it was being cancelled'}."
+            return f"Refunded: {money(order.refunded)}{'' if order.paid_at else ', charged while it was unpaid here'}."
     if order.paid_at:
         return "Closed: a refund was asked for, and the payment service found no charge."
-    return f"Closed unpaid, {f'after a decline: {order.failure_reason}' if order.failure_reason else 'by a cancel'}."
+    if order.failure_reason and not refund_has_failed(order):
+        return f"Closed unpaid, after a decline: {order.failure_reason}."
+    if order.close_at and order.finished_at and order.close_at <= order.finished_at:
+        return "Closed unpaid, when its time to pay had ended."
+    return "Closed unpaid, at checkout." if order.close_at else "Closed unpaid, by a cancel."
 
 
 def waiting_for(facts: Facts) -> Iterator[str]:
     order = facts.order
-    if order and order.status == OrderStatus.PAY_FAILED and order.close_at:
-        if order.close_at > timezone.now():
-            yield f"The buyer to pay again. Otherwise it closes at {clock(order.close_at)} UTC."
+    if order and order.close_at and (order.status == OrderStatus.PAY_FAILED or order.payment_url):
+        deadline = labelled(order.close_at)
+        if order.close_at <= timezone.now():
+            yield f"An orders worker to close it. Its time to pay ended at {deadline}."
+        elif order.payment_url:
+            yield f"The buyer to pay on the provider's page, until {deadline}."
         else:
-            yield f"An orders worker to close it. Its time to pay ended at {clock(order.close_at)} UTC."
-    if order and order.status in AWAITING_ANSWER and not _has_open_request(facts, order):
+            yield f"The buyer to pay again. Otherwise it closes at {deadline}."
+    if order and refund_has_failed(order):
+        yield "An operator to remove the cause and retry the refund."
+    elif order and _awaits_an_answer(order) and not any(map(_is_open_request, facts.messages)):
         yield "An operator to replay the order. It has no open request, so nothing else will move it."
     for message in facts.messages:
         if message.status not in FINISHED:
@@ -59,20 +86,21 @@ def not_seen(facts: Facts) -> Iterator[str]:
     order = facts.order
     if facts.why_no_payments:
         yield f"Charges, declines, refunds and the payment service's dead letters: {facts.why_no_payments}."
-    elif order and order.status not in AWAITING_ANSWER and not facts.ledger:
+    elif order and order.status not in (*AWAITING_ANSWER, OrderStatus.AWAITING_BUYER) and not facts.ledger:
         yield "The ledger has no entry for it: another payment service answered, or `seckill audit` will object."
     if order and facts.message(kinds.PAY, 1) is None:
         yield "When its messages were sent: finished ones have been purged."
-    elif facts.operator_actions or any(message.retry_count for message in facts.messages):
-        yield "Earlier sendings of a repeated message: only the latest is kept."
+    elif any(message.retry_count for message in facts.messages):
+        yield "Earlier sendings of a resent message: only the latest is kept."
 
 
-def _has_open_request(facts: Facts, order: Order) -> bool:
-    if order.status == OrderStatus.PENDING:
-        request = facts.message(kinds.PAY, order.attempt)
-    else:
-        request = facts.message(kinds.REVERSE, ASKED_REVERSAL)
-    return request is not None and request.status not in FINISHED
+def _awaits_an_answer(order: Order) -> bool:
+    is_expiring = order.status == OrderStatus.AWAITING_BUYER and not order.payment_url
+    return is_expiring or order.status in AWAITING_ANSWER
+
+
+def _is_open_request(message: LocalMessage) -> bool:
+    return message.status not in FINISHED and message.business_type in map(str, outbox.requests)
 
 
 def _next_step(facts: Facts, message: LocalMessage) -> str:
@@ -82,7 +110,9 @@ def _next_step(facts: Facts, message: LocalMessage) -> str:
         return f"An outbox worker to hand its {name} to the broker.{error}"
     is_pay = message.business_type == kinds.PAY.name
     attempt = message.message_id.rpartition(":")[2] if is_pay else str(REVERSAL_ATTEMPT)
-    if any(str(entry.attempt) == attempt for entry in facts.ledger):
+    if message.business_type != kinds.REFUND_AGAIN.name and any(
+        str(entry.attempt) == attempt for entry in facts.ledger
+    ):
         step = f"The result of its {name} to arrive through {topology.RESULT.queue}; the payment service has decided."
     else:
         step = (
@@ -90,4 +120,4 @@ def _next_step(facts: Facts, message: LocalMessage) -> str:
         )
     if message.status == MessageStatus.NEEDS_ATTENTION:
         step += f" It needs attention: {message.retry_count} resends got no reply."
-    return f"{step} If it proves lost, it is sent again from {clock(message.next_retry_time)} UTC."
+    return f"{step} If it proves lost, it is sent again from {labelled(message.next_retry_time)}."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
+from django.utils import timezone
 
 from common.databases import ORDERS
 from common.requirements import require
@@ -35,7 +36,7 @@ class Command(BaseCommand):
 
 
 def _lines(timeline: Timeline) -> Iterator[str]:
-    yield f"Order {timeline.order_sn} (times in UTC)"
+    yield f"Order {timeline.order_sn} (times in {timezone.get_current_timezone_name()})"
     yield from (f"{event.time}  {event.source:<8}  {event.what:<11}  {event.detail}" for event in timeline.events)
     yield timeline.outcome
     yield from (f"Waiting for: {step}" for step in timeline.waiting_for)

@@ -6,16 +6,14 @@ const DEADLINE_MS = 15000;
 
 const panels = document.getElementById("panels");
 const stale = document.getElementById("stale");
+const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "long", timeZone: panels?.dataset.zone });
 let updatedAt = new Date();
 
 function show(html) {
   const fresh = new DOMParser().parseFromString(html, "text/html");
-  const selection = getSelection();
   for (const panel of [...panels.children]) {
     const next = fresh.getElementById(panel.id);
-    // An order number that is being copied stays where it is.
-    const selected = !selection.isCollapsed && panel.contains(selection.anchorNode);
-    if (!selected && !panel.isEqualNode(next)) {
+    if (!panel.isEqualNode(next)) {
       const scrolled = panel.scrollTop;
       panel.replaceWith(next);
       next.scrollTop = scrolled;
@@ -39,7 +37,7 @@ async function whyNotRefreshed() {
 async function refresh() {
   if (!document.hidden) {
     const cause = await whyNotRefreshed();
-    stale.textContent = cause ? `Not updated since ${updatedAt.toLocaleTimeString()}: ${cause}.` : "";
+    stale.textContent = cause ? `Not updated since ${clock.format(updatedAt)}: ${cause}.` : "";
     stale.hidden = !cause;
   }
   setTimeout(refresh, PAUSE_MS);

@@ -194,7 +194,8 @@ def test_terms_that_clash_with_a_newer_change_are_refused(operator):
     opened = form_of(operator.get(ITEM))
     catalog.save_item(1, {"starts_at": datetime(2040, 1, 1, tzinfo=UTC)})
     saved = operator.post(ITEM, opened | {"ends_at_0": "2039-01-01", "ends_at_1": "00:00"}, follow=True)
-    assert "Nothing was saved. The sale must end after it starts." in notices(saved)
+    assert "The sale must end after it starts." in saved.text
+    assert form_of(saved)["ends_at_0"] == ["2039-01-01"]
     assert (Goods.objects.get().ends_at, log()) == (None, [])
 
 

@@ -20,7 +20,10 @@ from payments import models as payments
 from tests.integration.admin.support import ITEMS, LEDGER, MESSAGES, ORDERS, USERS, declined, item, paid, placed
 
 MARKUP = "<script>alert(1)</script>"
-SALE_MODELS = [model for model in admin.site._registry if model._meta.app_label in ("orders", "payments")]
+SALE_MODELS = [
+    *(orders.Goods, orders.StockMovement, orders.Order, orders.LocalMessage, orders.DeadLetter),
+    *(payments.User, payments.Pay, payments.DeadLetter),
+]
 
 
 def url_of(model, page, *args):
@@ -48,7 +51,6 @@ def keys(responses):
 
 def test_every_list_and_page_shows_strangers_text_as_text_and_counts_nothing(operator):
     one_of_everything()
-    assert len(SALE_MODELS) == 8
     for model in SALE_MODELS:
         with CaptureQueriesContext(connections[model.objects.db]) as queries:
             listing = operator.get(url_of(model, "changelist"), {"_facets": "", "o": "3"})
@@ -57,7 +59,7 @@ def test_every_list_and_page_shows_strangers_text_as_text_and_counts_nothing(ope
         for response in (listing, detail):
             assert response.status_code == 200
             assert MARKUP not in response.text
-        assert "&lt;script&gt;" in detail.text or model is orders.StockMovement
+        assert "&lt;script&gt;" in detail.text
 
 
 def test_a_dead_letters_body_is_spelt_out_and_a_huge_one_is_cut(operator):

@@ -41,7 +41,7 @@ def test_pages_say_when_the_payments_database_is_down(operator, databases):
         assert_pages_explain(operator, order_sn, "payments database is unavailable")
         assert operator.confirm(USERS, asked, amount=5).status_code == 503
     assert log() == []
-    assert "done for 1 user" in notices(operator.confirm(USERS, asked, amount=5))
+    assert "done for 1 buyer" in notices(operator.confirm(USERS, asked, amount=5))
 
 
 def test_pages_say_when_the_payments_database_is_not_configured(operator, monkeypatch, settings):

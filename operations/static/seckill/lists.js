@@ -1,0 +1,23 @@
+"use strict";
+
+// On a narrow screen each row becomes a block, whose cells need their column's heading.
+for (const table of document.querySelectorAll("#result_list, #timeline table")) {
+  const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
+  for (const row of table.tBodies[0].rows) {
+    [...row.cells].forEach((cell, at) => (cell.dataset.heading = headings[at]));
+  }
+}
+
+// An action leaves the page, which would lose what has been typed into the row's form.
+document.querySelector(".row-actions")?.addEventListener("submit", (event) => {
+  const form = document.querySelector("#content-main > form:not(.row-actions)");
+  if (form.querySelector(".errornote") || [...form.querySelectorAll("input, textarea, option")].some(isEdited)) {
+    event.preventDefault();
+    document.getElementById("unsaved").hidden = false;
+  }
+});
+
+function isEdited(control) {
+  if (control.matches("option")) return control.defaultSelected && !control.selected;
+  return control.type === "checkbox" ? control.checked !== control.defaultChecked : control.value !== control.defaultValue;
+}
