@@ -11,6 +11,7 @@ from common import currency
 from common.databases import ORDERS, as_json, query, transactional
 from common.refusals import Code, Refusal, key_reused
 from orders.line import terms as line_terms
+from orders.line.nudge import nudge_after_commit
 from orders.models import Drop, Goods, StockMovement
 
 TERMS = (
@@ -142,6 +143,8 @@ def restock(goods_id: int, quantity: int, idempotency_key: str | None = None, ma
     item.stock += quantity
     item.save(update_fields=["stock"])
     StockMovement.objects.create(goods=item, quantity=quantity, idempotency_key=idempotency_key, made_by=made_by)
+    if item.waiting:
+        nudge_after_commit()
     return item
 
 

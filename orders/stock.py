@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from common.databases import ORDERS, as_json, query, transactional
+from orders.line.nudge import nudge_after_commit
 
 
 class Moved(NamedTuple):
@@ -25,7 +26,7 @@ MOVE_UNITS = """
     UPDATE goods SET stock = stock + m.to_stock, frozen_stock = frozen_stock - m.thawed,
         sold = sold + m.thawed - m.to_stock
     FROM jsonb_to_recordset(%(moves)s) AS m (id bigint, thawed bigint, to_stock bigint)
-    WHERE goods.id = m.id
+    WHERE goods.id = m.id RETURNING m.to_stock > 0 AND waiting > 0
 """
 LOCK_ITEMS = "SELECT id FROM goods WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
 
@@ -63,7 +64,8 @@ def _move(thawed: Iterable[Moved], to_stock: Iterable[Moved]) -> None:
         query(ORDERS, LOCK_ITEMS, ids=ids)
     if ids:
         moves = [{"id": id, "thawed": leaving[id], "to_stock": entering[id]} for id in ids]
-        query(ORDERS, MOVE_UNITS, moves=as_json(moves))
+        if any(someone_waits for (someone_waits,) in query(ORDERS, MOVE_UNITS, moves=as_json(moves))):
+            nudge_after_commit()
 
 
 def _units(orders: Iterable[Moved]) -> Counter[int]:

@@ -7,6 +7,7 @@ from common.messaging.ticks import Tick
 from common.protocol import topology
 from common.protocol.records import OrderRecord, ResultRecord
 from orders import closing, settlement
+from orders.line import nudge, serving
 from orders.models import DeadLetter, tallies
 from orders.outbox import SCAN_TASK, compensator, sender, shared_rows
 
@@ -38,6 +39,11 @@ def compensate() -> None:
 @shared_task(base=Tick)
 def sweep() -> None:
     closing.sweep()
+
+
+@shared_task(base=Tick, name=nudge.TASK, slow=True)
+def move_lines() -> None:
+    serving.move_lines()
 
 
 @shared_task(base=Tick)

@@ -7,6 +7,7 @@ SCHEDULE = [
     ("Scan the outbox", "orders.tasks.scan_outbox", 1),
     ("Resend unanswered requests", "orders.tasks.compensate", 1),
     ("Close orders whose timer was lost", "orders.tasks.sweep", 1),
+    ("Draw raffles and serve lines", "orders.tasks.move_lines", 1),
     ("Post webhooks", "orders.tasks.deliver_webhooks", 1),
     ("Declare the topology", "orders.tasks.declare_topology", 10),
     ("Sample the charts and raise alerts", "seckill_project.tasks.watch", 5),

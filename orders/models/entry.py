@@ -16,6 +16,7 @@ class EntryStatus(models.IntegerChoices):
 
 
 _WAITING = Q(status=EntryStatus.WAITING.value)
+_UNFINISHED = Q(finished_at__isnull=True)
 _SERVED = Q(status=EntryStatus.SERVED.value)
 
 
@@ -46,11 +47,16 @@ class Entry(models.Model):
         ]
         constraints = [
             models.UniqueConstraint(fields=["goods", "turn"], name="one_entry_per_turn"),
-            models.UniqueConstraint(fields=["user_id", "goods"], condition=_WAITING, name="one_waiting_entry"),
+            # Its condition means the same as that of `entries_waiting`, in other words. A query names one or the
+            # other, so that statistics from before a sale cannot make the planner read a whole line for one buyer.
+            models.UniqueConstraint(fields=["user_id", "goods"], condition=_UNFINISHED, name="one_waiting_entry"),
             # Also finds a buyer's entries, for lists.
             models.UniqueConstraint(fields=["user_id", "idempotency_key"], name="one_entry_per_key"),
             models.CheckConstraint(condition=Q(quantity__gt=0), name="entry_is_for_something"),
             models.CheckConstraint(condition=Q(status__in=EntryStatus.values), name="entry_status_known"),
+            models.CheckConstraint(
+                condition=(_WAITING & _UNFINISHED) | (~_WAITING & ~_UNFINISHED), name="only_waiting_entries_are_open"
+            ),
             models.CheckConstraint(
                 condition=(_SERVED & Q(order_sn__isnull=False)) | (~_SERVED & Q(order_sn__isnull=True)),
                 name="served_entries_have_an_order",

@@ -87,7 +87,7 @@ def test_without_the_lock_the_constraint_still_refuses_to_oversell(monkeypatch):
     by_hand.item(stock=1)
     both_have_read = threading.Barrier(2)
     write = intake.placing.write
-    monkeypatch.setattr(intake, "LOCK_ITEMS_THAT_CAN_SELL", "SELECT id FROM goods")
+    monkeypatch.setattr(intake, "lock_items", lambda *arguments: "SELECT id FROM goods")
     monkeypatch.setattr(intake.placing, "write", lambda *accepted: (both_have_read.wait(30), write(*accepted)))
     monkeypatch.setattr(intake, "is_lock_timeout", lambda error: False)
 

@@ -1,0 +1,220 @@
+"""Entering, serving by arrival, and leaving."""
+
+import functools
+
+import pytest
+from django.db.models.functions import Now
+
+from orders import catalog, changes, closing
+from orders.intake import OrderRequest, place_orders
+from orders.line import documents, leaving, serving
+from orders.line.entering import EntryRequest, enter
+from orders.models import Entry, Goods, LocalMessage, Order
+from tests.integration import by_hand
+from tests.integration.line.support import (
+    at_once,
+    buyers,
+    entered,
+    field,
+    in_hours,
+    item,
+    raffle,
+    told,
+    until_decided,
+    waitlist,
+)
+
+
+def cancel(order_sn):
+    changes.cancel([order_sn])
+
+
+def expire(order_sn):
+    by_hand.run_until_quiet()
+    by_hand.let_close_at_pass(order_sn)
+    closing.sweep()
+
+
+def refund(order_sn):
+    by_hand.fund("ann", "10.00")
+    by_hand.run_until_quiet()
+    changes.refund([order_sn], restock=True)
+
+
+def restock(order_sn):
+    catalog.restock(1, 1)
+
+
+@pytest.mark.parametrize("bring_back", [cancel, expire, refund, restock])
+def test_a_unit_that_comes_back_goes_to_the_next_in_line_and_not_to_a_script(bring_back):
+    waitlist(stock=1)
+    order_sn = by_hand.place("ann")
+    line = entered("bob", "cy")
+
+    bring_back(order_sn)
+    by_hand.run_until_quiet()
+
+    assert item().stock == 1
+    assert told(place_orders([OrderRequest(1, "script"), OrderRequest(1, "script", idempotency_key="k")])) == [
+        "sold_out",
+        "sold_out",
+    ]
+    serving.move_lines()
+    assert field("status", line) == ["served", "waiting"]
+    assert by_hand.order(field("orderSn", line)[0])["userId"] == "bob"
+    assert (field("position", line), field("ahead", line)) == ([1, 2], [None, 0])
+
+
+def test_the_item_sells_directly_again_once_nobody_waits():
+    waitlist(stock=3)
+    entered("ann")
+    serving.move_lines()
+
+    assert told(place_orders([OrderRequest(1, "bob")])) == ["pending"]
+
+
+def test_the_line_moves_past_a_buyer_at_the_limit_and_one_who_wants_more_than_is_free():
+    waitlist(stock=3, limit_per_user=3)
+    by_hand.place("full", quantity=3)
+    line = entered("full") + entered("big", quantity=3) + entered("ann", "bob", "cy")
+
+    catalog.restock(1, 2)
+    serving.move_lines()
+    assert field("status", line) == ["passed", "waiting", "served", "served", "waiting"]
+    assert field("reason", line)[0] == "A buyer may have 3 of this item."
+
+    catalog.restock(1, 3)
+    serving.move_lines()
+    assert field("status", line)[1:] == ["served", "served", "served", "waiting"]
+    assert (item().waiting, item().stock) == (1, 0)
+
+
+def test_nobody_is_served_during_a_pause_and_entries_end_with_the_sale(monkeypatch):
+    monkeypatch.setattr(serving, "READ_SOME_WAITING", serving.READ_SOME_WAITING.replace("1000", "2"))
+    waitlist(stock=1, paused=True)
+    line = entered(*buyers(6))
+
+    serving.move_lines()
+    assert set(field("status", line)) == {"waiting"}
+
+    catalog.save_item(1, {"paused": False})
+    serving.move_lines()
+    catalog.restock(1, 5)
+    Goods.objects.update(ends_at=Now())
+    serving.move_lines()
+
+    assert field("status", line) == ["served"] + ["ended"] * 5
+    assert (item().waiting, item().stock) == (0, 5)
+    assert told(enter([EntryRequest(1, "late")])) == ["sale_ended"]
+
+
+def test_an_entry_is_cancelled_or_served_and_never_both():
+    waitlist(stock=100)
+    for buyer in buyers(12):
+        entry = entered(buyer)
+
+        cancelled, _ = at_once(functools.partial(leaving.cancel, entry), serving.move_lines)
+
+        orders = Order.objects.filter(user_id=buyer).count()
+        assert (*told(cancelled), *field("status", entry), orders) in [
+            ("cancelled", "cancelled", 0),
+            ("invalid_state", "served", 1),
+        ]
+    assert item().waiting == 0
+
+
+def test_cancelling_twice_is_harmless_and_entering_again_goes_to_the_back():
+    waitlist(stock=0)
+    first, _ = entered("ann", "bob")
+
+    assert told(leaving.cancel([first, first]) + leaving.cancel([first])) == ["cancelled"] * 3
+
+    again = entered("ann")
+    assert (field("position", again), field("ahead", again), item().waiting) == ([3], [1], 2)
+
+
+def test_ahead_is_exact_at_the_head_and_never_too_low_behind_it():
+    waitlist(stock=5)
+    line = entered(*buyers(150)) + entered(*buyers(150, "pair"), quantity=2)
+    serving.move_lines()
+    leaving.cancel([line[10], line[200]])
+    waiting = [entry_id for at, entry_id in enumerate(line) if at >= 5 and at not in (10, 200)]
+
+    ahead = field("ahead", waiting)
+
+    assert documents.EXACTLY_COUNTED < 194
+    assert ahead[:194] == list(range(194))
+    assert all(true <= said <= true + 1 for true, said in enumerate(ahead))
+
+
+def test_asking_again_returns_the_entry_and_another_size_is_refused():
+    catalog.save_drop(7, {"name": "Shoe"})
+    raffle(1, drop_id=7)
+    raffle(2, drop_id=7)
+    raffle(7)
+
+    first = enter([EntryRequest(goods_id, "ann") for goods_id in (1, 1, 2, 7)])
+    later = enter([EntryRequest(goods_id, "ann", 2) for goods_id in (1, 2)])
+
+    assert told(first + later) == ["waiting", "waiting", "already_entered", "waiting", "waiting", "already_entered"]
+    assert first[0] == first[1] == later[0]
+    assert later[1].facts == {"entryId": first[0]["entryId"]}
+
+
+def test_entering_every_size_at_once_gives_one_entry():
+    catalog.save_drop(7, {"name": "Shoe"})
+    for size in range(1, 7):
+        raffle(size, drop_id=7)
+
+    outcomes = at_once(*[functools.partial(until_decided, enter, EntryRequest(size, "ann")) for size in range(1, 7)])
+
+    assert sorted(told(outcomes)) == ["already_entered"] * 5 + ["waiting"]
+
+
+def test_a_repeated_key_finds_an_entry_that_was_served_meanwhile():
+    waitlist()
+    request = EntryRequest(1, "ann", idempotency_key="k")
+    enter([request])
+    serving.move_lines()
+
+    assert told(enter([request, request._replace(quantity=2)])) == ["served", "idempotency_key_reused"]
+    assert Entry.objects.count() == 1
+
+
+def test_entries_that_could_never_be_served_are_refused():
+    catalog.save_drop(7, {"name": "Shoe", "limit_per_user": 2})
+    waitlist(1, limit_per_user=1)
+    waitlist(2, drop_id=7)
+    waitlist(3, starts_at=in_hours(1))
+    by_hand.item(4)
+    waitlist(5, listed=False)
+
+    outcomes = enter([EntryRequest(goods_id, "ann", 3, by_buyer=True) for goods_id in range(1, 7)])
+
+    assert told(outcomes) == [
+        "limit_reached",
+        "limit_reached",
+        "sale_not_started",
+        "no_line",
+        "goods_not_found",
+        "goods_not_found",
+    ]
+    assert not Entry.objects.exists()
+
+
+def test_the_shop_hears_of_each_entry_that_is_served_passed_or_ended(settings):
+    settings.ORDER_EVENTS = True
+    waitlist(stock=2, limit_per_user=1)
+    by_hand.place("full")
+    line = entered("full", "ann", "bob", "cy")
+    leaving.cancel(line[3:])
+    serving.move_lines()
+    Goods.objects.update(ends_at=Now())
+    serving.move_lines()
+
+    events = {str(row.business_key): row.content for row in LocalMessage.objects.filter(business_type="event")}
+
+    assert {key: event["type"] for key, event in events.items()} == dict(
+        zip(line, ["entry.passed", "entry.served", "entry.ended"], strict=False)
+    )
+    assert events[line[1]]["entry"]["orderSn"] == field("orderSn", line)[1]
