@@ -13,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from sandbox.load import shop
 from sandbox.load.client import Target
 from sandbox.load.crowd import ACCEPTED, Crowd, Purchase
+from sandbox.load.sale import Sale
 
 GOODS_ID = 1
 PRICE = Decimal("99.00")
@@ -42,17 +43,7 @@ class Plan:
         return (Purchase(_buyer(number), GOODS_ID) for number in range(1, self.buyers + 1))
 
 
-@dataclass(frozen=True)
-class Sale:
-    """A finished sale. `item` and `orders` are the API's documents."""
-
-    plan: Plan
-    crowd: Crowd
-    item: dict[str, Any]
-    orders: list[dict[str, Any]]
-
-
-async def hold_sale(plan: Plan, target: Target, console: Console) -> Sale:
+async def hold_sale(plan: Plan, target: Target, console: Console) -> Sale[Plan]:
     await shop.open_item(target, GOODS_ID, name="Limited sneakers", price=PRICE, stock=plan.units)
     crowd = Crowd([target], plan.purchases(), seconds=plan.seconds, connections=plan.connections)
     rush = asyncio.create_task(crowd.run())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sandbox.load.client import Connection, Target, share_out
 
 ACCEPTED = "accepted"
+SOLD_OUT = "sold_out"
 UNANSWERED = "unanswered"  # Time ran out, so the order may or may not exist.
 
 
@@ -30,6 +31,10 @@ class PurchaseResult(NamedTuple):
     attempts: int
     began: float  # By `time.monotonic()`.
     seconds: float  # From `began` to the answer, retries included.
+
+
+def nearest_rank(values: Sequence[float], percentile: float) -> float:
+    return sorted(values)[max(0, math.ceil(len(values) * percentile / 100) - 1)] if values else math.nan
 
 
 class Crowd:
@@ -67,8 +72,7 @@ class Crowd:
 
     def latency(self, percentile: float) -> float:
         """The seconds within which this percentage of the answered buyers had their answer."""
-        waits = sorted(outcome.seconds for outcome in self.outcomes if outcome.told != UNANSWERED)
-        return waits[max(0, math.ceil(len(waits) * percentile / 100) - 1)] if waits else math.nan
+        return nearest_rank([outcome.seconds for outcome in self.outcomes if outcome.told != UNANSWERED], percentile)
 
     def _in_time(self) -> Iterator[tuple[int, Purchase]]:
         for number, purchase in enumerate(self._purchases):

@@ -1,22 +1,16 @@
 """What a rehearsal measured, and whether it went as a sale must."""
 
-import math
-from collections import Counter
-from datetime import datetime
 from typing import Any
 
-from sandbox.load.crowd import ACCEPTED
-from sandbox.rehearsal.sale import Sale
+from sandbox.load.crowd import ACCEPTED, SOLD_OUT, nearest_rank
+from sandbox.load.sale import Sale, paid_per_second, payment_spans
+from sandbox.rehearsal.sale import Plan
 
-SOLD_OUT = "sold_out"
 PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
 
 
-def figures(sale: Sale) -> dict[str, Any]:
+def figures(sale: Sale[Plan]) -> dict[str, Any]:
     crowd = sale.crowd
-    # Both ends of a payment are read from the database's clock.
-    spans = [(_time(order["createdAt"]), _time(order["paidAt"])) for order in sale.orders if order["paidAt"]]
-    paying_seconds = max(end for _, end in spans) - min(start for start, _ in spans) if spans else 0
     answered = [outcome.seconds for outcome in crowd.outcomes if outcome.told in (ACCEPTED, SOLD_OUT)]
     return {
         "name": sale.plan.name,
@@ -24,13 +18,13 @@ def figures(sale: Sale) -> dict[str, Any]:
         "answers": dict(crowd.told),
         "notSent": sale.plan.orders - len(crowd.outcomes),
         "retries": sum(max(0, outcome.attempts - 1) for outcome in crowd.outcomes),
-        "orders": dict(Counter(order["status"] for order in sale.orders)),
-        "declines": dict(Counter(order["failureReason"] for order in sale.orders if order["failureReason"])),
+        "orders": dict(sale.statuses),
+        "declines": dict(sale.declines),
         "unitsSold": sale.item["sold"],
-        "answersPerSecond": round(len(answered) / (crowd.finished - crowd.started)),
-        "paidPerSecond": round(len(spans) / paying_seconds) if paying_seconds else 0,
+        "answersPerSecond": round(sale.answers_per_second),
+        "paidPerSecond": round(paid_per_second(sale.orders)),
         "answerMs": _percentiles(answered),
-        "acceptedToPaidMs": _percentiles([end - start for start, end in spans]),
+        "acceptedToPaidMs": _percentiles([end - start for start, end in payment_spans(sale.orders)]),
         "faults": _faults(sale),
     }
 
@@ -56,11 +50,10 @@ def lines(report: dict[str, Any]) -> list[str]:
     return [f"{label:<18}{value}" for label, value in rows.items()]
 
 
-def _faults(sale: Sale) -> list[str]:
-    plan, told, item = sale.plan, sale.crowd.told, sale.item
-    statuses = Counter(order["status"] for order in sale.orders)
+def _faults(sale: Sale[Plan]) -> list[str]:
+    plan, item, statuses = sale.plan, sale.item, sale.statuses
     faults = []
-    if missed := plan.orders - told[ACCEPTED] - told[SOLD_OUT]:
+    if missed := plan.orders - sale.answered:
         faults.append(f"{missed:,} orders were neither accepted nor told 'sold out' within {plan.seconds} s.")
     if statuses["pending"]:
         faults.append(f"{statuses['pending']:,} orders were still pending {plan.seconds} s after the last was sent.")
@@ -74,13 +67,4 @@ def _faults(sale: Sale) -> list[str]:
 
 
 def _percentiles(seconds: list[float]) -> dict[str, int]:
-    ranked = sorted(seconds)
-    return {
-        name: round(1000 * ranked[math.ceil(len(ranked) * percent / 100) - 1])
-        for name, percent in PERCENTILES.items()
-        if ranked
-    }
-
-
-def _time(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
+    return {name: round(1000 * nearest_rank(seconds, percent)) for name, percent in PERCENTILES.items() if seconds}

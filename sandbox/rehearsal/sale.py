@@ -15,6 +15,7 @@ from common import limits
 from sandbox.load import shop
 from sandbox.load.client import Connection, Target
 from sandbox.load.crowd import Crowd, Purchase
+from sandbox.load.sale import Sale
 
 PRICE = Decimal("0.01")  # The least there is, since the buyers' made-up money stays in the ledger.
 LOOK_SECONDS = 0.5
@@ -50,16 +51,6 @@ class Plan:
         return f"{self.name}-{number % self.buyers + 1}"
 
 
-@dataclass(frozen=True)
-class Sale:
-    """A finished rehearsal. `item` and `orders` are the API's documents."""
-
-    plan: Plan
-    crowd: Crowd
-    item: dict[str, Any]
-    orders: list[dict[str, Any]]
-
-
 async def create_item(plan: Plan, target: Target) -> None:
     """It starts paused. Its id must be new, because a PUT would change an item that is there."""
     request = target.encode("GET", f"/api/goods/{plan.goods_id}")
@@ -72,7 +63,7 @@ async def create_item(plan: Plan, target: Target) -> None:
     await shop.open_item(target, plan.goods_id, name=plan.name, price=PRICE, stock=plan.units, paused=True)
 
 
-async def hold_sale(plan: Plan, target: Target, say: Callable[[str], None]) -> Sale:
+async def hold_sale(plan: Plan, target: Target, say: Callable[[str], None]) -> Sale[Plan]:
     if plan.top_ups:
         say(f"Topping up {min(plan.buyers, plan.orders):,} buyers")
         try:
