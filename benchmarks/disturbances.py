@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import amqp
 import httpx
+import kombu
 import psycopg
 
 from benchmarks import usage
@@ -13,7 +14,6 @@ from benchmarks.sales import sale
 from benchmarks.throughput import BUYERS_PER_SECOND, PAID_AND_SPAN, Figures, load_until_settled
 from common import limits
 from common.protocol import topology
-from sandbox.drill.records import channel_to
 from sandbox.embedded.servers import Servers
 
 JUNK = [b"1", b"{}", b"1.5", b'{"orderSn":1}', b'{"orderSn":"019b5683-2f00-7000-8d41-6c1f0a52be97","amount":-1}']
@@ -31,7 +31,8 @@ def bad_messages(servers: Servers, count: int = 10) -> Figures:
         stack.start()
         at_rest = most = usage.product_megabytes(running)
         stack["payments"].send_signal(signal.SIGSTOP)
-        with channel_to(stack.env) as channel:
+        with kombu.Connection(stack.env["SECKILL_BROKER_URL"], transport_options={"confirm_publish": True}) as broker:
+            channel = broker.default_channel
             for number in range(count):
                 junk = JUNK[number % len(JUNK)]
                 body = b"[%b]" % b",".join([junk] * (limits.MAX_MESSAGE_BYTES // (len(junk) + 1) - 1 - number))

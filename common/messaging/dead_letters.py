@@ -4,24 +4,26 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, ClassVar
 
-from django.db import models, router
+import psycopg
+from django.db import connections, models, router
 from django.db.models.functions import Now
 
-from common.databases import as_json, query
+from common.databases import as_json
 from common.messaging.publisher import Outgoing, publisher
 from common.messaging.records import Rejected, in_chunks
 from common.messaging.routes import Route
 
 logger = logging.getLogger(__name__)
 
-# All bodies travel as one value, and each row cuts out its own. Inside JSON or an array they would be copied often.
 KEEP_ONCE = """
     INSERT INTO dead_letter (queue, digest, body, cause, order_sn, times_seen)
-    SELECT %(queue)s, digest, substring(%(bodies)s::bytea FROM start FOR size), cause, order_sn, times
-    FROM jsonb_to_recordset(%(rows)s) AS r(digest text, start int, size int, cause text, order_sn uuid, times int)
+    SELECT %(queue)s, digest, body, cause, order_sn, times
+    FROM ROWS FROM (
+        jsonb_to_recordset(%(rows)s::jsonb) AS (digest text, cause text, order_sn uuid, times int),
+        unnest(%(bodies)b::bytea[])
+    ) AS r (digest, cause, order_sn, times, body)
     ORDER BY digest
     ON CONFLICT (queue, digest) DO UPDATE SET
         times_seen = dead_letter.times_seen + excluded.times_seen, last_seen_at = now(), cause = excluded.cause,
@@ -68,16 +70,17 @@ def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejecte
         rows = [
             {
                 "digest": hashlib.sha256(letter.body).hexdigest(),
-                "start": start,
-                "size": len(letter.body),
                 "cause": letter.cause.replace("\0", ""),
                 "order_sn": letter.order_sn,
                 "times": times[letter.body],
             }
-            for letter, start in zip(chunk, accumulate((len(each.body) for each in chunk), initial=1), strict=False)
+            for letter in chunk
         ]
-        bodies = b"".join(letter.body for letter in chunk)
-        query(router.db_for_write(model), KEEP_ONCE, queue=queue, rows=as_json(rows), bodies=bodies)
+        database = connections[router.db_for_write(model)]
+        database.ensure_connection()
+        # Django's cursor would spell a body out in hex, which takes a second for 16 MiB.
+        with database.wrap_database_errors, psycopg.Cursor(database.connection) as cursor:
+            cursor.execute(KEEP_ONCE, {"queue": queue, "rows": as_json(rows), "bodies": [each.body for each in chunk]})
     for letter in letters:
         logger.warning("Dead letter from %s, order %s: %s", queue, letter.order_sn or "unknown", letter.cause)
 

@@ -1,13 +1,35 @@
 """Gathering deliveries into batches inside a Celery worker's main process."""
 
+import tempfile
 import uuid
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
 from kombu import Message
 
 FULL_BATCH_BYTES = 256 * 1024  # About 2,000 records.
+MAX_WAITING_BYTES = 16 * 1024 * 1024  # In memory. The broker's prefetch counts messages, whatever their size.
+
+
+class Waiting:
+    """A delivery until its batch starts. Its body may wait in a file."""
+
+    def __init__(self, delivery: Message, *, on_disk: bool) -> None:
+        self.delivery = delivery
+        self.size = len(delivery.body or b"")
+        self._file: IO[bytes] | None = None
+        if on_disk:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as this object.
+            self._file.write(delivery.body)
+            delivery.body = None
+
+    def take(self) -> Message:
+        if self._file:
+            with self._file as file:
+                file.seek(0)
+                self.delivery.body = file.read()
+        return self.delivery
 
 
 class MergedDeliveries:
@@ -33,6 +55,8 @@ class MergedDeliveries:
         if self._lane.is_current():
             for delivery in self._deliveries:
                 delivery.ack()
+                delivery.body = None  # Celery's request is in a cycle, and would keep it until a garbage collection.
+            self.body[0].clear()
             self._lane.finished()
 
     def reject_log_error(self, logger: Any, errors: Any, requeue: bool = True) -> None:
@@ -63,13 +87,15 @@ class Lane:
         self._width = width
         self._start = start
         self._pause = pause
-        self._waiting: deque[Message] = deque()
+        self._waiting: deque[Waiting] = deque()
         self._waiting_bytes = 0
         self._running = 0
 
     def add(self, delivery: Message) -> None:
-        self._waiting.append(delivery)
-        self._waiting_bytes += len(delivery.body or b"")
+        size = len(delivery.body or b"")
+        self._waiting_bytes += size
+        on_disk = size > FULL_BATCH_BYTES and self._waiting_bytes > MAX_WAITING_BYTES
+        self._waiting.append(Waiting(delivery, on_disk=on_disk))
         self._advance()
 
     def finished(self) -> None:
@@ -80,7 +106,7 @@ class Lane:
         """After a passing fault, return everything to the queue, where other workers and monitors see it."""
         assert self._pause is not None
         self._pause()
-        for delivery in [*deliveries, *self._waiting]:
+        for delivery in [*deliveries, *(waiting.delivery for waiting in self._waiting)]:
             delivery.reject(requeue=True)
         self._waiting.clear()
         self._waiting_bytes = 0
@@ -91,8 +117,8 @@ class Lane:
             deliveries: list[Message] = []
             size = 0
             while self._waiting and size < FULL_BATCH_BYTES:
-                deliveries.append(self._waiting.popleft())
-                size += len(deliveries[-1].body or b"")
+                size += self._waiting[0].size
+                deliveries.append(self._waiting.popleft().take())
             self._waiting_bytes -= size
             self._running += 1
             self._start(MergedDeliveries(self, deliveries))

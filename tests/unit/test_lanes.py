@@ -1,6 +1,6 @@
 """How a worker gathers deliveries into batches."""
 
-from common.messaging.lanes import FULL_BATCH_BYTES, Lane
+from common.messaging.lanes import FULL_BATCH_BYTES, MAX_WAITING_BYTES, Lane
 
 
 class Delivery:
@@ -19,9 +19,13 @@ class Delivery:
 
 class Worker:
     def __init__(self, *, width=2, records=True):
-        self.started, self.pauses, self.connected = [], [], True
+        self.started, self.arguments, self.pauses, self.connected = [], [], [], True
         pause = (lambda: self.pauses.append(1)) if records else None
-        self.lane = Lane("task", width=width, start=self.started.append, is_current=lambda: self.connected, pause=pause)
+        self.lane = Lane("task", width=width, start=self.start, is_current=lambda: self.connected, pause=pause)
+
+    def start(self, batch):
+        self.started.append(batch)
+        self.arguments.append(list(batch.body[0]))
 
     def deliver(self, *bodies):
         deliveries = [Delivery(body) for body in bodies]
@@ -30,7 +34,7 @@ class Worker:
         return deliveries
 
     def batches(self):
-        return [batch.body[0][0] for batch in self.started]
+        return [bodies for [bodies] in self.arguments]
 
     def succeed(self, number):
         self.started[number].ack_log_error(None, ())
@@ -63,6 +67,19 @@ def test_only_a_full_batch_runs_beside_another_and_only_within_the_width():
     worker.deliver(*[half] * 4)
 
     assert worker.batches() == [[b"1"], [half, half]]
+
+
+def test_huge_bodies_wait_outside_memory_and_arrive_whole():
+    worker = Worker(width=1)
+    bodies = [bytes([number]) * (MAX_WAITING_BYTES // 2) for number in range(6)]
+
+    deliveries = worker.deliver(*bodies)
+    assert [delivery.body is None for delivery in deliveries] == [False] * 3 + [True] * 3
+    for number in range(6):
+        worker.succeed(number)
+
+    assert worker.batches() == [[body] for body in bodies]
+    assert [delivery.body for delivery in deliveries] == [None] * 6
 
 
 def test_after_a_fault_everything_goes_back_and_the_lane_works_again():
