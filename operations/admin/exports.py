@@ -6,15 +6,19 @@ from datetime import datetime
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils.http import content_disposition_header
 
 from common.databases import UNAVAILABLE
 from operations.admin import outages
 from operations.admin.lists import ListAdmin
 from operations.exporting import Export, Period, parse_moment
+
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 
 class MomentField(forms.CharField):
@@ -27,8 +31,12 @@ class MomentField(forms.CharField):
 
 
 class PeriodForm(forms.Form):
-    start = MomentField(label="From", required=False, help_text="Such as 2030-01-01 or 2030-01-01 09:00, in UTC.")
+    start = MomentField(label="From", required=False)
     end = MomentField(label="Until", required=False, help_text="Not included. Leave either empty for no limit.")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["start"].help_text = f"Such as today, 2030-01-01 or 2030-01-01 09:00, in {settings.TIME_ZONE}."
 
     def clean(self) -> None:
         try:
@@ -48,14 +56,20 @@ class ExportingAdmin(ListAdmin):
             raise PermissionDenied
         form = PeriodForm(request.GET or None)
         context = self.admin_site.each_context(request)
-        context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form}
+        context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form, "export": self.export}
         if form.is_valid():
             if "download" in request.GET:
-                return self._download(form.period)
+                return self._download(self._csv(form.period), "text/csv; charset=utf-8", form.period, "csv")
+            if "xlsx" in request.GET:
+                return self._download(self.export.xlsx(form.period), XLSX, form.period, "xlsx")
             context |= {"period": form.period, "totals": self.export.totals(form.period).lines()}
         return TemplateResponse(request, "admin/seckill/export.html", context)
 
-    def _download(self, period: Period) -> StreamingHttpResponse:
+    def _download(self, body: Iterator[bytes], kind: str, period: Period, extension: str) -> StreamingHttpResponse:
+        disposition = content_disposition_header(True, self.export.file_name(period, extension))
+        return StreamingHttpResponse(body, content_type=kind, headers={"Content-Disposition": disposition})
+
+    def _csv(self, period: Period) -> Iterator[bytes]:
         chunks = self.export.csv(period)
         header = next(chunks)  # Fails here, with a page that says why, if the database is down.
 
@@ -67,5 +81,4 @@ class ExportingAdmin(ListAdmin):
                 # The status has long been sent, and a short file must not pass for a whole one.
                 yield f"THIS EXPORT IS INCOMPLETE. {outages.explain(self.database, error)}\r\n".encode()
 
-        headers = {"Content-Disposition": f'attachment; filename="{self.export.name}.csv"'}
-        return StreamingHttpResponse(body(), content_type="text/csv; charset=utf-8", headers=headers)
+        return body()

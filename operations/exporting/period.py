@@ -1,18 +1,21 @@
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, time, timedelta
 
-from operations.display import clock
+from django.conf import settings
+from django.utils import timezone
+
+from operations.moments import read_moment
+
+_DAYS_FROM_TODAY = {"yesterday": -1, "today": 0, "tomorrow": 1}
 
 
 def parse_moment(text: str) -> datetime:
-    """An ISO 8601 date or time, in UTC unless it has an offset. Raises ValueError."""
+    """As `read_moment`, or the midnight that begins today, yesterday or tomorrow. Raises ValueError."""
+    days = _DAYS_FROM_TODAY.get(text.strip().lower())
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        moment = None
-    if moment is None or not 1970 <= moment.year < 9000:
-        raise ValueError(f"{text[:40]!r} is not a date or time such as 2030-01-31 or 2030-01-31T09:00+01:00.")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return read_moment(text if days is None else str(timezone.localdate() + timedelta(days)))
+    except ValueError as error:
+        raise ValueError(f"{text[:40]!r} {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,20 @@ class Period:
             raise ValueError("The period must end after it starts; its end is not included.")
 
     def __str__(self) -> str:
-        start = f"{clock(self.start, 'auto')} UTC" if self.start else "the beginning"
-        end = f"{clock(self.end, 'auto')} UTC" if self.end else "now"
-        return f"from {start} until {end}"
+        start = _labelled(self.start) if self.start else "the beginning"
+        return f"from {start} until {_labelled(self.end) if self.end else 'now'}"
+
+    def in_file_name(self) -> str:
+        """`2030-01-31` for that whole day, or such as `from-2030-01-01-until-2030-01-31T0930`."""
+        start, end = self.start and timezone.localtime(self.start), timezone.localtime(self.end)
+        if start and start.time() == time() and end == start + timedelta(days=1):
+            return _compact(start)
+        return f"{f'from-{_compact(start)}-' if start else ''}until-{_compact(end)}"
+
+
+def _labelled(moment: datetime) -> str:
+    return f"{timezone.localtime(moment).replace(tzinfo=None)} {settings.TIME_ZONE}"
+
+
+def _compact(local: datetime) -> str:
+    return f"{local:%Y-%m-%dT%H%M}".removesuffix("T0000")

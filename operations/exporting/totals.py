@@ -15,8 +15,9 @@ class Total(NamedTuple):
 class Totals:
     """Rows and exact sums for each named group."""
 
-    def __init__(self, names: Mapping[Group, str]) -> None:
+    def __init__(self, names: Mapping[Group, str], places: int = 2) -> None:
         self._names = names
+        self._places = places
         self._rows: Counter[Group] = Counter()
         self._amounts: dict[Group, Decimal] = defaultdict(Decimal)
 
@@ -25,4 +26,7 @@ class Totals:
         self._amounts[group] += amount
 
     def lines(self) -> list[Total]:
-        return [Total(name, self._rows[group], f"{self._amounts[group]:.2f}") for group, name in self._names.items()]
+        return [
+            Total(name, self._rows[group], f"{self._amounts[group]:.{self._places}f}")
+            for group, name in self._names.items()
+        ]

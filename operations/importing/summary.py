@@ -1,8 +1,13 @@
 """What an import did, or would do."""
 
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple, Protocol
+
+from django.contrib.auth.models import User as StaffUser
+from django.utils import timezone
 
 from operations.importing.faults import quoted
 from operations.importing.resources import Progress
@@ -11,12 +16,45 @@ from operations.importing.sheets import Source
 PREVIEW_ROWS = 20
 
 
+class Change(NamedTuple):
+    """Of one term of an existing item."""
+
+    id: int
+    term: str
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{self.term} from {self.old or '(none)'} to {self.new or '(none)'}"
+
+
+class Approval(NamedTuple):
+    """Who imports in the admin, and the `digest` of the changes that they were shown."""
+
+    staff: StaffUser
+    changes: str
+
+
+def digest(changes: Sequence[Change]) -> str:
+    return hashlib.sha256(repr(list(changes)).encode()).hexdigest() if changes else ""
+
+
+def shown(value: object) -> str:
+    if isinstance(value, datetime):
+        return str(timezone.localtime(value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else str(value)
+
+
 @dataclass(frozen=True)
 class Summary:
     dry_run: bool
     outcome: list[str]
     ignored_columns: list[str]
     first_rows: Sequence[dict[str, Any]]
+    changes: Sequence[Change] = ()
+    unmatched_columns: Sequence[str] = ()  # Those of the ignored that nobody chose to ignore.
 
     @property
     def lines(self) -> list[str]:
@@ -30,9 +68,9 @@ class Summary:
     @property
     def preview(self) -> list[list[str]]:
         """The column names, then the first rows as they were understood."""
-        cells = [["" if value is None else str(value) for value in row.values()] for row in self.first_rows]
-        return [list(self.first_rows[0]), *cells]
+        return [list(self.first_rows[0]), *([shown(value) for value in row.values()] for row in self.first_rows)]
 
 
-# Takes the file, whether it is a dry run, and where to report progress.
-Importer = Callable[[Source, bool, Progress], Summary]
+class Importer(Protocol):
+    def __call__(self, source: Source, dry_run: bool, progress: Progress, approval: Approval | None = None) -> Summary:
+        """There is no approval on the command line."""

@@ -8,9 +8,10 @@ from decimal import Decimal
 from typing import IO, Any
 
 from common.databases import PAYMENTS, transactional
+from operations.importing.faults import BadFile
 from operations.importing.resources import Progress, UsersResource
 from operations.importing.sheets import Source
-from operations.importing.summary import PREVIEW_ROWS, Summary
+from operations.importing.summary import PREVIEW_ROWS, Approval, Summary
 from payments import accounts
 from payments.accounts import NewAccount
 from payments.models import User
@@ -18,7 +19,7 @@ from payments.models import User
 BATCH_SIZE = 5000
 
 
-def import_users(source: Source, dry_run: bool, progress: Progress) -> Summary:
+def import_users(source: Source, dry_run: bool, progress: Progress, approval: Approval | None = None) -> Summary:
     resource = UsersResource()
     rows = (row for _, row in resource.read(source, progress))
     first_rows: list[dict[str, Any]] = []
@@ -30,17 +31,22 @@ def import_users(source: Source, dry_run: bool, progress: Progress) -> Summary:
             first_rows = first_rows or batch[:PREVIEW_ROWS]
             total += len(batch)
         step, open_new = ("Comparing", _new_ids) if dry_run else ("Saving", accounts.open_accounts)
-        opened, money = _open_all(spool, total, open_new, lambda done: progress(step, done))
+        may_top_up = approval is None or approval.staff.has_perm("payments.top_up_user")
+        opened, money = _open_all(spool, total, open_new, may_top_up, lambda done: progress(step, done))
 
     outcome = [f"Accounts: {opened} opened with {money:.2f} in all, {total - opened} already there."]
     if opened < total:
         outcome.append("Existing accounts keep their name and balance: top them up to add money.")
-    return Summary(dry_run, outcome, resource.ignored_columns, first_rows)
+    return Summary(dry_run, outcome, resource.ignored_columns, first_rows, (), resource.unmatched_columns)
 
 
 @transactional(PAYMENTS)
 def _open_all(
-    spool: IO[bytes], total: int, open_new: Callable[[Sequence[NewAccount]], set[str]], report: Callable[[float], None]
+    spool: IO[bytes],
+    total: int,
+    open_new: Callable[[Sequence[NewAccount]], set[str]],
+    may_top_up: bool,
+    report: Callable[[float], None],
 ) -> tuple[int, Decimal]:
     """Locks no existing account, so charges go on meanwhile."""
     spool.seek(0)
@@ -51,6 +57,8 @@ def _open_all(
         done += len(batch)
         opened += len(new)
         money += sum(account.balance for account in batch if account.id in new)
+        if money and not may_top_up:
+            raise BadFile('Opening an account with money needs the permission "Can top up user", which you lack.')
         report(done / total)
     return opened, money
 

@@ -1,30 +1,33 @@
-"""Strict widgets. The library's own read 1.9 as 1, and a time with no offset in the server's zone."""
+"""Reading one cell of each kind. A value that can mean two things is refused."""
 
 import re
 import unicodedata
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from import_export.widgets import Widget
+from django.conf import settings
 from pydantic import TypeAdapter, ValidationError
 
 from common.values import explain
+from operations.exporting import cells
+from operations.exporting.xlsx import SPREADSHEET_DIGITS
 from operations.importing.faults import quoted
-from operations.importing.numbers import read_number
-from operations.importing.sheets import Number, Unreadable
+from operations.importing.numbers import NotANumber, half_width, read_number, without_sign
+from operations.importing.workbooks import Number, Unreadable
+from operations.moments import read_moment
+from orders.models import Line
 
-SPREADSHEET_DIGITS = 15
 _REWRITTEN_ID = re.compile(r"=.*|[0-9]+[.,]0+|[0-9]([.,][0-9]+)?[eE]\+[0-9]+|#[A-Z/0]+[!?]|#N/A|#{3,}")
 _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "合计", "总计", "合計", "итого"}
 _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 _REQUIRED: Any = object()
 
 
-class Strict(Widget):
+class Strict:
     """Reads a cell, then holds it to `shape`: the type that the API has for the same field."""
 
     def __init__(self, shape: Any, if_empty: Any = _REQUIRED) -> None:
-        super().__init__()
         self._validate = TypeAdapter(shape).validator.validate_python
         self._required = if_empty is _REQUIRED
         self._if_empty = if_empty
@@ -53,7 +56,14 @@ class Strict(Widget):
 
 class Money(Strict):
     def read(self, cell: object) -> Decimal:
-        return _number(cell, places=2)
+        currency = settings.CURRENCY
+        if isinstance(cell, str) and currency:
+            cell = without_sign(half_width(cell), currency)
+        try:
+            return _number(cell, places=2)
+        except NotANumber:
+            hint = f"no sign but that of {currency}" if currency else "no sign, as SECKILL_CURRENCY is not set"
+            raise ValueError(f"is not a number: use digits, with {hint}") from None
 
 
 class Count(Strict):
@@ -82,24 +92,37 @@ class Identifier(Strict):
             raise ValueError("looks like a row of totals: remove it")
         if not text.isprintable():
             raise ValueError("contains an invisible character")
-        return text
+        if re.search("[０-９]", text):
+            raise ValueError("has full-width digits, and an id is taken exactly as it is: type them as 0 to 9")
+        user_id = cells.original_text(text)
+        if text.startswith("'") and user_id.startswith("'") and not text.startswith("''"):
+            raise ValueError("begins with an apostrophe: remove it, or double it if it is part of the id")
+        return user_id
 
 
 class Time(Strict):
-    def read(self, cell: object) -> str:
-        return str(cell)  # A workbook's own dates have no offset, so `Moment` refuses them.
+    def read(self, cell: object) -> datetime:
+        return read_moment(half_width(str(cell)))
 
 
 class YesOrNo(Strict):
     def read(self, cell: object) -> bool:
-        if (word := str(cell).casefold()) not in _YES + _NO:
+        if (word := half_width(str(cell)).casefold()) not in _YES + _NO:
             raise ValueError("must be true or false")
         return word in _YES
 
 
+class KindOfLine(Strict):
+    def read(self, cell: object) -> str:
+        for value, label in Line.choices:
+            if str(cell).casefold() in (value, label):
+                return str(value)
+        raise ValueError(f"must be {', '.join(Line.values)} or empty")
+
+
 def _number(cell: object, places: int) -> Decimal:
     if isinstance(cell, str):
-        return read_number(cell, places)
+        return read_number(half_width(cell), places)
     if not isinstance(cell, Number) or "%" in cell.format or not (number := Decimal(str(cell))).is_finite():
         raise ValueError("is not stored as a plain number")
     return number

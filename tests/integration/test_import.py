@@ -1,8 +1,10 @@
 import io
 import re
 import tracemalloc
+from decimal import Decimal
 from pathlib import Path
 
+import openpyxl
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission
@@ -15,7 +17,7 @@ from django.urls import reverse
 
 from operations.importing.users import BATCH_SIZE
 from orders import catalog
-from orders.models import Goods, StockMovement
+from orders.models import Drop, Goods, StockMovement
 from payments import accounts
 from payments.models import Pay, User
 
@@ -28,7 +30,7 @@ USERS = (ROOT / "examples/import/users.csv").read_text()
 def run(databases, tmp_path):
     def command(name, content, *options):
         (file := tmp_path / "file.csv").write_text(content)
-        call_command(name, str(file), *options, stdout=(output := io.StringIO()), stderr=io.StringIO())
+        call_command(name, str(file), *options, stdout=(output := io.StringIO()), stderr=output)
         return output.getvalue()
 
     return command
@@ -66,6 +68,52 @@ def test_an_empty_cell_clears_a_term_and_an_absent_column_keeps_it(run):
     output = run("import_goods", "id,name,price,stock,starts_at,colour\n103,Poster,17.50,999,,red\n")
     assert items()[2] == (103, "17.50", 40, 1)
     assert re.search(r"1 changed.*keep their stock.*Open for sale now: 103\nColumns ignored: 'colour'", output, re.S)
+
+
+def test_each_change_is_shown_as_old_and_new_and_kept_in_the_items_history(run):
+    content = "id,name,price,stock,paused\n1,Lamp,5.00,3,\n2,Mug,1.00,3,\n"
+    run("import_goods", content)
+    catalog.save_item(1, {"paused": True, "price": Decimal("50.00")})
+    changes = "Item 1: price from 50.00 to 5.00\nItem 1: paused from yes to no\n"
+    assert changes in run("import_goods", content, "--dry-run")
+    assert run("import_goods", content).startswith(changes)
+    history = LogEntry.objects.filter(object_id="1").order_by("id")
+    assert [(entry.user.username, entry.user.is_active, entry.change_message) for entry in history] == [
+        ("(command line)", False, "Import of 'file.csv': added."),
+        ("(command line)", False, "Import of 'file.csv': price from 50.00 to 5.00; paused from yes to no."),
+    ]
+    assert {movement.made_by for movement in StockMovement.objects.all()} == {"(command line)"}
+
+
+def test_columns_are_mapped_or_ignored_by_name_and_any_other_gives_a_warning(run):
+    content = "ID,Name,Sale price,Stock,Per buyer,Open time,colour\n1,Mug,9.90,40,1,2040/3/1 9:00,red\n"
+    price = ("--map", "Sale price=price")
+    with pytest.raises(CommandError, match=r"price is missing\. Not matched: 'Sale price', 'Per buyer'"):
+        run("import_goods", content)
+    with pytest.raises(CommandError, match="'Open time' holds a time"):
+        run("import_goods", content, *price)
+    with pytest.raises(CommandError, match="two meanings"):
+        run("import_goods", content, *price, "--ignore", "Sale price")
+    chosen = (*price, "--map", "Per buyer=limitPerUser", "--map", "Open time=starts_at")
+    assert "Warning: nothing is read from 'colour'" in run("import_goods", content, *chosen, "--dry-run")
+    output = run("import_goods", content, *chosen, "--ignore", "colour")
+    assert output.endswith("Open for sale now: none\nNot started: 1\nColumns ignored: 'colour'\n")
+    assert items() == [(1, "9.90", 40, 1)]
+
+
+def test_an_item_joins_a_drop_and_gets_a_line(run):
+    content = "id,name,price,stock,dropId,line,listed,starts_at\n1,Shoe,90,5,7,raffle,no,2040-03-01 09:00\n"
+    with pytest.raises(CommandError, match="Row 2, column drop_id: there is no drop 7"):
+        run("import_goods", content, "--dry-run")
+    Drop.objects.create(id=7, name="Spring")
+    with pytest.raises(CommandError, match="Row 2: A raffle needs a start"):
+        run("import_goods", content, "--ignore", "starts_at")
+    output = run("import_goods", content)
+    item = Goods.objects.get()
+    assert (item.drop_id, item.line, item.listed) == (7, "raffle", False)
+    assert "Unlisted, so sold only with the service key: 1" in output
+    assert "1 unchanged" in run("import_goods", content)
+    assert Goods.objects.get().secret_seed == item.secret_seed
 
 
 def test_the_manual_shows_what_a_dry_run_prints_and_a_dry_run_writes_nothing(run):
@@ -145,16 +193,22 @@ def staff_with(*permissions):
     return client
 
 
-def upload(client, page, content, button):
+def upload(client, page, content, button, **fields):
     file = SimpleUploadedFile("spring.csv", content.encode())
-    return client.post(reverse(page), {"file": file, button: "on"}, follow=True)
+    return client.post(reverse(page), {"file": file, button: "on", **fields}, follow=True)
 
 
 @pytest.mark.parametrize(
     ("page", "content", "model", "needed", "too_little"),
     [
         ("import-goods", GOODS, Goods, ["orders.add_goods", "orders.change_goods"], ["orders.add_goods"]),
-        ("import-users", USERS, User, ["payments.add_user"], ["payments.change_user", "auth.add_user"]),
+        (
+            "import-users",
+            USERS,
+            User,
+            ["payments.add_user", "payments.top_up_user"],
+            ["payments.change_user", "auth.add_user"],
+        ),
     ],
     ids=["goods", "users"],
 )
@@ -168,6 +222,34 @@ def test_staff_with_the_permissions_preview_then_import(databases, page, content
     assert (model.objects.count(), LogEntry.objects.count()) == (0, 0)
 
     answer = upload(client, page, content, "import")
-    [entry] = LogEntry.objects.all()
+    [entry] = LogEntry.objects.filter(object_id=None)
     assert (model.objects.count(), entry.object_repr) == (3, "Import of spring.csv")
     assert entry.change_message.splitlines()[0] in answer.text
+
+
+def test_opening_accounts_with_money_needs_the_permission_to_top_up(databases):
+    client = staff_with("payments.add_user")
+    for button in ("preview", "import"):
+        assert "Can top up user" in upload(client, "import-users", USERS, button).text
+    assert User.objects.count() == 0
+    assert "1 opened with 0.00" in upload(client, "import-users", "id,balance\nann,0\n", "import").text
+
+
+def test_the_admin_makes_only_the_changes_that_it_showed_and_ignores_no_column_unasked(run):
+    run("import_goods", GOODS)
+    client, cheaper = staff_with("orders.add_goods", "orders.change_goods"), GOODS.replace("24.50", "20.00")
+    assert "Say what each" in upload(client, "import-goods", cheaper.replace("limit_per_user", "限购"), "import").text
+    shown = upload(client, "import-goods", cheaper, "import").context["changes"]
+    catalog.save_item(102, {"price": Decimal("45.00")})
+    again = upload(client, "import-goods", cheaper, "import", changes=shown)
+    assert "not the changes that you were shown" in again.text
+    assert [price for _, price, *_ in items()] == ["24.50", "45.00", "15.00"]
+    assert "2 changed" in upload(client, "import-goods", cheaper, "import", changes=again.context["changes"]).text
+
+
+def test_a_filled_template_imports_and_keeps_an_ids_zeros(databases):
+    client = staff_with("payments.add_user")
+    csv, xlsx = (client.get(reverse("import-users"), {"template": kind}).getvalue() for kind in ("csv", "xlsx"))
+    assert "1 opened" in upload(client, "import-users", csv.decode() + "007,Ann,0\r\n", "import").text
+    sheet = openpyxl.load_workbook(io.BytesIO(xlsx)).active
+    assert (list(sheet.values), sheet.column_dimensions["A"].number_format) == ([("id", "name", "balance")], "@")

@@ -1,16 +1,21 @@
 import io
 import re
+import tracemalloc
 import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
+from hashlib import sha256
+from pathlib import Path
 
 import openpyxl
 import pytest
 
 from common import limits
+from operations.exporting import cells
+from operations.importing.columns import IGNORE
 from operations.importing.faults import BadFile
 from operations.importing.resources import GoodsResource, UsersResource
-from operations.importing.sheets import DEFAULT_ENCODING, Source
+from operations.importing.sheets import DEFAULT_ENCODING, ENCODINGS, Source
 
 CLEAN = "id,name,price,stock,limit_per_user\n1,Théière,1450.50,1200,2\n2,台灯,9.90,5,\n"
 ITEMS = [
@@ -20,10 +25,10 @@ ITEMS = [
 HEADER = ["id", "name", "price", "stock", "limit_per_user"]
 
 
-def read(content, resource=GoodsResource, encoding=DEFAULT_ENCODING, name=None):
+def read(content, resource=GoodsResource, encoding=DEFAULT_ENCODING, name=None, chosen=None):
     data = content.encode() if isinstance(content, str) else content
     name = name or ("file.xlsx" if data.startswith(b"PK") else "file.csv")
-    source = Source(io.BytesIO(data), name, len(data), encoding)
+    source = Source(io.BytesIO(data), name, len(data), encoding, chosen or {})
     return [row for _, row in resource().read(source, lambda step, done: None)]
 
 
@@ -33,7 +38,7 @@ def faults(*arguments, **options):
     return "\n".join(refused.value.faults)
 
 
-def workbook(*sheets, formats=None):
+def workbook(*sheets, formats=None, merged=None):
     book = openpyxl.Workbook()
     book.remove(book.active)
     for rows in sheets:
@@ -42,18 +47,24 @@ def workbook(*sheets, formats=None):
             sheet.append(row)
         for cell, number_format in (formats or {}).items():
             sheet[cell].number_format = number_format
+        if merged:
+            sheet.merge_cells(merged)
     book.save(saved := io.BytesIO())
     return saved.getvalue()
 
 
-def with_sheet_xml(data, edit):
+def with_sheet_xml(data, edit, part="sheet1.xml"):
     with (
         zipfile.ZipFile(io.BytesIO(data)) as old,
         zipfile.ZipFile(saved := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as new,
     ):
         for name in old.namelist():
-            new.writestr(name, edit(old.read(name)) if name.endswith("sheet1.xml") else old.read(name))
+            new.writestr(name, edit(old.read(name)) if name.endswith(part) else old.read(name))
     return saved.getvalue()
+
+
+def with_saved_result(data, result):
+    return with_sheet_xml(data, lambda xml: re.sub(rb"<v ?/>|<v></v>", b"<v>%s</v>" % result, xml))
 
 
 def item_with(column, text):
@@ -64,6 +75,9 @@ def item_with(column, text):
 SAVED_AS = {
     "clean": CLEAN,
     "BOM": "\ufeff" + CLEAN,
+    "UTF-16 with its mark": CLEAN.replace(",", "\t").encode("utf-16"),
+    "big-endian UTF-16": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "full-width digits": CLEAN.replace("1450.50,1200", "１４５０．５０,１，２００"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
@@ -80,6 +94,12 @@ SAVED_AS = {
     "xlsx with notes first, and binary noise": workbook(
         [["Notes"]], [HEADER, [1, "Théière", 1450.5, 1200, 2], [2, "台灯", 3.3 * 3, 5]]
     ),
+    "xlsx with a formula": with_saved_result(
+        workbook([HEADER, [1, "Théière", 1450.5, 1200, 2], [2, "台灯", "=19.8/2", 5]]), b"9.9"
+    ),
+    "xlsx with an uncalculated formula that is not read": workbook(
+        [["=TODAY()"], [*HEADER, "value"], [1, "Théière", 1450.5, 1200, 2, "=C3*D3"], [2, "台灯", 9.9, 5]]
+    ),
     "xlsx that declares too small a range": with_sheet_xml(
         workbook([HEADER, [1, "Théière", 1450.5, 1200, 2], [2, "台灯", 9.9, 5]]),
         lambda xml: re.sub(rb'dimension ref="[^"]*"', b'dimension ref="A1:D2"', xml),
@@ -92,10 +112,103 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(form):
     assert read(SAVED_AS[form]) == ITEMS
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "gb18030"])
-def test_another_encoding_must_be_named(encoding):
-    assert "--encoding" in faults(CLEAN.encode(encoding))
-    assert read(CLEAN.encode(encoding), encoding=encoding) == ITEMS
+def test_another_encoding_must_be_named_and_a_byte_order_mark_overrules_it():
+    assert faults(CLEAN.encode("gb18030")) == "The file is not UTF-8 text."
+    assert read(CLEAN.encode("gb18030"), encoding="gb18030") == ITEMS
+    assert read(CLEAN.encode("utf-8-sig"), encoding="cp1252") == ITEMS
+
+
+@pytest.mark.parametrize("encoding", [*ENCODINGS, "utf-8-sig", "utf-16", "latin-1", "gbk"])
+def test_each_offered_encoding_and_pythons_other_names_work(encoding):
+    name = "Lamp " + "".join(letter for letter in "é灯燈Жλשعก한" if letter.encode(encoding, "ignore"))
+    assert read(item_with("name", name).encode(encoding), encoding=encoding)[0]["name"] == name
+
+
+def test_a_line_end_or_a_character_may_straddle_two_reads():
+    for padding in range(12):
+        content = f"{' ' * padding}\r\nid,balance\r\n" + "".join(f"灯{n},1\r\n" for n in range(6000)) + "灯0,1"
+        assert faults(content, UsersResource) == "Row 6003, column id: '灯0' is also in row 3"
+
+
+def test_a_workbook_saved_by_libreoffice(settings):
+    """It has a merged title, formulas, one of which gives "", date cells, a currency format and a boolean."""
+    settings.TIME_ZONE = "Asia/Shanghai"
+    rows = read(Path(__file__).with_name("saved_by_libreoffice.xlsx").read_bytes(), chosen={"开始时间": "starts_at"})
+    assert [list(row.values()) for row in rows] == [
+        [1, "保温杯", Decimal("29.95"), 1800, 1, datetime(2040, 3, 1, 1, tzinfo=UTC), False],
+        [2, "Théière", Decimal("649.50"), 5, None, datetime(2040, 7, 1, 12, 20, tzinfo=UTC), True],
+    ]
+
+
+def test_columns_are_matched_and_ignored_as_chosen():
+    foreign = "春季促销\n编号;名称;价格;库存;限购;price\n1;Théière;1450,50;1200;2;1\n2;台灯;9,90;5;;1\n"
+    chosen = dict(zip(["编号", "名称", "价格", "库存", "column E"], HEADER, strict=True))
+    assert read(foreign, chosen=chosen | {"Price": IGNORE}) == ITEMS
+    assert "price appears twice, as '价格' and 'price'" in faults(foreign, chosen=chosen)
+    assert "Not matched: '编号', '名称', '价格', '库存', '限购'" in faults(foreign)
+    assert "no column 'Cost' to match" in faults(CLEAN, chosen={"Cost": "price"})
+    assert "'cost' is none of the columns id, name" in faults(CLEAN, chosen={"limit_per_user": "cost"})
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        *("2040-03-01T09:00:00+01:00", "2040/3/1 9:00", "1.3.2040", "03/01/40", "1 March 2040", "Mar 1, 2040"),
+        *("01-Mar-2040", "3月1日", "9:00", "9am", "２０４０／３／１", "20400301", datetime.fromisoformat("2040-03-01")),
+    ],
+)
+def test_an_unknown_column_of_times_is_refused_while_there_is_no_start(time):
+    rows = [[*HEADER[:4], "Opens at"], [1, "Lamp", 5, 5], [2, "Mug", 5, 5, time]]
+    message = faults(workbook(rows))
+    assert message.startswith("Row 3: the column 'Opens at' holds a time")
+    assert "ends_at" not in message
+    assert len(read(workbook(rows), chosen={"opens at": IGNORE})) == 2
+    rows[0].append("starts_at")
+    assert len(read(workbook(rows))) == 2
+
+
+@pytest.mark.parametrize("value", ["red", "14.90", "MUG-1", "42", "1,299.00", "4006381333931", "10 x 20 cm"])
+def test_any_other_unknown_column_is_ignored(value):
+    assert list(read(item_with("colour", value))[0]) == HEADER[:4]
+
+
+@pytest.mark.parametrize(
+    ("cell", "utc"),
+    [
+        *((text, "2040-03-01 08:00") for text in ("2040-03-01 09:00", "2040/3/1 9:00", "2040年3月1日9:00")),
+        (datetime.fromisoformat("2040-07-01 09:00"), "2040-07-01 07:00"),
+        ("2040-03-01", "2040-02-29 23:00"),
+        ("2040-03-01+08:00", "2040-02-29 16:00"),
+        ("20400301T0900Z", "2040-03-01 09:00"),
+        ("2040-03-01 09:00:00 -0500", "2040-03-01 14:00"),
+    ],
+)
+def test_a_time_with_no_offset_is_in_the_shops_zone(settings, cell, utc):
+    settings.TIME_ZONE = "Europe/Berlin"
+    [row] = read(workbook([[*HEADER[:4], "starts_at"], [1, "Lamp", 5, 5, cell]]))
+    assert row["starts_at"] == datetime.fromisoformat(f"{utc}Z")
+
+
+@pytest.mark.parametrize("text", ["2040-03-25 02:30", "2040-10-28 02:30"])
+def test_a_time_that_the_clocks_skip_or_repeat_needs_its_offset(settings, text):
+    settings.TIME_ZONE = "Europe/Berlin"
+    assert "when the clocks change in Europe/Berlin" in faults(item_with("starts_at", text))
+
+
+@pytest.mark.parametrize(
+    ("currency", "own", "foreign"),
+    [
+        ("USD", ["$1,299.00", "US$ 1299", "1299.00 USD"], ["€1299", "CA$1299", "$$1299"]),
+        ("EUR", ["1.299,00\xa0€", "EUR 1299"], ["$1299"]),
+        ("CNY", ["￥１２９９", "¥1,299.00", "1299元"], ["1299円"]),
+        (None, ["1299"], ["$1299"]),
+    ],
+)
+def test_only_the_deployments_currency_sign_is_read(settings, currency, own, foreign):
+    settings.CURRENCY = currency
+    assert [read(item_with("price", text))[0]["price"] for text in own] == [1299] * len(own)
+    for text in foreign:
+        assert (currency or "SECKILL_CURRENCY") in faults(item_with("price", text))
 
 
 @pytest.mark.parametrize(
@@ -108,12 +221,17 @@ def test_another_encoding_must_be_named(encoding):
         ("price", "1.23450E+03", Decimal("1234.50")),
         ("price", "1,23", Decimal("1.23")),
         ("stock", "12.0", 12),
-        ("stock", "1 200", 1200),
+        *(("stock", text, 1800) for text in ("1 800", "1,800", "1.800")),
         ("stock", "1.200.000", 1_200_000),
         ("id", "9007199254740991", 2**53 - 1),
         ("starts_at", "2030-01-31 09:00+01:00", datetime(2030, 1, 31, 8, tzinfo=UTC)),
         ("paused", "TRUE", True),
         ("paused", "", False),
+        ("listed", "", True),
+        ("listed", "no", False),
+        ("drop_id", "7", 7),
+        ("line", "Raffle", "raffle"),
+        ("line", "waiting list", "waitlist"),
     ],
 )
 def test_a_value_with_one_meaning_is_read(column, text, value):
@@ -123,8 +241,9 @@ def test_a_value_with_one_meaning_is_read(column, text, value):
 @pytest.mark.parametrize(
     ("column", "text", "cause"),
     [
-        *((column, text, "ambiguous") for column in ("price", "stock") for text in ("1.234", "1,234", "100.000")),
-        *(("price", text, "not a number") for text in ("NaN", "9.90 EUR", "=A1*2", "1,23,4", "1.234.56", "１２")),
+        *(("price", text, "ambiguous: write 1.234 or 1234") for text in ("1.234", "1,234")),
+        ("stock", "100.000", "ambiguous: write 100 or 100000"),
+        *(("price", text, "not a number") for text in ("NaN", "9.90 EUR", "=A1*2", "1,23,4", "1.234.56", "5²")),
         ("price", "0.125", "two decimal places"),
         ("price", "1234,567", "two decimal places"),
         ("price", "0", "between"),
@@ -134,8 +253,8 @@ def test_a_value_with_one_meaning_is_read(column, text, value):
         ("stock", "-1", "greater than or equal to 0"),
         ("limit_per_user", "0", "greater than or equal to 1"),
         ("name", "Lamp\x1b[0m", "control characters"),
-        ("starts_at", "2030-01-31T09:00:00", "offset"),
-        ("ends_at", "01/02/2030", "offset"),
+        *(("ends_at", text, "year first") for text in ("01/02/2030", "2030-02-30", "2030-01-31 9:00 PM", "47514.375")),
+        ("line", "queue", "raffle, waitlist or empty"),
         ("paused", "maybe", "true or false"),
     ],
 )
@@ -151,9 +270,7 @@ def test_a_doubtful_value_is_refused_with_its_row_column_and_cause(column, text,
         ("id,name,price,stock\n", "no rows"),
         ("id,name,stock\n1,Lamp,5\n", "Row 1: the column price is missing"),
         ("id,name,price,stock,Price\n1,Lamp,5,5,6\n", "Row 1: the column price appears twice"),
-        (CLEAN.replace("limit_per_user", "limt_per_user"), "if it means limit_per_user"),
-        (CLEAN.replace("limit_per_user", "Purchase limit"), "if it means limit_per_user"),
-        (CLEAN.replace("limit_per_user", "startTime"), "if it means starts_at"),
+        (CLEAN.replace("limit_per_user", "," * 500), "more than 500 columns"),
         (CLEAN.replace("limit_per_user", ""), "Row 2, column E: has a value"),
         (CLEAN.replace("9.90", "9,90"), "Row 3: has 6 cells"),
         (CLEAN.replace("1450.50,", ""), "Row 2: has 4 cells"),
@@ -161,13 +278,15 @@ def test_a_doubtful_value_is_refused_with_its_row_column_and_cause(column, text,
         (CLEAN + "01,Again,5,5,\n", "Row 4, column id: '1' is also in row 2"),
         (CLEAN + "," * 100_000, "A line is longer"),
         (CLEAN + "x,Lamp,5,5,\n" * 1000, "Row 23, column id.*\nThe rest of the file was not checked.$"),
-        (workbook([HEADER, [1, "Lamp", "=2*3", 5]]), "Row 2, column price: is a formula"),
+        (workbook([HEADER, [1, "Lamp", 5, 5, "=1+1"]]), "Row 2, column limit_per_user: is a formula with no saved"),
+        (with_saved_result(workbook([HEADER, [1, "Lamp", 5, "=2*3"]]), b"0"), "column stock: is a formula with no"),
+        (workbook([HEADER, [1, "A", 5, 5, 1], [2, "B", 5, 5]], merged="E2:E3"), "Row 3, column limit_per.*is merged"),
         (workbook([HEADER, [1, "Lamp", 5, 5, "#REF!"]]), "Row 2, column limit_per_user: is the spreadsheet error"),
         (workbook([HEADER, [1, "Lamp", 1.234, 5]], formats={"C2": "0.00"}), "two decimal places"),
         (workbook([HEADER, [1, "Lamp", 0.5, 5]], formats={"C2": "0%"}), "not stored as a plain number"),
         (workbook([HEADER, [1, "Lamp", datetime.fromisoformat("2030-05-12"), 5]]), "not stored as a plain number"),
         (workbook([HEADER, [1, "Lamp", 5, True]]), "not stored as a plain number"),
-        (workbook([[*HEADER, "ends_at"], [1, "Lamp", 5, 5, 1, datetime.fromisoformat("2030-05-12")]]), "offset"),
+        (with_sheet_xml(workbook([HEADER]), lambda xml: b'<!DOCTYPE a [<!ENTITY b "c">]>' + xml), "document type"),
         (workbook([HEADER], [HEADER]), "both hold a table"),
         (workbook([HEADER])[:-40], "damaged"),
         (with_sheet_xml(workbook([HEADER, [1]]), lambda xml: xml[:-30]), "damaged"),
@@ -190,9 +309,35 @@ def test_a_file_past_a_limit_is_refused(monkeypatch):
     assert "unpacks to more than" in faults(SAVED_AS["xlsx"])
 
 
+@pytest.mark.parametrize(
+    ("part", "after", "element"),
+    [
+        ("sheet1.xml", b'<row r="1">', b"<c/>"),
+        ("sheet1.xml", b"</row>", b"<x/>"),
+        ("styles.xml", b"</fonts>", b"<xf/>"),
+    ],
+)
+def test_a_small_workbook_of_millions_of_elements_is_refused_in_little_memory(part, after, element):
+    # The comments keep it from packing more than a hundred times, which is refused on its own account.
+    flood = b"".join(element * 1000 + b"<!--%s-->" % sha256(b"%d" % n).hexdigest().encode() for n in range(2000))
+    content = with_sheet_xml(workbook([HEADER]), lambda xml: xml.replace(after, after + flood, 1), part)
+    tracemalloc.start()
+    try:
+        assert "far more cells in one row" in faults(content)
+        assert tracemalloc.get_traced_memory()[1] < 5 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_file_of_another_kind_is_refused():
     assert "Only CSV and xlsx" in faults(CLEAN, name="goods.xls")
     assert "no encoding 'klingon'" in faults(CLEAN, encoding="klingon")
+    assert "no encoding 'zlib'" in faults(CLEAN, encoding="zlib")
+
+
+@pytest.mark.parametrize("user_id", ["+15550111", "-1", "@ann", "=ann", "'ann", "'+1", "a;=b", "o'neil"])
+def test_an_id_from_our_own_export_is_the_same_id(user_id):
+    assert read(f"id,balance\n{cells.text(user_id)},1\n", UsersResource)[0]["id"] == user_id
 
 
 def test_user_ids_keep_their_zeros_and_digits():
@@ -209,7 +354,7 @@ def test_user_ids_keep_their_zeros_and_digits():
         (1234567890123456, "0"),
         (1.2345678901234568e17, "General"),
         (1.5, "General"),
-        *((text, "@") for text in ("1.23457E+17", "42.0", "Total", "a\u200b", "x" * 256)),
+        *((text, "@") for text in ("1.23457E+17", "42.0", "Total", "'007", "００７", "a\u200b", "x" * 256)),
     ],
 )
 def test_a_user_id_that_a_spreadsheet_may_have_changed_is_refused(user_id, number_format):

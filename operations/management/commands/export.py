@@ -1,25 +1,45 @@
+import os
 import sys
 from argparse import ArgumentParser
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
 
 from django.core.management import BaseCommand, CommandError
 
 from common import databases
 from common.requirements import require
 from operations import exporting
-from operations.exporting import Period, Totals, parse_moment
+from operations.exporting import Period, parse_moment
 
-EXPORTS = {"orders": (exporting.ORDERS, databases.ORDERS), "payments": (exporting.PAYMENTS, databases.PAYMENTS)}
+EXPORTS = {
+    "orders": (exporting.ORDERS, databases.ORDERS),
+    "payments": (exporting.PAYMENTS, databases.PAYMENTS),
+    "entries": (exporting.ENTRIES, databases.ORDERS),
+}
 
 
 class Command(BaseCommand):
-    help = "Write a period's orders or payments as CSV to standard output, and their totals to standard error."
+    help = "Write a period's orders, payments or entries as CSV or xlsx, and their totals to standard error."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("table", choices=EXPORTS)
-        parser.add_argument("--from", dest="start", metavar="T", help="ISO 8601 date or time; UTC without an offset")
+        parser.add_argument(
+            "--from",
+            dest="start",
+            metavar="T",
+            help="an ISO 8601 date or time, in SECKILL_TIME_ZONE without an offset; or today, or yesterday",
+        )
         parser.add_argument("--to", dest="end", metavar="T", help="likewise, and not included")
+        parser.add_argument("--format", choices=["csv", "xlsx"], help="by default csv, unless FILE ends in .xlsx")
+        parser.add_argument(
+            "--output",
+            type=Path,
+            metavar="FILE",
+            help="instead of standard output; in a folder, the file is named by its period",
+        )
 
     def handle(self, *args: Any, table: str, start: str | None, end: str | None, **options: Any) -> None:
         try:
@@ -27,17 +47,45 @@ class Command(BaseCommand):
         except ValueError as error:
             raise CommandError(str(error)) from None
         export, database = EXPORTS[table]
+        output = options.get("output") and Path(options["output"])
+        kind = options.get("format") or ("xlsx" if output and output.suffix.lower() == ".xlsx" else "csv")
+        if output and output.is_dir():
+            output /= export.file_name(period, kind)
+        if kind == "xlsx" and not output and sys.stdout.isatty():
+            raise CommandError("A workbook needs --output FILE.")
         require("The export", databases=(database,))
-        totals = Totals(export.groups)
+        totals = export.no_totals()
         try:
-            for chunk in export.csv(period, totals):
-                sys.stdout.buffer.write(chunk.encode())
-            sys.stdout.buffer.flush()
+            with _opened(output) as file:
+                pieces = export.xlsx(period, totals) if kind == "xlsx" else map(str.encode, export.csv(period, totals))
+                file.writelines(pieces)
+                file.flush()
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise CommandError(f"The export is incomplete: {error.strerror}.") from None
+            failure = f"Cannot write {output}" if output else "The export is incomplete"
+            raise CommandError(f"{failure}: {error.strerror}.") from None
         self.stderr.style_func = None  # Totals are not errors.
-        self.stderr.write(f"{table.capitalize()} {period}:")
+        self.stderr.write(f"{table.capitalize()} {period}{export.unit}:")
         for total in totals.lines():
             self.stderr.write(f"  {total.name}: {total.amount} in {total.rows} row{'' if total.rows == 1 else 's'}")
+        if output:
+            self.stderr.write(f"Written to {output}")
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[IO[bytes]]:
+    """A file gets its name only when it is whole, so a failed export leaves an earlier one as it was."""
+    if path is None:
+        yield sys.stdout.buffer
+    elif path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout.
+        with path.open("wb") as file:
+            yield file
+    else:
+        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        try:
+            with partial.open("xb") as file:
+                yield file
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,16 +1,21 @@
 import csv
 import io
-from datetime import timedelta
+import zipfile
+from datetime import datetime, timedelta
 from decimal import Decimal
 
+import openpyxl
 import pytest
+from django.db import OperationalError
+from django.utils import timezone
 
 from benchmarks import history
 from operations import exporting
 from operations.audit import audit
-from operations.exporting import Period, Totals, cells, export
+from operations.exporting import Period, Totals, cells, export, parse_moment, xlsx
 from orders import changes
-from orders.models import Order
+from orders.models import Entry, Order
+from orders.numbers import new_order_sns
 from payments import accounts
 from payments.models import Pay
 from tests.integration.admin.support import LEDGER, ORDERS, answer, declined, item, paid
@@ -65,6 +70,10 @@ def test_the_command_writes_exact_amounts_and_totals(databases):
         ("paid", '\'@cart "7"'),
         ("pay_failed", ""),
     ]
+    assert [(row["refundedAmount"], row["disputed"]) for row in rows_of(orders.stdout)] == [
+        ("10.00", "false"),
+        *[("0.00", "false")] * 2,
+    ]
     assert "until 2998-12-31 16:00:00 UTC" in orders.stderr
 
 
@@ -107,3 +116,87 @@ def test_the_admin_streams_the_file_and_shows_the_audits_totals(operator, databa
 
 def test_an_empty_table_gives_the_headings(databases):
     assert "".join(exporting.PAYMENTS.csv(Period())).count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "name"),
+    [
+        ("2026-12-26", "2026-12-27", "2026-12-26"),
+        ("2026-12-26+08:00", "2026-12-26T16:00Z", "2026-12-26"),
+        ("2026-12-26-05:00", "2027-01-01", "from-2026-12-26T1300-until-2027-01-01"),
+    ],
+)
+def test_a_date_is_its_own_zones_midnight_or_else_the_shops(settings, start, end, name):
+    settings.TIME_ZONE = "Asia/Shanghai"
+    assert exporting.ORDERS.file_name(Period(parse_moment(start), parse_moment(end)), "csv") == f"orders-{name}.csv"
+
+
+def test_today_is_the_shops_day(settings, monkeypatch):
+    settings.TIME_ZONE = "Asia/Shanghai"
+    monkeypatch.setattr(timezone, "now", lambda: datetime.fromisoformat("2030-01-31T17:30Z"))
+    period = Period(parse_moment("today"))
+    assert str(period) == "from 2030-02-01 00:00:00 Asia/Shanghai until now"
+    assert period.in_file_name() == "from-2030-02-01-until-2030-02-01T0130"
+
+
+def test_a_workbook_has_ids_as_text_and_amounts_and_times_as_such(databases, tmp_path):
+    item()
+    paid("007", reference="=1+1 <b> & _x0041_")
+    Order.objects.update(refunded_amount="2.50", disputed=True)
+    shop = {"SECKILL_TIME_ZONE": "Asia/Shanghai", "SECKILL_CURRENCY": "CNY"}
+    done = databases.seckill("export", "orders", "--format", "xlsx", "--output", tmp_path, env=shop)
+    [file] = tmp_path.iterdir()
+    assert (done.stdout, done.stderr.splitlines()[-1]) == ("", f"Written to {file}")
+    assert "until now, in CNY:" in done.stderr
+
+    row = {heading.value: cell for heading, cell in zip(*openpyxl.load_workbook(file).active.rows, strict=True)}
+    assert list(row) == [column.heading for column in exporting.ORDERS.columns]
+    shown = ("userId", "goodsId", "quantity", "amount", "currency", "refundedAmount", "disputed", "failureReason")
+    assert [row[name].value for name in shown] == ["007", "1", 1, 10, "CNY", 2.5, "true", None]
+    assert (row["reference"].data_type, row["reference"].value) == ("s", "=1+1 <b> & _x005F_x0041_")
+    local = Order.objects.get().created_at.replace(tzinfo=None) + timedelta(hours=8)
+    assert abs(row["createdAt"].value - local) <= timedelta(milliseconds=1)
+    assert "Asia/Shanghai" in row["createdAt"].number_format
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(0, [0]), (3, [3]), (7, [3, 3, 1])])
+def test_rows_beyond_a_sheet_go_on_further_sheets(monkeypatch, count, sizes):
+    monkeypatch.setattr(xlsx, "SHEET_ROWS", 3)
+    rows = [(number, Decimal("9999999999999900.01")) for number in range(count)]
+    book = openpyxl.load_workbook(io.BytesIO(b"".join(xlsx.workbook("orders", ["n", "amount"], iter(rows)))))
+    sheets = [list(sheet.values)[1:] for sheet in book]
+    assert [len(sheet) for sheet in sheets] == sizes
+    assert [row for sheet in sheets for row in sheet] == [(number, str(amount)) for number, amount in rows]
+
+
+def test_a_workbook_is_sent_as_it_is_made_and_cannot_be_opened_if_the_database_fails():
+    def rows():
+        yield from ([order_sn] for order_sn in new_order_sns(timezone.now(), 10_000))
+        raise OperationalError
+
+    sent = io.BytesIO()
+    with pytest.raises(OperationalError):
+        sent.writelines(xlsx.workbook("orders", ["orderSn"], rows()))
+    assert sent.tell() > xlsx.PIECE_BYTES
+    assert not zipfile.is_zipfile(sent)
+
+
+def test_a_failed_export_leaves_the_earlier_file(databases, tmp_path):
+    (file := tmp_path / "orders.csv").write_text("earlier")
+    with databases.connect("orders") as db:
+        db.execute("ALTER TABLE orders RENAME TO hidden")
+        try:
+            assert databases.seckill("export", "orders", "--output", file, check=False).returncode == 1
+        finally:
+            db.execute("ALTER TABLE hidden RENAME TO orders")
+    assert [left.read_text() for left in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_entries_are_exported_without_their_turn(databases):
+    item()
+    [entry_id] = new_order_sns(now := timezone.now(), 1)
+    Entry.objects.create(entry_id=entry_id, user_id="ann", goods_id=1, quantity=2, turn=-987654321987, created_at=now)
+    text = "".join(exporting.ENTRIES.csv(Period(now), totals := exporting.ENTRIES.no_totals()))
+    assert [(row["entryId"], row["userId"], row["status"]) for row in rows_of(text)] == [(entry_id, "ann", "waiting")]
+    assert "987654321987" not in text
+    assert totals.lines()[0] == exporting.ENTRIES.totals(Period()).lines()[0] == ("waiting", 1, "2")
