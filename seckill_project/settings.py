@@ -1,5 +1,7 @@
 """Django's settings, from SECKILL_* variables. docs/configuration.md describes each."""
 
+from datetime import timedelta
+
 import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
@@ -94,6 +96,17 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+# By the pair, so that a stranger cannot lock staff out of a running sale.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_CLIENT_IP_CALLABLE = "seckill_project.logins.client_address"
+AXES_COOLOFF_MESSAGE = "Too many failed logins. Try again in 15 minutes."
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_RESET_ON_SUCCESS = True
+AXES_DISABLE_ACCESS_LOG = True  # Nothing would ever purge it.
+AXES_VERBOSE = False
 
 INSTALLED_APPS = [
     # These come before Django's own apps, whose `runserver` and admin templates they override.
@@ -108,6 +121,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "axes",
     "django_celery_beat",
     "import_export",
     "ninja",
@@ -123,6 +137,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "operations.admin.links.without_dead_links",
+    "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [
     {

@@ -68,6 +68,15 @@ def test_staff_log_in_over_https(browser):
     assert {cookie.name for cookie in browser.cookies.jar if cookie.secure} >= {"sessionid", "csrftoken"}
 
 
+def test_a_client_cannot_escape_the_login_limit_by_naming_another_address(browser):
+    def log_in(address):
+        form = {"csrfmiddlewaretoken": browser.cookies["csrftoken"], "username": "guesser", "password": "wrong"}
+        return browser.post("/admin/login/", data=form, headers={"X-Forwarded-For": address}).status_code
+
+    browser.get("/admin/login/")
+    assert [log_in(f"192.0.2.{n}") for n in range(6)] == [200] * 4 + [429] * 2
+
+
 def test_an_upload_past_nginxs_default_limit_reaches_the_admin(browser):
     answer = browser.post("/admin/login/", files={"file": bytes(5 * 2**20)})
     assert (answer.status_code, "CSRF" in answer.text) == (403, True)
