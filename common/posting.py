@@ -68,6 +68,8 @@ def _session(url: str, connections: int) -> requests.Session:
     session.headers.update({"Content-Type": "application/json", "User-Agent": "seckill"})
     session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))  # Threads cannot share a changing jar.
     session.mount(f"{urlsplit(url).scheme}://", HTTPAdapter(pool_maxsize=connections))
+    session.trust_env = False  # Or it would search the environment for each call, and ~/.netrc too.
+    session.proxies = requests.utils.get_environ_proxies(url)
     session.verify = ssl.get_default_verify_paths().cafile or True  # The system's CAs, or SSL_CERT_FILE.
     # A followed redirect would become a GET without the body, and its 200 would pass for delivery.
     session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
