@@ -1,8 +1,10 @@
 """How a command in a second terminal finds the servers of a running `seckill up`."""
 
 import fcntl
+import functools
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,17 @@ ANNOUNCEMENT = "running.json"
 def default_home() -> Path:
     chosen = os.environ.get("SECKILL_HOME")
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("seckill")
+
+
+def has_server_urls() -> bool:
+    """Once `.env` has been read."""
+    return any(os.environ.get(name) for name in SERVER_URLS)
+
+
+@functools.cache
+def tell_of_fallback() -> None:
+    """Once. A cron job that lacks its settings would otherwise audit empty databases, and say that they balance."""
+    print(f"No server URL is set, so this uses the embedded servers in {default_home()}.", file=sys.stderr)
 
 
 def running_environment(home: Path | None = None) -> dict[str, str]:

@@ -24,7 +24,8 @@ x-database: &database
   restart: unless-stopped
   shm_size: 256m
   healthcheck:
-    test: [CMD, pg_isready, --host=127.0.0.1]
+    # Without a user it would ask as root, and PostgreSQL would log an error each time.
+    test: [CMD-SHELL, "pg_isready --host=127.0.0.1 --username=$$POSTGRES_USER --dbname=$$POSTGRES_DB"]
     interval: 2s
     retries: 60
 

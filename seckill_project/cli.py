@@ -3,18 +3,20 @@
 import os
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-from common.discovery import SERVER_URLS, running_environment
+from common.discovery import has_server_urls, running_environment, tell_of_fallback
 from common.errors import ExplainedError
 
 # These end by themselves, so with no servers in sight they start the home's own for as long as they run.
-ONE_SHOT_COMMANDS = {"setup", "audit", "status", "trace", "export", "import_goods", "import_users"}
+ONE_SHOT_COMMANDS = {"setup", "audit", "status", "trace", "export", "import_goods", "import_users", "erase_user"}
+# These start servers of their own on purpose, or use none.
+NO_FALLBACK = {"up", "demo", "drill", "rehearse", "help", "version"}
 
 
 def main() -> None:
@@ -37,22 +39,25 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    if _needs_servers(arguments):
-        from sandbox.running.one_shot import home_servers
-
-        servers = home_servers(set_up=arguments[0] != "setup")
-    else:
-        servers = None
-    with servers or nullcontext():
+    with _embedded_servers(arguments):
         execute_from_command_line(["seckill", *arguments])
 
 
-def _needs_servers(arguments: list[str]) -> bool:
-    if not arguments or arguments[0] not in ONE_SHOT_COMMANDS or {"-h", "--help"} & set(arguments):
-        return False
+def _embedded_servers(arguments: list[str]) -> AbstractContextManager[None]:
+    """With no URL set, a command uses those of a running `up`, or starts the home's own."""
+    command = arguments[0] if arguments else "help"
     if Path(".env").is_file():
         environ.Env.read_env(".env", encoding="utf-8-sig")
-    return not any(os.environ.get(name) for name in SERVER_URLS) and not running_environment()
+    if has_server_urls() or command in NO_FALLBACK or {"-h", "--help", "--version"} & set(arguments):
+        return nullcontext()
+    if running_environment():
+        tell_of_fallback()
+    elif command in ONE_SHOT_COMMANDS:
+        from sandbox.running.one_shot import home_servers
+
+        tell_of_fallback()
+        return home_servers(set_up=command != "setup")
+    return nullcontext()
 
 
 def _cause(error: Exception) -> str | None:

@@ -12,8 +12,10 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import environ
+import psycopg
 from django.core.exceptions import ImproperlyConfigured
 from kombu.transport import TRANSPORT_ALIASES
+from psycopg.conninfo import conninfo_to_dict
 from pydantic import HttpUrl, TypeAdapter
 
 from common.discovery import SERVER_URLS, running_environment
@@ -21,6 +23,8 @@ from common.discovery import SERVER_URLS, running_environment
 T = TypeVar("T")
 
 _PREFIXES = ("SECKILL_", "OTEL_")
+# Celery prefers these to its configuration. They are meant for the shop's own Celery app, on another broker.
+_CELERY_OVERRIDES = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
 _SAMPLERS = ["always_on", "always_off", "traceidratio"]
 _SAMPLER = f"one of {', '.join(_SAMPLERS)}, with or without parentbased_ in front"
 
@@ -29,6 +33,8 @@ def load() -> dict[str, str]:
     """The environment, over `.env`, over what a running `seckill up` announced."""
     if Path(".env").is_file():
         environ.Env.read_env(".env", encoding="utf-8-sig")
+    for name in _CELERY_OVERRIDES:
+        os.environ.pop(name, None)
     given = {name: value.strip() for name, value in os.environ.items() if name.startswith(_PREFIXES) and value}
     return given if given.keys() & set(SERVER_URLS) else running_environment() | given
 
@@ -106,7 +112,9 @@ class Environment:
         return self.parsed(name, {}, _database, "a URL such as postgresql://user:password@host:5432/database")
 
     def broker_urls(self, name: str) -> list[str]:
-        expected = "URLs such as amqp://user:password@host:5672/vhost, all amqp or all amqps, separated by ';'"
+        expected = (
+            "URLs such as amqp://user:password@host:5672/vhost, all amqp or all amqps, with no '?', separated by ';'"
+        )
         return self.parsed(name, [], _broker_urls, expected)
 
     def broker_tls(self, urls: list[str], ca_file_name: str) -> dict[str, Any] | bool:
@@ -155,16 +163,27 @@ def _ca_file(path: str) -> str:
 
 
 def _database(url: str) -> dict[str, Any]:
-    parts = urlsplit(url)
-    if parts.scheme not in ("postgres", "postgresql") or not parts.path.strip("/") or parts.port == 0:
+    """libpq parses it, so that every form of its own works: several hosts, a socket, any parameter."""
+    if not url.startswith(("postgres://", "postgresql://")):
         raise ValueError
-    config: dict[str, Any] = environ.Env.db_url_config(url)
-    return config | {
+    try:
+        options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    except psycopg.ProgrammingError:
+        raise ValueError from None
+    parts = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
+    config = {part: options.pop(name, "") for part, name in parts.items()}
+    # After a bare "@" in a password, its rest would pass for the host, and appear in every connection error.
+    if not config["NAME"] or "@" in config["HOST"] + config["PORT"]:
+        raise ValueError
+    for port in filter(None, config["PORT"].split(",")):
+        _within(int(port), 1, 65535)
+    return {
+        **config,
         "ENGINE": "common.postgres",
         "CONN_MAX_AGE": None,
         "CONN_HEALTH_CHECKS": True,
         "DISABLE_SERVER_SIDE_CURSORS": True,  # They are session state, which a pooler does not keep.
-        "OPTIONS": {"connect_timeout": 3, "application_name": "seckill"} | config.get("OPTIONS", {}),
+        "OPTIONS": {"connect_timeout": 3, "application_name": "seckill", **options},
     }
 
 
@@ -173,6 +192,7 @@ def _broker_urls(text: str) -> list[str]:
     parts = [urlsplit(url) for url in urls]
     if {url.scheme for url in parts} not in ({"amqp"}, {"amqps"}):
         raise ValueError
-    if not all(url.hostname and url.port != 0 for url in parts):
+    # Kombu would take a query for connection options, and `?ssl=1` would drop the check of the certificate.
+    if not all(url.hostname and url.port != 0 and not url.query and not url.fragment for url in parts):
         raise ValueError
     return urls
