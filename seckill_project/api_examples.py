@@ -1,11 +1,16 @@
-"""The OpenAPI document's examples, which tell of one order."""
+"""The OpenAPI document's examples, which tell of one order.
+
+The docs page sends them as they stand, so they name an item and a buyer that no shop has, and the item is unlisted.
+"""
 
 from typing import Any
 
 _ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"
-_TERMS = {"name": "Coffee grinder", "price": "89.90", "stock": 250, "limitPerUser": 2}
+_ITEM_ID = 9_000_000_000_000_001
+_BUYER = "api-docs-example"
+_TERMS = {"name": "API docs example", "price": "89.90", "stock": 250, "limitPerUser": 2, "listed": False}
 _ITEM = {
-    "id": 1,
+    "id": _ITEM_ID,
     **_TERMS,
     "frozenStock": 0,
     "sold": 0,
@@ -13,8 +18,15 @@ _ITEM = {
     "startsAt": None,
     "endsAt": None,
     "paused": False,
+    "dropId": None,
+    "line": None,
+    "waiting": 0,
+    "drawCommitment": None,
+    "drawSeed": None,
+    "serverTime": "2025-12-25T17:16:36.480000+00:00",
+    "currency": "EUR",
 }
-_NEW_ORDER = {"userId": "u-17", "goodsId": 1, "quantity": 1, "reference": "cart-1042"}
+_NEW_ORDER = {"userId": _BUYER, "goodsId": _ITEM_ID, "quantity": 1, "reference": "cart-1042"}
 _ORDER = {
     "orderSn": _ORDER_SN,
     **_NEW_ORDER,
@@ -26,6 +38,10 @@ _ORDER = {
     "closeAt": None,
     "paidAt": None,
     "finishedAt": None,
+    "paymentUrl": None,
+    "refundedAmount": "0.00",
+    "disputed": False,
+    "currency": "EUR",
 }
 
 _BY_SCHEMA = {
@@ -38,9 +54,9 @@ _BY_SCHEMA = {
     "ItemPage": {"items": [_ITEM], "nextCursor": None},
     "Restock": {"quantity": 50},
     "TopUp": {"amount": "100.00"},
-    "UserDocument": {"id": "u-17", "balance": "100.00"},
+    "UserDocument": {"id": _BUYER, "balance": "100.00"},
 }
-_ID_BY_TAG = {"orders": _ORDER_SN, "goods": 1, "users": "u-17"}
+_ID_BY_TAG = {"orders": _ORDER_SN, "goods": _ITEM_ID, "users": _BUYER}
 
 
 def add_to(document: dict[str, Any]) -> None:

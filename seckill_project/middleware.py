@@ -1,37 +1,25 @@
-"""Makes the errors that Django itself gives under /api/ problem documents too."""
+"""An outage is a 503 on every page, also where it strikes before the view: the session is in the database."""
 
-from collections.abc import Callable
+import logging
 
 from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
 
-from common.refusals import Code, Refusal
-from common.web import problems
-from common.web.routes import problem_response
-from orders.web import hot
+from common.databases import UNAVAILABLE
 
+logger = logging.getLogger(__name__)
 
-class ProblemsMiddleware:
-    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
-        self._get_response = get_response
-
-    def __call__(self, request: HttpRequest) -> HttpResponse:
-        response = self._get_response(request)
-        if response.status_code < 400 or not request.path.startswith("/api/"):
-            return response
-        if response["Content-Type"] == problems.CONTENT_TYPE:
-            return response
-        if response.status_code in (404, 405):
-            return _no_route(request.path, response.get("Allow", ""))
-        if response.status_code < 500:
-            return problem_response(problems.Malformed("The request cannot be read."))
-        return problem_response(problems.internal_error())
+# Not a template, whose context would ask the database who is logged in.
+OUTAGE_PAGE = """<!DOCTYPE html>
+<html lang="en"><meta name="viewport" content="width=device-width"><title>Not available</title>
+<h1>Not available</h1>
+<p>The database is unavailable. Try again shortly. <code>seckill status</code> names the cause.</p>
+</html>"""
 
 
-def _no_route(path: str, allowed_by_django: str) -> HttpResponse:
-    methods = {route.method for route in hot.ROUTES if route.serves(path)}
-    methods.update(allowed_by_django.replace(",", " ").split())
-    if not methods:
-        return problem_response(Refusal(Code.NOT_FOUND, "There is no such route."))
-    response = problem_response(Refusal(Code.METHOD_NOT_ALLOWED, "The route does not take this method."))
-    response["Allow"] = ", ".join(sorted(methods))
-    return response
+class ProblemsMiddleware(MiddlewareMixin):
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, UNAVAILABLE):
+            return None
+        logger.warning("%s %r gets 503: %s", request.method, request.path, error)
+        return HttpResponse(OUTAGE_PAGE, status=503, headers={"Retry-After": "5", "Cache-Control": "no-store"})

@@ -23,7 +23,7 @@ current = _current.get  # The `traceparent` of the request being served, or None
 
 
 def served(answer_to: F) -> F:
-    """Gives each request to a `HotRoute` a span. With tracing off, the method is left as it is."""
+    """Gives each request to a `Route` a span. With tracing off, the method is left as it is."""
     return cast(F, spans.served(answer_to, _current)) if _ON else answer_to
 
 

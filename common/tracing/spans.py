@@ -53,10 +53,10 @@ def _tracers() -> Tracers:
 os.register_at_fork(after_in_child=_tracers.cache_clear)
 
 
-def served(answer_to: Callable[[Any, Any], Awaitable[Any]], current: ContextVar[str | None]) -> object:
+def served(answer_to: Callable[..., Awaitable[Any]], current: ContextVar[str | None]) -> object:
     @functools.wraps(answer_to)
-    async def traced(route: Any, request: Any) -> Any:
-        caller = {name: request.headers.get(name.encode(), b"").decode("latin-1") for name in _w3c.fields}
+    async def traced(route: Any, request: Any, *more: Any) -> Any:
+        caller = {name: request.header(name) or "" for name in _w3c.fields}
         attributes = {"http.request.method": route.method, "http.route": route.path}
         span = _tracers().requests.start_span(
             f"{route.method} {route.path}", _w3c.extract(caller), SpanKind.SERVER, attributes
@@ -64,7 +64,7 @@ def served(answer_to: Callable[[Any, Any], Awaitable[Any]], current: ContextVar[
         token = current.set(_traceparent(span))
         try:
             with _ending([span]):
-                answer = await answer_to(route, request)
+                answer = await answer_to(route, request, *more)
                 span.set_attribute("http.response.status_code", answer.status)
                 if answer.status >= 500:
                     span.set_status(StatusCode.ERROR)

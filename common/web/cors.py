@@ -1,28 +1,34 @@
 """Letting the shop's pages call the API. Tokens travel in a header, so cookies are never allowed."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Iterable
 
-PREFLIGHT_HEADERS = [
-    (b"access-control-allow-methods", b"GET, POST, PUT"),
-    (b"access-control-allow-headers", b"Authorization, Content-Type, Idempotency-Key"),
-    (b"access-control-max-age", b"7200"),
+from common.web.exchange import Answer, Headers, Request
+
+_VARY = [("vary", "Origin")]
+_PREFLIGHT = [
+    ("access-control-allow-methods", "GET, POST, PUT"),
+    ("access-control-allow-headers", "Authorization, Content-Type, Idempotency-Key, traceparent, tracestate, baggage"),
+    ("access-control-max-age", "86400"),  # Firefox's limit. Chromium keeps it for two hours.
+    ("cache-control", "public, max-age=86400"),  # For a CDN, since a browser's own cache is by URL.
 ]
 
 
-def allowing(
-    origin: bytes | None, allowed: set[bytes], send: Callable[[Any], Awaitable[None]]
-) -> Callable[[Any], Awaitable[None]]:
-    extra = [(b"vary", b"Origin")]
-    if origin is not None and (origin in allowed or b"*" in allowed):
-        extra += [
-            (b"access-control-allow-origin", origin),
-            (b"access-control-expose-headers", b"Retry-After"),
-        ]
+class Cors:
+    def __init__(self, origins: Iterable[str]) -> None:
+        self._by_origin: dict[str | None, Headers] = {origin: _allowing(origin) for origin in origins}
+        self._any = "*" in self._by_origin
 
-    def send_with_headers(message: Any) -> Awaitable[None]:
-        if message["type"] == "http.response.start":
-            message = message | {"headers": [*message["headers"], *extra]}
-        return send(message)
+    def headers_for(self, origin: str | None) -> Headers:
+        if listed := self._by_origin.get(origin):
+            return listed
+        return _allowing(origin) if self._any and origin and origin.isascii() else _VARY
 
-    return send_with_headers
+    def allow(self, request: Request, answer: Answer) -> Answer:
+        return Answer(answer.status, answer.headers + self.headers_for(request.header("origin")), answer.body)
+
+    def preflight(self, request: Request) -> Answer:
+        return self.allow(request, Answer(204, _PREFLIGHT, b""))
+
+
+def _allowing(origin: str) -> Headers:
+    return [*_VARY, ("access-control-allow-origin", origin), ("access-control-expose-headers", "Retry-After")]

@@ -2,12 +2,14 @@
 
 import functools
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
+from django.http import HttpResponse
 from pydantic import BaseModel, Field
 
 from common.refusals import Code, Refusal
+from common.web.exchange import Answer, Malformed
 
 CONTENT_TYPE = "application/problem+json"
 
@@ -40,9 +42,9 @@ STATUS = {
 }
 _TITLES = {status.value: status.phrase for status in HTTPStatus}
 _HEADERS = {
-    401: [(b"www-authenticate", b"Bearer")],
-    429: [(b"retry-after", b"1")],
-    503: [(b"retry-after", b"1")],
+    401: [("www-authenticate", "Bearer")],
+    429: [("retry-after", "1")],
+    503: [("retry-after", "1")],
 }
 
 
@@ -55,21 +57,12 @@ class Problem(BaseModel):
     frozenStock: int | None = Field(None, description="With `sold_out`: units that may come back on sale.")
 
 
-class Answer(NamedTuple):
-    status: int
-    headers: list[tuple[bytes, bytes]]
-    body: bytes
-
-
-class Malformed(Refusal):
-    """A request that could not even be parsed: 400 where a wrong value is 422."""
-
-    def __init__(self, detail: str) -> None:
-        super().__init__(Code.INVALID_REQUEST, detail)
-
-
 def unavailable(detail: str = "The database is unavailable or busy.") -> Refusal:
     return Refusal(Code.UNAVAILABLE, f"{detail} Try again, with the same Idempotency-Key if there is one.")
+
+
+def overloaded() -> Refusal:
+    return unavailable("Too many requests are waiting.")
 
 
 def internal_error() -> Refusal:
@@ -77,7 +70,7 @@ def internal_error() -> Refusal:
 
 
 @functools.lru_cache(maxsize=8)  # A whole crowd gets the same sold-out refusal.
-def answer_to(refusal: Refusal) -> Answer:
+def as_answer(refusal: Refusal) -> Answer:
     status = 400 if isinstance(refusal, Malformed) else STATUS[refusal.code]
     document = {
         "type": "about:blank",
@@ -87,8 +80,13 @@ def answer_to(refusal: Refusal) -> Answer:
         "detail": refusal.detail,
         **refusal.facts,
     }
-    headers = [(b"content-type", CONTENT_TYPE.encode()), *_HEADERS.get(status, ())]
+    headers = [("content-type", CONTENT_TYPE), *_HEADERS.get(status, ())]
     return Answer(status, headers, orjson.dumps(document))
+
+
+def problem_response(refusal: Refusal) -> HttpResponse:
+    status, headers, body = as_answer(refusal)
+    return HttpResponse(body, status=status, headers=dict(headers))
 
 
 def documented(*codes: Code) -> dict[str, Any]:
@@ -109,7 +107,7 @@ def _response(status: int, codes: list[Code]) -> dict[str, Any]:
     }
     return {
         "description": ", ".join(f"`{code}`" for code in codes),
-        "headers": {name.decode().title(): {"schema": {"type": "string"}} for name, _ in _HEADERS.get(status, ())},
+        "headers": {name.title(): {"schema": {"type": "string"}} for name, _ in _HEADERS.get(status, ())},
         "content": {CONTENT_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}, "example": example}},
     }
 

@@ -1,14 +1,14 @@
-"""What the routes served by Django share."""
+"""The shapes of request bodies and query strings."""
 
-from typing import Any
+import functools
+from typing import Annotated, Self
 
-from django.http import HttpRequest, HttpResponse
-from ninja.security import HttpBearer
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
+from common import limits
 from common.refusals import Code, Refusal
-from common.web import idempotency, problems, rate_limit, tokens
+from common.values import explain
 
 
 class Body(BaseModel):
@@ -18,51 +18,36 @@ class Body(BaseModel):
 
 
 class Filter(BaseModel):
-    """A list's query string. An empty value, as a form or a first page's cursor sends, filters nothing."""
+    """A query string. An empty value, as a form or a first page's cursor sends, filters nothing."""
+
+    model_config = ConfigDict(frozen=True)
 
     @field_validator("*", mode="before")
     @classmethod
     def none_if_empty(cls, value: object) -> object:
         return None if value == "" else value
 
-
-class ServiceKeyOrBuyerToken(HttpBearer):
-    """Leaves the Caller in `request.auth`."""
-
-    def __call__(self, request: HttpRequest) -> tokens.Caller:
-        return self.authenticate(request, request.headers.get("Authorization", ""))
-
-    def authenticate(self, request: HttpRequest, token: str) -> tokens.Caller:
-        caller = tokens.identify(token.encode("latin-1"))
-        if caller.buyer is not None:
-            rate_limit.count_request(caller.buyer)
-        return caller
-
-
-class ServiceKey(ServiceKeyOrBuyerToken):
-    def authenticate(self, request: HttpRequest, token: str) -> tokens.Caller:
-        caller = super().authenticate(request, token)
-        if caller != tokens.SHOP:
-            raise Refusal(Code.FORBIDDEN, "This route needs the service key.")
-        return caller
+    @classmethod
+    def of(cls, parameters: dict[str, str]) -> Self:
+        """An unknown parameter, such as a cache buster, is ignored. A misspelt one would widen a list unnoticed."""
+        names = _names_by_letters(cls)
+        for given in parameters:
+            if (meant := names.get(_letters(given), given)) != given:
+                raise Refusal(Code.INVALID_REQUEST, f"{given[:40]}: is spelt {meant}")
+        try:
+            return cls.model_validate(parameters)
+        except ValidationError as error:
+            raise Refusal(Code.INVALID_REQUEST, explain(error)) from None
 
 
-def caller_of(request: HttpRequest) -> tokens.Caller:
-    caller: tokens.Caller = request.auth  # type: ignore[attr-defined]
-    return caller
+class WaitQuery(Filter):
+    wait: Annotated[float | None, Field(ge=0, le=limits.MAX_WAIT_SECONDS, description="In seconds.")] = None
 
 
-def idempotency_key_of(request: HttpRequest) -> str | None:
-    header = request.headers.get("Idempotency-Key")
-    return idempotency.key_in(None if header is None else header.encode("latin-1"))
+@functools.cache
+def _names_by_letters(shape: type[BaseModel]) -> dict[str, str]:
+    return {_letters(name): name for name in shape.model_fields}
 
 
-def guarded(*codes: Code, idempotent: bool = False) -> dict[str, Any]:
-    """The `openapi_extra` of a route that needs a token."""
-    extra = problems.documented(*problems.TOKEN_CODES, *codes, *([Code.IDEMPOTENCY_KEY_REUSED] * idempotent))
-    return extra | ({"parameters": [idempotency.PARAMETER]} if idempotent else {})
-
-
-def problem_response(refusal: Refusal) -> HttpResponse:
-    status, headers, body = problems.answer_to(refusal)
-    return HttpResponse(body, status=status, headers={name.decode(): value.decode() for name, value in headers})
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")

@@ -16,6 +16,10 @@ _USER_ID: TypeAdapter[str] = TypeAdapter(UserId)
 class Caller(NamedTuple):
     buyer: str | None  # None is the shop, which acts for anyone.
 
+    @property
+    def is_shop(self) -> bool:
+        return self.buyer is None
+
     def may_act_for(self, user_id: str) -> bool:
         return self.buyer is None or self.buyer == user_id
 
@@ -23,10 +27,24 @@ class Caller(NamedTuple):
         """The user that a request is about. A buyer need not name themselves and cannot name another."""
         if user_id is not None and not self.may_act_for(user_id):
             raise Refusal(Code.FORBIDDEN, "A buyer's token acts for that buyer only.")
-        return self.buyer or user_id
+        return user_id if self.buyer is None else self.buyer
 
 
 SHOP = Caller(None)
+ANYONE = Caller("")  # On a public route. No user has this id.
+
+
+def is_service_key(authorization: str) -> bool:
+    token = authorization[7:].encode("latin-1")
+    return authorization[:7].lower() == "bearer " and any(hmac.compare_digest(token, k) for k in settings.SERVICE_KEYS)
+
+
+def recall(authorization: str) -> Caller | None:
+    return SHOP if is_service_key(authorization) else None
+
+
+async def verify(authorization: str) -> Caller:
+    return identify(authorization.encode("latin-1"))
 
 
 def identify(authorization: bytes) -> Caller:

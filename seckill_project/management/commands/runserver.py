@@ -5,7 +5,7 @@ from django.core.management import BaseCommand, call_command
 
 
 class Command(BaseCommand):
-    help = "The same as `serve`. Django's own server is WSGI only, and would lack the hot routes."
+    help = "The same as `serve`. Django's own server is WSGI only, and the API needs an event loop."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("addrport", nargs="?", default="8000", help="port, or host:port")

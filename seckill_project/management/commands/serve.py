@@ -23,4 +23,4 @@ class Command(BaseCommand):
             raise CommandError("--workers must be at least 1, and --port from 1 to 65535.")
         self.stdout.write(f"Serving on http://{host}:{port}")
         self.stdout.flush()
-        serve("seckill_project.asgi:on_granian", host, port, workers)
+        serve("seckill_project.asgi:application", host, port, workers)

@@ -7,7 +7,10 @@ from django.urls import get_resolver
 from tests.acceptance.shop import support
 from tests.acceptance.shop.support import as_buyer, bearer, new_buyer, new_item, order_in, problem
 
-PUBLIC = {("get", "/api/goods"), ("get", "/api/goods/{id}")}
+PUBLIC = {
+    ("get", "/api/goods"),
+    ("get", "/api/goods/{id}"),
+}
 FOR_BUYERS = {
     ("post", "/api/orders"),
     ("get", "/api/orders"),

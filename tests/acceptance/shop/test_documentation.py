@@ -7,6 +7,7 @@ from pathlib import Path
 import jsonschema_rs
 
 from common.refusals import Code
+from seckill_project.api import ROUTES
 from tests.acceptance.shop import support
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -21,7 +22,7 @@ def operations(document):
 def test_every_route_has_a_description_examples_and_error_codes(anonymous):
     document = anonymous.get("/api/openapi.json").json()
     schemas = document["components"]["schemas"]
-    assert len(operations(document)) == 12
+    assert len(operations(document)) == len(ROUTES)
     for route, operation in operations(document):
         assert operation["description"], route
         bodies = [operation["requestBody"]] if "requestBody" in operation else []
@@ -72,10 +73,10 @@ def test_schemathesis_finds_no_failure_and_no_answer_outside_the_schema(shop, tm
     env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 12" in done.stdout
+    assert f"Tested: {len(ROUTES)}" in done.stdout
 
 
-def test_runserver_serves_the_hot_routes_and_djangos(shop):
+def test_runserver_serves_the_api_and_the_admin(shop):
     item = support.new_item(shop)
     with support.another_web(shop, "runserver", env={"SECKILL_JWT_SECRET": ""}) as client:
         assert support.order(client, item, support.new_buyer()).status_code == 202

@@ -45,6 +45,10 @@ def test_a_balance_equal_to_the_amount_pays(shop):
         "failureReason": None,
         "reference": "cart-7",
         "closeAt": None,
+        "paymentUrl": None,
+        "refundedAmount": "0.00",
+        "disputed": False,
+        "currency": None,
     }
     assert (shop.balance(buyer), counts(shop, item)) == ("0.00", (7, 0, 3))
 
@@ -162,7 +166,7 @@ def test_a_repeated_record_of_any_kind_changes_nothing(shop):
         ledger = shop.sql("payments", "SELECT * FROM pay WHERE user_id = ANY (%s) ORDER BY id", [[rich, poor]])
         return (
             [shop.order(o["orderSn"]) for o in orders],
-            shop.item(item),
+            counts(shop, item),
             shop.balance(rich),
             shop.balance(poor),
             ledger,

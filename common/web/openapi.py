@@ -1,0 +1,88 @@
+"""The OpenAPI document, from the routes' signatures."""
+
+import inspect
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import Any, get_args, get_origin
+
+from pydantic import TypeAdapter
+from typing_extensions import is_typeddict
+
+from common.refusals import Code
+from common.web import idempotency, problems
+from common.web.routing import Access, Created, Route
+
+_SECURITY = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "The service key (SECKILL_SERVICE_KEY), or a buyer's token on the routes that take one.",
+}
+
+Json = dict[str, Any]
+
+
+def document(routes: Iterable[Route], info: Json) -> Json:
+    schemas: Json = {}
+    _reference(problems.Problem, schemas)
+    paths: Json = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = operation(route, schemas)
+    components = {"schemas": schemas, "securitySchemes": {"Token": _SECURITY}}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": components}
+
+
+def operation(route: Route, schemas: Json) -> Json:
+    name, codes = route.handle.__name__, list(route.codes)
+    described: Json = {
+        "operationId": name,
+        "summary": name.replace("_", " ").title(),
+        "description": inspect.getdoc(route.handle),
+        "tags": [route.path.split("/")[2]],
+        "parameters": _parameters(route),
+    }
+    if route.access is not Access.PUBLIC:
+        described["security"] = [{"Token": []}]
+        codes += problems.TOKEN_CODES
+    if "key" in route.types:
+        codes.append(Code.IDEMPOTENCY_KEY_REUSED)
+    if (body := route.types.get("body", bytes)) is not bytes:
+        described["requestBody"] = {"required": not route.body_is_optional, "content": _content(body, schemas)}
+    described["responses"] = _successes(route, schemas) | problems.documented(*codes)["responses"]
+    return described
+
+
+def _parameters(route: Route) -> list[Json]:
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": TypeAdapter(route.types[name]).json_schema()}
+        for name in route.pattern.groupindex
+    ]
+    if query := route.types.get("query"):
+        for name, field in query.model_json_schema()["properties"].items():
+            text = {"description": field["description"]} if "description" in field else {}
+            schema = field["anyOf"][0] if "anyOf" in field else field  # A query string has no null.
+            parameters.append({"name": name, "in": "query", "required": False, "schema": schema, **text})
+    return [*parameters, idempotency.PARAMETER] if "key" in route.types else parameters
+
+
+def _successes(route: Route, schemas: Json) -> dict[int, Json]:
+    returned = route.types["return"]
+    shapes = {}
+    for shape in get_args(returned) or [returned]:
+        if get_origin(shape) is Created:
+            [shapes[201]] = get_args(shape)
+        elif is_typeddict(shape):
+            shapes[route.status] = shape
+    return {
+        status: {"description": HTTPStatus(status).phrase, "content": _content(shape, schemas)}
+        for status, shape in shapes.items()
+    }
+
+
+def _content(shape: type, schemas: Json) -> Json:
+    return {"application/json": {"schema": _reference(shape, schemas)}}
+
+
+def _reference(shape: type, schemas: Json) -> Json:
+    schema = TypeAdapter(shape).json_schema(ref_template="#/components/schemas/{model}")
+    schemas |= schema.pop("$defs", {}) | {shape.__name__: schema}
+    return {"$ref": f"#/components/schemas/{shape.__name__}"}

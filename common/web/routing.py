@@ -1,0 +1,185 @@
+"""Declaring a route: an async function whose signature says what it takes and what it answers.
+
+Arguments are filled by name:
+
+    request  the `Request`
+    caller   the `Caller`
+    key      the Idempotency-Key, or None
+    query    a `Filter`
+    body     a `Body`, which reads money exactly; a TypedDict, which is cheaper; or `bytes`, unparsed
+
+Any other name is a parameter in the path. The function returns a document, `Created(document)`, an `Answer` or
+a `Refusal`, which it may also raise. It runs on the event loop, so it leaves the database to a `Batcher` or
+to `Threads`.
+"""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Generic, TypeVar, get_type_hints
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from common import limits, tracing
+from common.refusals import Code, Refusal
+from common.values import explain, load_json
+from common.web import idempotency, problems, rate_limit, tokens
+from common.web.exchange import JSON, Answer, Headers, Malformed, Request
+from common.web.routes import Body
+
+__all__ = ["Access", "Created", "Request", "Route", "Routes"]
+
+T = TypeVar("T")
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
+
+_PARAMETER = re.compile(r"\{(\w+)(:path)?\}")  # With `:path`, the value may hold slashes.
+_CACHEABLE = [*JSON, ("cache-control", "public, max-age=1"), ("vary", "Authorization")]
+_PRIVATE = [*JSON, ("cache-control", "no-store")]
+
+
+class Access(Enum):
+    PUBLIC = "public"
+    TOKEN = "token"  # The service key, or a buyer's token.
+    SERVICE = "service"
+
+
+@dataclass(frozen=True)
+class Created(Generic[T]):
+    document: T
+
+
+class Route:
+    def __init__(
+        self,
+        method: str,
+        path: str,
+        access: Access,
+        handle: Callable[..., Awaitable[object]],
+        *,
+        status: int = 200,
+        codes: Sequence[Code] = (),
+        max_body: int = limits.MAX_BODY_BYTES,
+    ) -> None:
+        self.method, self.access, self.handle = method, access, handle
+        self.status, self.codes, self._max_body = status, codes, max_body
+        self.path = _PARAMETER.sub(r"{\1}", path)
+        pattern = _PARAMETER.sub(lambda found: f"(?P<{found[1]}>{'.+' if found[2] else '[^/]+'})", path)
+        self.pattern = re.compile(pattern, re.DOTALL)
+        self.types = get_type_hints(handle, include_extras=True)
+        self._in_path = {name: TypeAdapter(self.types[name]) for name in self.pattern.groupindex}
+        self._query = self.types.get("query")
+        body = inspect.signature(handle).parameters.get("body")
+        self.body_is_optional = body is not None and body.default is not body.empty
+        self._parse_body = _body_parser(self.types["body"]) if body else None
+
+    @tracing.served
+    async def answer_to(self, request: Request, in_path: dict[str, str]) -> Answer:
+        try:
+            outcome = await self.outcome(request, in_path)
+        except Refusal as refusal:
+            outcome = refusal
+        if type(outcome) is dict:
+            return Answer(self.status, self._headers(request), orjson.dumps(outcome))
+        if isinstance(outcome, Refusal):
+            return problems.as_answer(outcome)
+        if isinstance(outcome, Created):
+            return Answer(201, JSON, orjson.dumps(outcome.document))
+        assert isinstance(outcome, Answer), f"{self.handle.__name__} returned a {type(outcome).__name__}"
+        return outcome
+
+    async def outcome(self, request: Request, in_path: dict[str, str]) -> object:
+        authorization = request.header("authorization") or ""
+        if self.access is Access.PUBLIC:
+            caller = tokens.SHOP if tokens.is_service_key(authorization) else tokens.ANYONE
+        elif (caller := tokens.recall(authorization) or await tokens.verify(authorization)).buyer is not None:
+            rate_limit.count_request(caller.buyer)
+            if self.access is Access.SERVICE:
+                raise Refusal(Code.FORBIDDEN, "This route needs the service key.")
+        # Read even if it is not wanted, or the connection could not be used again.
+        body = b"" if self.method == "GET" else await request.body(self._max_body)
+        return await self.handle(**self._arguments(request, caller, in_path, body))
+
+    def _headers(self, request: Request) -> Headers:
+        if self.method != "GET":
+            return JSON
+        return _PRIVATE if request.header("authorization") else _CACHEABLE
+
+    def _arguments(
+        self, request: Request, caller: tokens.Caller, in_path: dict[str, str], body: bytes
+    ) -> dict[str, object]:
+        arguments: dict[str, object] = {}
+        if "caller" in self.types:
+            arguments["caller"] = caller
+        if "request" in self.types:
+            arguments["request"] = request
+        if "key" in self.types:
+            arguments["key"] = idempotency.checked(request.header("idempotency-key"))
+        if self._parse_body:
+            if body or not self.body_is_optional:
+                arguments["body"] = self._parse_body(body)
+            elif request.header("transfer-encoding"):  # It cannot be told from a body that was cut off.
+                raise Malformed("A chunked body must not be empty. Send {} for the defaults.")
+        if in_path or self._query or request.query:
+            arguments |= self._from_url(request, in_path)
+        return arguments
+
+    def _from_url(self, request: Request, in_path: dict[str, str]) -> dict[str, object]:
+        parameters = request.parameters() if request.query else {}
+        arguments = {}
+        for name, text in in_path.items():
+            try:
+                arguments[name] = self._in_path[name].validate_python(text)
+            except ValidationError as error:
+                raise Refusal(Code.INVALID_REQUEST, f"{name}: {explain(error)}") from None
+        if self._query:
+            arguments["query"] = self._query.of(parameters)
+        request.require_utf8(parameters)
+        return arguments
+
+
+class Routes:
+    """One module's routes. Paths are tried in the order of their declaration."""
+
+    def __init__(self) -> None:
+        self._routes: list[Route] = []
+
+    def __iter__(self) -> Iterator[Route]:
+        return iter(self._routes)
+
+    def get(self, path: str, access: Access, **options: Any) -> Callable[[Handler], Handler]:
+        return self._declare("GET", path, access, options)
+
+    def post(self, path: str, access: Access, **options: Any) -> Callable[[Handler], Handler]:
+        return self._declare("POST", path, access, options)
+
+    def put(self, path: str, access: Access, **options: Any) -> Callable[[Handler], Handler]:
+        return self._declare("PUT", path, access, options)
+
+    def _declare(self, method: str, path: str, access: Access, options: dict[str, Any]) -> Callable[[Handler], Handler]:
+        def declare(handle: Handler) -> Handler:
+            self._routes.append(Route(method, path, access, handle, **options))
+            return handle
+
+        return declare
+
+
+def _body_parser(shape: Any) -> Callable[[bytes], object]:
+    if shape is bytes:
+        return bytes
+    validator = TypeAdapter(shape).validator
+    exact = issubclass(shape, Body)
+
+    def parse(body: bytes) -> object:
+        try:
+            return validator.validate_python(load_json(body)) if exact else validator.validate_json(body)
+        except ValidationError as error:
+            if error.errors()[0]["type"] == "json_invalid":
+                raise Malformed(explain(error)) from None
+            raise Refusal(Code.INVALID_REQUEST, explain(error)) from None
+        except ValueError as error:
+            raise Malformed(f"Invalid JSON: {error}") from None
+
+    return parse

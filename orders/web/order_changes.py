@@ -1,0 +1,88 @@
+"""Paying again, cancelling and refunding."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+from django.conf import settings
+from pydantic import Field, StrictBool
+
+from common.databases import ORDERS, reconnecting
+from common.messaging.inbox import Leftovers
+from common.refusals import Code, Refusal
+from common.web import problems
+from common.web.batcher import Batcher
+from common.web.routes import Body
+from common.web.routing import Access, Routes
+from common.web.tokens import Caller
+from orders import changes, isolation
+from orders.changes import OrderOrRefusal
+from orders.documents import OrderDocument, read_orders
+from orders.web.order_reads import order_sn_in
+
+routes = Routes()
+
+Change = Callable[[Sequence[str]], list[OrderOrRefusal]]
+
+REFUNDS = {restock: partial(changes.refund, restock=restock) for restock in (False, True)}
+_CODES = [Code.ORDER_NOT_FOUND, Code.INVALID_STATE]
+
+
+class Refund(Body):
+    restock: Annotated[StrictBool, Field(description="Put the units back on sale.")] = False
+
+
+class Asked(NamedTuple):
+    change: Change
+    order_sn: str
+    caller: Caller
+
+
+def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
+    """One transaction for each kind of change."""
+    orders = reconnecting(ORDERS)(read_orders)({order_sn for _, order_sn, _ in asked})
+    allowed = [sn in orders and caller.may_act_for(orders[sn]["userId"]) for _, sn, caller in asked]
+    by_change: dict[Change, set[str]] = defaultdict(set)
+    for (change, order_sn, _), may in zip(asked, allowed, strict=True):
+        if may:
+            by_change[change].add(order_sn)
+    outcomes = {change: _apply(change, order_sns) for change, order_sns in by_change.items()}
+    return [
+        outcomes[change].get(order_sn) or problems.unavailable() if may else changes.order_not_found()
+        for (change, order_sn, _), may in zip(asked, allowed, strict=True)
+    ]
+
+
+def _apply(change: Change, order_sns: set[str]) -> dict[str, OrderOrRefusal]:
+    """Leaves out an order that is locked, or whose item is, so that it fails no other."""
+    outcomes: dict[str, OrderOrRefusal] = {}
+
+    def step(records: Sequence[Any]) -> list[str]:
+        batch = [record["orderSn"] for record in records]
+        outcomes.update(zip(batch, change(batch), strict=True))
+        return batch
+
+    isolation.apply(step, [{"orderSn": order_sn} for order_sn in order_sns], Leftovers[Any]())
+    return outcomes
+
+
+_changes: Batcher[Asked, OrderDocument] = Batcher(change_orders, settings.INTAKE_QUEUE_SIZE)
+
+
+@routes.post("/api/orders/{orderSn}/pay", Access.TOKEN, status=202, codes=_CODES)
+async def pay_again(caller: Caller, orderSn: str) -> OrderDocument | Refusal:
+    """Tries the charge again after a decline, until `closeAt`."""
+    return await _changes.submit(Asked(changes.pay_again, order_sn_in(orderSn), caller), caller.is_shop)
+
+
+@routes.post("/api/orders/{orderSn}/cancel", Access.TOKEN, status=202, codes=_CODES)
+async def cancel_order(caller: Caller, orderSn: str) -> OrderDocument | Refusal:
+    """Ends an unpaid order. If its charge was already in flight, the order ends refunded."""
+    return await _changes.submit(Asked(changes.cancel, order_sn_in(orderSn), caller), caller.is_shop)
+
+
+@routes.post("/api/orders/{orderSn}/refund", Access.SERVICE, status=202, codes=_CODES)
+async def refund_order(caller: Caller, orderSn: str, body: Refund = Refund()) -> OrderDocument | Refusal:  # noqa: B008
+    """Gives back the money for a paid order, or tries a failed refund again. Needs the service key."""
+    return await _changes.submit(Asked(REFUNDS[body.restock], order_sn_in(orderSn), caller), urgent=True)
