@@ -66,9 +66,13 @@ class Summary:
         ]
 
     @property
+    def shown_rows(self) -> list[list[tuple[str, str]]]:
+        return [[(name, shown(value)) for name, value in row.items()] for row in self.first_rows]
+
+    @property
     def preview(self) -> list[list[str]]:
         """The column names, then the first rows as they were understood."""
-        return [list(self.first_rows[0]), *([shown(value) for value in row.values()] for row in self.first_rows)]
+        return [list(self.first_rows[0]), *([cell for _, cell in row] for row in self.shown_rows)]
 
 
 class Importer(Protocol):

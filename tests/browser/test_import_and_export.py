@@ -44,6 +44,8 @@ def test_a_file_is_chosen_once_then_matched_checked_and_imported(shop, page, log
     expect(page.locator("#result")).to_contain_text(f"Not started: {width}")
     page.screenshot(path=tmp_path / "result.png", full_page=True)
     assert fits_its_window(page)
+    start = page.locator('[data-column="starts_at"]').bounding_box()
+    assert start["x"] + start["width"] <= width
 
     page.get_by_label("限购").select_option("max_unpaid_orders")
     expect(page.locator("#result")).to_have_count(0)

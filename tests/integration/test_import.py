@@ -216,7 +216,7 @@ def test_staff_with_the_permissions_preview_then_import(databases, page, content
     assert upload(staff_with(*too_little), page, content, "import").status_code == 403
     client = staff_with(*needed)
     assert client.get(reverse(page)).status_code == 200
-    assert "<td>24.50</td>" in upload(client, page, content, "preview").text
+    assert ">24.50</td>" in upload(client, page, content, "preview").text
     refused = upload(client, page, content.replace("24.50", "<b>"), "import").text
     assert "&#x27;&lt;b&gt;&#x27; is not a number" in refused
     assert (model.objects.count(), LogEntry.objects.count()) == (0, 0)
