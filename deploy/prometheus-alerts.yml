@@ -22,6 +22,14 @@ groups:
         expr: min by (stage) (seckill_stage_idle_seconds{stage=~"send|sweep"}) > 30
         labels: {severity: critical}
         annotations: {summary: "The {{ $labels.stage }} stage has stopped, so beat or its worker is down."}
+      # A stage that never ran has no series, so no comparison can fire.
+      - alert: SeckillPeriodicTasksNeverRan
+        expr: |
+          (absent(seckill_stage_idle_seconds{stage="send"}) or absent(seckill_stage_idle_seconds{stage="sweep"}))
+            and on () seckill_server_up{server="orders"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The {{ $labels.stage }} stage has never run, so beat or its worker is not started."}
       - alert: SeckillQueueWithoutConsumer
         expr: max by (queue) (seckill_queue_consumers{queue!~"order\\.(delay|events)\\.queue.*"}) == 0
         for: 1m
@@ -36,10 +44,15 @@ groups:
         expr: min(seckill_audit_age_seconds) > 8 * 3600
         labels: {severity: warning}
         annotations: {summary: "No audit has finished for eight hours."}
+      - alert: SeckillAuditNeverRan
+        expr: absent(seckill_audit_age_seconds) and on () seckill_server_up{server="orders"} == 1
+        for: 8h
+        labels: {severity: warning}
+        annotations: {summary: "No audit has ever finished."}
       - alert: SeckillSendsFailing
         expr: |
-          max(rate(seckill_sends_total{result="failed"}[2m]))
-            / sum(max by (result) (rate(seckill_sends_total[2m]))) > 0.01
+          max(rate(seckill_sends_total{result="failed"}[5m]))
+            / sum(max by (result) (rate(seckill_sends_total[5m]))) > 0.01
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "The broker does not confirm {{ $value | humanizePercentage }} of messages."}
@@ -61,6 +74,10 @@ groups:
         expr: max by (service) (seckill_dead_letters) > 0
         labels: {severity: warning}
         annotations: {summary: "The {{ $labels.service }} service has {{ $value }} open dead letters."}
+      - alert: SeckillEventsUndelivered
+        expr: max(seckill_problem{name="events_undelivered"}) == 1
+        labels: {severity: warning}
+        annotations: {summary: "Events are not reaching their webhook."}
       - alert: SeckillAuditFailed
         expr: max(seckill_audit_findings) > 0
         labels: {severity: critical}
