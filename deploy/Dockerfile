@@ -6,7 +6,9 @@ WORKDIR /src
 COPY requirements.txt .
 RUN pip install -r requirements.txt
 COPY . .
-RUN pip install --no-deps .
+# --build-arg EXTRAS=tracing adds OpenTelemetry, at the versions that the tests ran with.
+ARG EXTRAS=
+RUN pip install --constraint requirements-dev.txt ".${EXTRAS:+[$EXTRAS]}"
 
 RUN useradd --system --create-home seckill
 USER seckill

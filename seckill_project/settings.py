@@ -123,7 +123,6 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "axes",
     "django_celery_beat",
-    "import_export",
     "ninja",
 ]
 MIGRATION_MODULES = {"wiring": None}  # Its old `migrations` path forwards to those of `operations`.

@@ -25,7 +25,7 @@ _WAITING = f"FROM webhook WHERE status = {WebhookStatus.WAITING}"
 COUNT_WAITING = f"""
     SELECT count(*), extract(epoch FROM now() - min(queued_at))::float,
         (SELECT last_error {_WAITING} AND (failures > 0) = true ORDER BY failures > 0 DESC, next_try_at DESC LIMIT 1)
-    FROM (SELECT queued_at {_WAITING} ORDER BY failures > 0 DESC, next_try_at DESC LIMIT {MOST_COUNTED}) AS waiting
+    FROM (SELECT queued_at {_WAITING} ORDER BY failures > 0, next_try_at LIMIT {MOST_COUNTED}) AS waiting
 """
 
 PURGE_NEXT_BATCH = f"""
