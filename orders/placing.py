@@ -16,7 +16,7 @@ _INSERT_ORDERS = """
         order_sn, user_id, goods_id, quantity, amount, reference, idempotency_key, created_at, shared_message_id
     )
     SELECT sn, u, g, q, a, r, k, %(now)s, {shared_message_id}
-    FROM json_to_recordset(%(orders)s) AS new (sn uuid, u text, g bigint, q int, a numeric, r text, k text)
+    FROM jsonb_to_recordset(%(orders)s) AS new (sn uuid, u text, g bigint, q int, a numeric, r text, k text)
 """
 
 # The stock moves by what was inserted, so the two cannot disagree.

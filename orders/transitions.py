@@ -141,9 +141,7 @@ def apply(
         close_delay_ms=settings.CLOSE_DELAY_MS,
         pay_within_ms=settings.PAY_WITHIN_MS,
     )
-    taken = [
-        (edge, [order for order in matched if order.status in _ends_of(edge)]) for edge in EDGES if edge.event is event
-    ]
+    taken = [(edge, _that_took(edge, matched)) for edge in EDGES if edge.event is event]
     changed = [order for edge, orders in taken if edge.to is not None for order in orders]
     finish(changed)
     for edge, orders in taken:
@@ -161,8 +159,9 @@ def update(sql: str, /, **params: object) -> list[Moved]:
     return [Moved(*row) for row in query(ORDERS, f"{sql} {_RETURNING_MOVED}", **params)]
 
 
-def _ends_of(edge: Edge) -> tuple[OrderStatus, ...]:
-    return edge.sources if edge.to is None else (edge.to,)
+def _that_took(edge: Edge, matched: list[Moved]) -> list[Moved]:
+    ends = edge.sources if edge.to is None else (edge.to,)
+    return [order for order in matched if order.status in ends]
 
 
 def _columns_set_by(edge: Edge) -> dict[str, str]:

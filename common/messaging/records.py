@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
@@ -65,6 +66,10 @@ class Reader(Generic[RecordT]):
 
     def _read_one(self, body: bytes) -> tuple[list[RecordT], list[Rejected]]:
         """A body with too many bad records is kept whole. After that many in a row, its rest is not even read."""
+        if len(body) < MAX_VALUES_PER_BODY:  # Nearly every body is small and all good, and this is twice as fast.
+            parsed = load_json(body)
+            with suppress(ValidationError):
+                return list(map(self._validate, parsed if isinstance(parsed, list) else [parsed])), []
         good: list[RecordT] = []
         bad: list[Rejected] = []
         count = in_a_row = 0

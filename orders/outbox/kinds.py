@@ -20,18 +20,18 @@ ASKED_REVERSAL, CORRECTIVE_REVERSAL = 1, 2  # The second undoes a charge for an 
 class OrderMessage(MessageKind):
     """A kind that `writing.write` makes from an order's row. Both fields are SQL over `o`, a WITH query of orders."""
 
-    fields: str  # Of its record, as the arguments of jsonb_build_object.
+    fields: str  # Of its record, as a select list.
     number: str = "1"  # In its message id. An id is written once.
 
 
-MONEY = "'orderSn', o.order_sn, 'userId', o.user_id, 'amount', o.amount::text"
-_TIMER = "'orderSn', o.order_sn, 'type', '0'"
+MONEY = 'o.order_sn AS "orderSn", o.user_id AS "userId", o.amount::text AS amount'
+_TIMER = """o.order_sn AS "orderSn", '0' AS type"""
 # Names are read once for all orders. While a snapshot is held, each read of a busy item walks all its old versions.
 _PAY = f"""
-    {MONEY}, 'timestamp', (SELECT (extract(epoch FROM now()) * 1000)::bigint), 'attempt', o.attempt,
-    'currency', %(currency)s::text, 'goodsId', o.goods_id, 'quantity', o.quantity, 'reference', o.reference,
-    'name', (SELECT jsonb_object_agg(id, name) FROM goods WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o)))
-        ->> o.goods_id::text
+    {MONEY}, (SELECT (extract(epoch FROM now()) * 1000)::bigint) AS timestamp, o.attempt,
+    %(currency)s::text AS currency, o.goods_id AS "goodsId", o.quantity, o.reference,
+    (SELECT jsonb_object_agg(id, name) FROM goods WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o)))
+        ->> o.goods_id::text AS name
 """
 _REVERSAL_NUMBER = f"CASE o.status WHEN {OrderStatus.CLOSED} THEN {CORRECTIVE_REVERSAL} ELSE {ASKED_REVERSAL} END"
 
@@ -46,7 +46,8 @@ ORDERS_OF_SHARED_ROWS = """
 WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND sharing.version = 1"
 
 SHARED_PAY_RECORDS = f"""
-    WITH o AS ({WAITING_ON_SHARED_ROWS}) SELECT o.shared_message_id, json_build_object({_PAY})::text FROM o
+    WITH o AS ({WAITING_ON_SHARED_ROWS})
+    SELECT o.shared_message_id, row_to_json(record)::text FROM o, LATERAL (SELECT {_PAY}) AS record
 """
 
 
@@ -67,14 +68,14 @@ PAYS = outbox.declare(MessageKind("pays", topology.PAY, topology.RESULT, Orderin
 REVERSE = outbox.declare(
     OrderMessage("reverse", topology.REVERSE, topology.RESULT, number=_REVERSAL_NUMBER, fields=MONEY)
 )
-EXPIRE = outbox.declare(OrderMessage("expire", topology.REVERSE, topology.RESULT, fields=f"{MONEY}, 'expire', true"))
+EXPIRE = outbox.declare(OrderMessage("expire", topology.REVERSE, topology.RESULT, fields=f"{MONEY}, true AS expire"))
 REFUND_AGAIN = outbox.declare(
     OrderMessage(
         "refund",
         topology.REVERSE,
         topology.RESULT,
         number="o.refund_retries",
-        fields=f"{MONEY}, 'retry', o.refund_retries",
+        fields=f"{MONEY}, o.refund_retries AS retry",
     )
 )
 

@@ -16,9 +16,8 @@ def insert_for_each(kind: OrderMessage | str, orders: str) -> str:
     return f"""
         INSERT INTO local_message (message_id, business_key, business_type, content)
         WITH o AS (SELECT * FROM {orders})
-        SELECT o.order_sn::text || ':{kind}:' || ({declared.number})::text, o.order_sn, '{kind}',
-            jsonb_build_object({declared.fields})
-        FROM o
+        SELECT o.order_sn::text || ':{kind}:' || ({declared.number})::text, o.order_sn, '{kind}', to_jsonb(record)
+        FROM o, LATERAL (SELECT {declared.fields}) AS record
     """
 
 
