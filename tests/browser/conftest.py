@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 WAIT_MS = 60_000
 FLAGS = [
@@ -15,6 +15,8 @@ FLAGS = [
     "--disable-sync",
 ]
 USERNAME, PASSWORD = "operator", "a password for one test"
+
+expect.set_options(timeout=WAIT_MS)
 
 
 # Playwright keeps an event loop running in this thread, under which Django refuses to query. So it ends with
@@ -40,18 +42,27 @@ def page(browser):
     assert errors == []
 
 
+@pytest.fixture(scope="module")
+def sessions():
+    """Cookies by system. Checking a password costs more than most tests here do."""
+    return {}
+
+
 @pytest.fixture
-def log_in(page):
+def log_in(page, sessions):
     """`log_in(system)` makes a superuser there if need be, and leaves `page` on the admin's front page."""
 
     def as_operator(system):
         if not system.sql("orders", "SELECT id FROM auth_user WHERE username = %s", [USERNAME]):
             arguments = ["--no-input", "--username", USERNAME, "--email", "operator@example.com"]
             system.seckill("createsuperuser", *arguments, env={"DJANGO_SUPERUSER_PASSWORD": PASSWORD})
+        page.context.add_cookies(sessions.get(system.name, []))
         page.goto(f"{system.url}/admin/")
-        page.get_by_label("Username").fill(USERNAME)
-        page.get_by_label("Password").fill(PASSWORD)
-        page.get_by_role("button", name="Log in").click()
-        page.wait_for_url(f"{system.url}/admin/")
+        if "/login/" in page.url:
+            page.get_by_label("Username").fill(USERNAME)
+            page.get_by_label("Password").fill(PASSWORD)
+            page.get_by_role("button", name="Log in").click()
+            page.wait_for_url(f"{system.url}/admin/")
+            sessions[system.name] = page.context.cookies()
 
     return as_operator

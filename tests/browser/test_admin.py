@@ -1,5 +1,7 @@
 import re
 import socket
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
@@ -8,13 +10,44 @@ from benchmarks import history
 from tests.harness import wait_until
 
 DJANGO_THREADS = 8
+ZONE = ZoneInfo("Asia/Shanghai")
+
+# The text that lies outside the screen, or outside the box that scrolls around it.
+CUT_OFF = """() => [...document.querySelectorAll("#content :is(td, th, h1, h2, p, .readonly, button)")].filter((each) => {
+    const edge = each.closest(".results")?.getBoundingClientRect().right ?? document.documentElement.clientWidth;
+    return each.checkVisibility() && each.getBoundingClientRect().right > edge + 1;
+}).map((each) => each.textContent.slice(0, 40))"""
 
 
 @pytest.fixture(scope="module")
 def shop(module_system):
-    system = module_system(reply_timeout_seconds=3600)  # Only an operator will send anything again.
+    # With this timeout, only an operator will send anything again.
+    system = module_system(reply_timeout_seconds=3600, time_zone=ZONE.key, currency="USD")
     system.put_item(name="Coffee grinder", stock=50)
     return system
+
+
+@pytest.fixture
+def visit(shop, page, log_in):
+    log_in(shop)
+    return lambda path: page.goto(f"{shop.url}/admin/{path}")
+
+
+def paid(shop, user, goods_id=1, **fields):
+    shop.top_up(user, "10.00")
+    return shop.wait_for_status(shop.place(user, goods_id, **fields)["orderSn"], "paid")["orderSn"]
+
+
+def press(page, *names):
+    for name in names:
+        with page.expect_navigation():
+            page.get_by_role("button", name=name, exact=True).click()
+
+
+def search(page, term):
+    page.locator("#searchbar").fill(term)
+    press(page, "Search")
+    return page.locator("#result_list tbody tr")
 
 
 def go(page, action):
@@ -45,21 +78,20 @@ def test_an_operator_finds_a_stuck_order_and_replays_its_message(shop, page, log
     expect(page.locator(".messagelist")).to_contain_text("Replay: done for 1 local message")
     shop.wait_for_status(order_sn, "paid")
     page.get_by_role("link", name="timeline").click()
-    expect(page.locator("#timeline .outcome")).to_have_text("Paid: 10.00.")
+    expect(page.locator("#timeline .outcome")).to_have_text("Paid: 10.00 USD.")
     expect(page.locator("#timeline tbody th")).to_contain_text(["placed", "action", "charged", "settled"])
     assert shop.balance("ann") == "0.00"
 
 
 def test_an_operator_refunds_an_order_from_its_page_and_exports_the_ledger(shop, page, log_in):
-    shop.top_up("bob", "10.00")
-    order_sn = shop.wait_for_status(shop.place("bob")["orderSn"], "paid")["orderSn"]
+    order_sn = paid(shop, "bob")
     stock = shop.item()["stock"]
     log_in(shop)
     page.goto(f"{shop.url}/admin/orders/order/{order_sn}/change/")
     page.get_by_role("button", name="Refund").click()
     page.get_by_label("Put the units back on sale").check()
     page.get_by_role("button", name="Yes, refund").click()
-    expect(page.locator("#timeline")).to_contain_text("Asked to refund 10.00, with restocking.")
+    expect(page.locator("#timeline")).to_contain_text("Asked to refund 10.00 USD, with restocking.")
     shop.wait_for_status(order_sn, "refunded")
     assert (shop.balance("bob"), shop.item()["stock"]) == ("10.00", stock + 1)
 
@@ -69,6 +101,140 @@ def test_an_operator_refunds_an_order_from_its_page_and_exports_the_ledger(shop,
         page.get_by_role("button", name="Download CSV").click()
     assert f"bob,refund,succeeded,10.00,{order_sn}" in download.value.path().read_text("utf-8-sig")
     shop.assert_balanced()
+
+
+def test_a_buyers_ledger_has_their_entries_only_with_signs_and_a_running_balance(shop, page, visit):
+    shop.top_up("other", "99.00")
+    user = str(shop.value("payments", "SELECT max(id) FROM pay"))  # Also the number of another buyer's entry.
+    shop.top_up(user, "5.00")
+    shop.wait_for_status(shop.place(user)["orderSn"], "pay_failed")
+    paid(shop, user)
+    visit(f"payments/user/{user}/change/")
+    page.locator(".field-related").get_by_role("link", name="ledger").click()
+    amounts = ["-10.00 USD", "+10.00 USD", "10.00 USD not moved", "+5.00 USD"]
+    expect(page.locator("td.field-signed_amount")).to_have_text(amounts)
+    expect(page.locator("td.field-balance_after_shown")).to_have_text(["5.00 USD", "15.00 USD", "5.00 USD", "5.00 USD"])
+
+
+def test_a_replay_is_explained_and_moves_nothing_in_the_timeline(shop, page, visit):
+    shop.top_up("cat", "1.00")
+    order_sn = shop.wait_for_status(shop.place("cat")["orderSn"], "pay_failed")["orderSn"]
+    shop.top_up("cat", "9.00")
+    shop.api.post(f"/api/orders/{order_sn}/pay").raise_for_status()
+    shop.wait_for_status(order_sn, "paid")
+    unfinished = "SELECT id FROM local_message WHERE business_key = %s AND status NOT IN (2, 3)"
+    wait_until(lambda: not shop.sql("orders", unfinished, [order_sn]))
+    visit(f"orders/order/{order_sn}/change/")
+    expect(page.locator(".row-actions")).to_contain_text("latest request to payments again")
+    before = page.locator("#timeline tbody tr").all_inner_texts()
+
+    visit(f"orders/localmessage/?q={order_sn}")
+    go(page, "replay")
+    expect(page.locator(".messagelist")).to_contain_text("A receiver that has handled it ignores the copy.")
+    wait_until(lambda: not shop.sql("orders", unfinished, [order_sn]))
+    visit(f"orders/order/{order_sn}/change/")
+    after = page.locator("#timeline tbody tr").all_inner_texts()
+    assert after[: len(before)] == before
+    assert sum("was declined" in row for row in after) == 1
+    assert sum("replayed" in row for row in after) == 3
+
+
+def test_pause_does_not_throw_away_an_edit(shop, page, visit):
+    shop.put_item(2, name="Kettel")
+    visit("orders/goods/2/change/")
+    page.get_by_label("Name:").fill("Kettle")
+    page.get_by_role("button", name="Pause").click()
+    expect(page.get_by_role("alert")).to_contain_text("your edits below would be lost")
+    assert not shop.item(2)["paused"]
+    press(page, "Save and continue editing", "Pause")
+    assert (shop.item(2)["name"], shop.item(2)["paused"]) == ("Kettle", True)
+
+
+def test_a_start_is_typed_and_shown_in_the_shops_time_zone(shop, page, visit):
+    shop.put_item(3)
+    start = (datetime.now(ZONE) + timedelta(hours=2, minutes=30)).replace(microsecond=0)
+    visit("orders/goods/3/change/")
+    expect(page.locator(".field-starts_at")).to_contain_text("Starts at (Asia/Shanghai)")
+    page.locator("#id_starts_at_0").fill(f"{start:%F}")
+    page.locator("#id_starts_at_1").fill(f"{start:%T}")
+    press(page, "Save")
+    assert datetime.fromisoformat(shop.item(3)["startsAt"]) == start
+    row = search(page, "3")
+    expect(row).to_contain_text(f"{start:%F %T} CST")
+    expect(row).to_contain_text(re.compile(r"starts in 2 h [23]\d min"))
+
+
+def test_a_second_refund_and_a_late_restock_say_what_really_happened(shop, page, visit):
+    shop.put_item(4)
+    order_sn = paid(shop, "dan", 4)
+    shop.api.post(f"/api/orders/{order_sn}/refund", json={}).raise_for_status()
+    shop.wait_for_status(order_sn, "refunded")
+    visit(f"orders/order/?q={order_sn}")
+    go(page, "refund")
+    page.get_by_label("Put the units back on sale").check()
+    press(page, "Yes, refund")
+    expect(page.locator(".messagelist")).to_contain_text(
+        "A refund without restocking came first, and that stands. No stock was changed now"
+    )
+
+    shop.put_item(4, endsAt=datetime.now(UTC).isoformat())
+    visit("orders/goods/4/change/")
+    press(page, "Restock")
+    page.get_by_label("Quantity").fill("5")
+    press(page, "Yes, restock")
+    expect(page.locator(".messagelist")).to_contain_text("to 14 in stock. None is on sale now (ended).")
+    page.locator(".field-related").get_by_role("link", name="movements").click()
+    expect(page.locator("td.field-by")).to_have_text(["operator", "the API, or not recorded"])
+
+
+def test_searches_find_log_entries_by_user_and_item_buyers_by_name_and_orders_by_reference(shop, page, visit):
+    shop.put_item(55)
+    order_sn = paid(shop, "u-81", 55, reference="cart 9")
+    shop.sql("payments", "UPDATE users SET name = 'Eve Example' WHERE id = 'u-81'")
+    visit("orders/order/")
+    expect(search(page, "cart 9").locator("th")).to_have_text([order_sn])
+    go(page, "replay")
+    expect(page.locator(".messagelist")).to_contain_text("done for 1 order")
+    visit("admin/logentry/")
+    for term in ("u-81", "55"):
+        expect(search(page, term).locator(".field-row")).to_have_text([order_sn])
+    visit("payments/user/")
+    expect(search(page, "eve ex").locator("th")).to_have_text(["u-81"])
+
+
+def test_staff_who_may_only_view_orders_get_names_and_no_dead_link(shop, page, visit):
+    order_sn = paid(shop, "fay")
+    only_view_orders = """
+        UPDATE auth_user SET is_superuser = false;
+        INSERT INTO auth_user_user_permissions (user_id, permission_id)
+        SELECT auth_user.id, auth_permission.id FROM auth_user, auth_permission WHERE codename = 'view_order'
+    """
+    shop.sql("orders", only_view_orders)
+    try:
+        links = set()
+        for path in ("", "orders/order/?q=fay", f"orders/order/{order_sn}/change/"):
+            visit(path)
+            expect(page.locator("#content")).to_contain_text("1: Coffee grinder")
+            links |= set(page.locator("a[href^='/admin/']").evaluate_all("links => links.map(link => link.href)"))
+        assert f"{shop.url}/admin/orders/order/{order_sn}/history/" in links
+        assert [link for link in links if not page.request.get(link).ok] == []
+        assert visit("payments/pay/").status == 403
+        expect(page.locator(".errornote")).to_contain_text("You do not have the permission")
+    finally:
+        shop.sql("orders", "UPDATE auth_user SET is_superuser = true")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_nothing_is_off_the_screen_with_long_ids_and_names(shop, page, visit, width):
+    shop.put_item(6, name="W" * 200, price="999999.99")
+    user = str(width).ljust(255, "m")
+    shop.top_up(user, "1.00")
+    order_sn = shop.wait_for_status(shop.place(user, 6, reference="r" * 200)["orderSn"], "pay_failed")["orderSn"]
+    page.set_viewport_size({"width": width, "height": 800})
+    lists = ["orders/order/", "orders/goods/", "orders/localmessage/", "payments/user/", "payments/pay/"]
+    for path in ("", f"orders/order/{order_sn}/change/", *lists):
+        visit(path)
+        assert page.evaluate(CUT_OFF) == [], path
 
 
 @pytest.mark.long
