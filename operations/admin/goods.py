@@ -183,6 +183,10 @@ class GoodsAdmin(ListAdmin):
             movements=columns.list_url("orders_stockmovement", goods__id__exact=item.id),
         )
 
+    def lookup_allowed(self, lookup: str, *args: Any, **kwargs: Any) -> bool:
+        """Django filters by any column, and `?secret_seed__startswith=` would tell a raffle's seed before the draw."""
+        return "secret_seed" not in lookup and super().lookup_allowed(lookup, *args, **kwargs)
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "add")
 

@@ -6,6 +6,7 @@ from django import forms
 from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
+from django.template.defaultfilters import yesno
 
 from common.refusals import Code, Refusal
 from operations import exporting
@@ -112,7 +113,7 @@ class OrderAdmin(ExportingAdmin):
     ]
     details = [
         columns.money("refunded", "refunded"),
-        "disputed",
+        columns.column("disputed", "disputed", yesno),
         "attempt",
         "reference",
         "idempotency_key",

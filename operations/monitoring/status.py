@@ -13,9 +13,11 @@ from common.postgres.deadline import answer_deadline
 from operations.monitoring import diagnosis
 from operations.monitoring.broker_facts import broker_facts
 from operations.monitoring.database_facts import orders_facts, payments_facts
-from operations.monitoring.facts import ANSWER_SECONDS, Facts, Status
+from operations.monitoring.facts import ANSWER_SECONDS, Facts, ServiceFacts, Status
+from operations.monitoring.readiness import why_not_writable
 
 T = TypeVar("T")
+Service = TypeVar("Service", bound=ServiceFacts)
 
 
 def gather() -> Status:
@@ -33,8 +35,8 @@ def gather() -> Status:
             unreachable[server] = _in_one_line(error)
             return None
 
-    orders = ask("orders", is_configured(ORDERS), orders_facts)
-    payments = ask("payments", is_configured(PAYMENTS), payments_facts)
+    orders = ask("orders", is_configured(ORDERS), lambda: _probed(ORDERS, orders_facts))
+    payments = ask("payments", is_configured(PAYMENTS), lambda: _probed(PAYMENTS, payments_facts))
     # Ticks travel through the broker, so while they arrive it has no alarm.
     suspect = orders is not None and diagnosis.ticks_have_stalled(orders)
     broker = ask("broker", bool(settings.BROKER_URLS), lambda: broker_facts(look_for_alarm=suspect))
@@ -43,6 +45,11 @@ def gather() -> Status:
     )
     problems = diagnosis.problems_in(facts)
     return Status(**dict(facts), healthy=not problems, problems=problems)
+
+
+def _probed(alias: str, read: Callable[[], Service]) -> Service:
+    """With the probe of `/readyz`, so that the two agree."""
+    return read().model_copy(update={"unwritable": why_not_writable(alias)})
 
 
 def _in_one_line(error: Exception) -> str:

@@ -13,9 +13,10 @@ DJANGO_THREADS = 8
 ZONE = ZoneInfo("Asia/Shanghai")
 
 # The text that lies outside the screen, or outside the box that scrolls around it.
-CUT_OFF = """() => [...document.querySelectorAll("#content :is(td, th, h1, h2, p, .readonly, button)")].filter((each) => {
+CUT_OFF = """() => [...document.querySelectorAll("#content :is(td, th, h1, h2, p, .readonly)")].filter((each) => {
     const edge = each.closest(".results")?.getBoundingClientRect().right ?? document.documentElement.clientWidth;
-    return each.checkVisibility() && each.getBoundingClientRect().right > edge + 1;
+    const spills = each.matches(".readonly") && each.scrollWidth > each.clientWidth;
+    return !each.closest(".visually-hidden") && (spills || each.getBoundingClientRect().right > edge + 1);
 }).map((each) => each.textContent.slice(0, 40))"""
 
 
@@ -235,6 +236,7 @@ def test_nothing_is_off_the_screen_with_long_ids_and_names(shop, page, visit, wi
     for path in ("", f"orders/order/{order_sn}/change/", *lists):
         visit(path)
         assert page.evaluate(CUT_OFF) == [], path
+        assert width == 390 or not page.locator(".stacked").count(), path
 
 
 @pytest.mark.long

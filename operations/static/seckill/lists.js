@@ -1,11 +1,20 @@
 "use strict";
 
-// On a narrow screen each row becomes a block, whose cells need their column's heading.
+const NARROW_PX = 640;
+
+// In a table that does not fit, each row becomes a block, whose cells need their column's heading.
 for (const table of document.querySelectorAll("#result_list, #timeline table")) {
   const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
   for (const row of table.tBodies[0].rows) {
     [...row.cells].forEach((cell, at) => (cell.dataset.heading = headings[at]));
   }
+  const fit = () => {
+    const room = table.parentNode.clientWidth;
+    table.classList.remove("stacked");
+    table.classList.toggle("stacked", room < NARROW_PX || table.offsetWidth > room);
+  };
+  fit();
+  addEventListener("resize", fit);
 }
 
 // An action leaves the page, which would lose what has been typed into the row's form.
