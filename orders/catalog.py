@@ -87,8 +87,7 @@ def save_items(listings: Sequence[Listing], made_by: str | None = None) -> list[
     """As `save_item`, for all or none. Items that may be selling are locked last, for one update."""
     by_id = {listing.id: listing for listing in listings}
     drops_now = dict(Goods.objects.filter(id__in=by_id).values_list("id", "drop_id"))
-    named_drops = {listing.terms.get("drop_id") for listing in listings} - {None}
-    if unknown := unknown_drops(named_drops):
+    if unknown := unknown_drops(listing.terms.get("drop_id") for listing in listings):
         raise Refusal(Code.INVALID_REQUEST, f"dropId: there is no drop {min(unknown)}. Create it first.")
 
     new = [as_listed(None, by_id[goods_id]) for goods_id in sorted(by_id.keys() - drops_now.keys())]
@@ -97,8 +96,8 @@ def save_items(listings: Sequence[Listing], made_by: str | None = None) -> list[
     StockMovement.objects.bulk_create(movements, batch_size=1000)
 
     # An item brings its orders into the drop that it joins, so none of that drop's items may sell meanwhile.
-    joined = {by_id[id].terms.get("drop_id") for id, old in drops_now.items() if by_id[id].terms.get("drop_id") != old}
-    drops = list(Drop.objects.select_for_update(no_key=True).filter(id__in=joined - {None}).order_by("id"))
+    joined = {to for id, old in drops_now.items() if (to := by_id[id].terms.get("drop_id")) and to != old}
+    drops = list(Drop.objects.select_for_update(no_key=True).filter(id__in=joined).order_by("id"))
     locked = list(Goods.objects.select_for_update(no_key=True).filter(id__in=drops_now).order_by("id"))
     now = _database_time()
     changed = [as_listed(item, by_id[item.id], now) for item in locked]

@@ -10,7 +10,7 @@ from common.web import openapi
 from common.web.exchange import JSON, Answer
 from common.web.routing import Access, Routes
 from operations.monitoring import readiness
-from orders.web import items, new_orders, order_changes, order_lists, order_reads
+from orders.web import draws, drops, entries, entry_lists, items, new_orders, order_changes, order_lists, order_reads
 from payments import user_routes
 from seckill_project import api_examples
 
@@ -20,6 +20,10 @@ ROUTES = [
     *order_reads.routes,
     *order_changes.routes,
     *items.routes,
+    *draws.routes,
+    *drops.routes,
+    *entries.routes,
+    *entry_lists.routes,
     *user_routes.routes,
 ]
 

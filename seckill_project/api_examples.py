@@ -43,6 +43,19 @@ _ORDER = {
     "disputed": False,
     "currency": "EUR",
 }
+_ENTRY_ID = "019b5683-1a40-7000-8b07-3e52c9d6f410"
+_NEW_ENTRY = {"userId": _BUYER, "goodsId": _ITEM_ID, "quantity": 1}
+_ENTRY = {
+    "entryId": _ENTRY_ID,
+    **_NEW_ENTRY,
+    "status": "waiting",
+    "position": 412,
+    "ahead": 37,
+    "orderSn": None,
+    "reason": None,
+    "createdAt": "2025-12-25T17:16:31.168000+00:00",
+}
+_DROP_TERMS = {"name": "API docs example", "limitPerUser": 1}
 
 _BY_SCHEMA = {
     "NewOrder": _NEW_ORDER,
@@ -53,10 +66,16 @@ _BY_SCHEMA = {
     "ItemDocument": _ITEM,
     "ItemPage": {"items": [_ITEM], "nextCursor": None},
     "Restock": {"quantity": 50},
+    "DropTerms": _DROP_TERMS,
+    "DropDocument": {"id": _ITEM_ID, **_DROP_TERMS, "items": [{**_ITEM, "listed": True, "dropId": _ITEM_ID}]},
+    "NewEntry": _NEW_ENTRY,
+    "EntryDocument": _ENTRY,
+    "EntryPage": {"items": [_ENTRY], "nextCursor": None},
+    "DrawPage": {"items": [_ENTRY_ID], "nextCursor": None},
     "TopUp": {"amount": "100.00"},
     "UserDocument": {"id": _BUYER, "balance": "100.00"},
 }
-_ID_BY_TAG = {"orders": _ORDER_SN, "goods": _ITEM_ID, "users": _BUYER}
+_ID_BY_TAG = {"orders": _ORDER_SN, "goods": _ITEM_ID, "drops": _ITEM_ID, "entries": _ENTRY_ID, "users": _BUYER}
 
 
 def add_to(document: dict[str, Any]) -> None:

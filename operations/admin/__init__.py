@@ -2,9 +2,33 @@
 
 from django.contrib import admin
 
-from operations.admin import accounts, action_log, dead_letters, goods, messages, names, orders, schedule, webhooks
+from operations.admin import (
+    accounts,
+    action_log,
+    dead_letters,
+    drops,
+    entries,
+    goods,
+    messages,
+    names,
+    orders,
+    schedule,
+    webhooks,
+)
 
-__all__ = ["accounts", "action_log", "dead_letters", "goods", "messages", "names", "orders", "schedule", "webhooks"]
+__all__ = [
+    "accounts",
+    "action_log",
+    "dead_letters",
+    "drops",
+    "entries",
+    "goods",
+    "messages",
+    "names",
+    "orders",
+    "schedule",
+    "webhooks",
+]
 
 admin.site.site_header = admin.site.site_title = "Seckill"
 admin.site.site_url = None

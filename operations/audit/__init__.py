@@ -3,7 +3,7 @@
 from itertools import chain
 
 from common.databases import ORDERS, PAYMENTS, URL_SETTINGS, is_configured
-from operations.audit import across, orders_side, payments_side
+from operations.audit import across, lines, orders_side, payments_side
 from operations.audit.report import Report
 
 
@@ -11,8 +11,8 @@ def audit(limit: int = 1000) -> Report:
     """Check all that this process can see. `limit` bounds the findings kept, not those counted."""
     report = Report(limit)
     if is_configured(ORDERS):
-        report.add(chain(orders_side.stock_findings(), orders_side.stuck_findings()))
-        report.totals |= orders_side.totals()
+        report.add(chain(orders_side.stock_findings(), orders_side.stuck_findings(), lines.findings()))
+        report.totals |= orders_side.totals() | lines.totals()
     else:
         report.not_checked.append(f"stock, orders and their charges: {URL_SETTINGS[ORDERS]} is not set")
     if is_configured(PAYMENTS):

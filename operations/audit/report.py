@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 class Finding(NamedTuple):
     check: str
-    subject: str  # The order number, item id or user id at fault.
+    subject: str  # The order number, entry id, item id or user id at fault.
     detail: str
 
 
@@ -38,7 +38,7 @@ class Report:
 
     def lines(self) -> Iterator[str]:
         for group, values in self.totals.items():
-            yield f"{group + ':':<8}" + ", ".join(f"{value} {name}" for name, value in values.items())
+            yield f"{group + ':':<7} " + ", ".join(f"{value} {name}" for name, value in values.items())
         yield from (f"Not checked: {what}." for what in self.not_checked)
         yield from (f"{finding.check}: {finding.detail}" for finding in self.findings)
         if more := self.finding_count - len(self.findings):

@@ -37,6 +37,7 @@ class EntryDocument(TypedDict):
 
 
 _FIELDS = list(EntryDocument.__annotations__)
+_ANY_QUANTITY = str(limits.MAX_QUANTITY)
 
 READ_ENTRIES = f"""
     SELECT e.entry_id::text, e.goods_id, e.user_id, e.quantity, e.status, {places.POSITION}, e.order_sn::text,
@@ -50,9 +51,14 @@ READ_ENTRIES = f"""
 READ_HEADS = f"""
     SELECT g.id, g.waiting, e.turns, {places.POSITION} FROM goods AS g, LATERAL (
         SELECT coalesce(array_agg(turn ORDER BY turn), '{{}}') AS turns, max(turn) AS turn
-        FROM ({places.head("turn", str(EXACTLY_COUNTED), str(limits.MAX_QUANTITY))}) AS head
+        FROM ({places.head("turn", str(EXACTLY_COUNTED), _ANY_QUANTITY)}) AS head
     ) AS e
     WHERE g.id = ANY (%(ids)s::bigint[])
+"""
+
+READ_NEXT = f"""
+    SELECT entry_id::text FROM goods AS g, LATERAL ({places.head("entry_id, turn", "%(count)s", _ANY_QUANTITY)}) AS head
+    WHERE g.id = %(id)s AND {places.IS_IN_ORDER} ORDER BY turn
 """
 
 
@@ -72,6 +78,13 @@ def read_entries(entry_ids: Iterable[str], *, waiting_too: bool = True) -> dict[
     if in_line:
         _count_those_ahead(in_line)
     return entries
+
+
+def next_in_line(goods_id: int, count: int) -> list[EntryDocument]:
+    """Nobody before a draw, whose order is secret until then."""
+    entry_ids = [entry_id for (entry_id,) in query(ORDERS, READ_NEXT, id=goods_id, count=count)]
+    entries = read_entries(entry_ids)
+    return [entries[entry_id] for entry_id in entry_ids]
 
 
 def _count_those_ahead(in_line: list[tuple[Any, int]]) -> None:

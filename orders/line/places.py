@@ -17,6 +17,7 @@ POSITION = f"""
     END
 """
 
+IS_IN_ORDER = f"(line <> '{Line.RAFFLE}' OR drawn_at IS NOT NULL)"  # Of an item.
 WAITING_FOR_ITEM = f"entries WHERE goods_id = g.id AND status = {EntryStatus.WAITING}"
 
 

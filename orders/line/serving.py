@@ -3,9 +3,9 @@
 import logging
 import time
 
-from django.db import OperationalError
+from django.db import close_old_connections
 
-from common.databases import ORDERS, as_array, is_lock_timeout, query, query_each, transactional
+from common.databases import ORDERS, UNAVAILABLE, as_array, query, query_each, transactional
 from common.refusals import Code, Refusal
 from common.web.batcher import Later
 from orders import events, intake
@@ -13,7 +13,7 @@ from orders.line import draw, places
 from orders.line.leaving import Outcome, finish
 from orders.line.nudge import nudger
 from orders.locks import lock_items
-from orders.models import EntryStatus, Line, tallies
+from orders.models import EntryStatus, tallies
 
 logger = logging.getLogger(__name__)
 
@@ -22,9 +22,9 @@ SPARE_ENTRIES = 20  # Read beyond the free units, since some may be passed over.
 ENDED_AT_ONCE = 1000
 TICK_SECONDS = 5  # Then the rest is left to the next tick, so that a worker can stop.
 
-_IN_ORDER = f"waiting > 0 AND (line <> '{Line.RAFFLE}' OR drawn_at IS NOT NULL)"
-HAS_ENDED = f"{_IN_ORDER} AND ends_at <= statement_timestamp()"
-CAN_SERVE = f"{_IN_ORDER} AND {intake.CAN_SELL} AND (ends_at IS NULL OR ends_at > statement_timestamp())"
+_SOME_WAIT = f"waiting > 0 AND {places.IS_IN_ORDER}"
+HAS_ENDED = f"{_SOME_WAIT} AND ends_at <= statement_timestamp()"
+CAN_SERVE = f"{_SOME_WAIT} AND {intake.CAN_SELL} AND (ends_at IS NULL OR ends_at > statement_timestamp())"
 
 LINES_WITH_WORK = f"""
     SELECT id, {draw.IS_DUE}, {HAS_ENDED} FROM goods
@@ -92,11 +92,12 @@ def _move(goods_id: int, draw_is_due: bool, has_ended: bool) -> int:
         if draw_is_due:
             return draw.draw(goods_id) + serve(goods_id)
         return end(goods_id) if has_ended else serve(goods_id)
-    except OperationalError as error:
-        if not is_lock_timeout(error):
-            raise
-        logger.info("The line of item %d waits for its next tick: the item is locked.", goods_id)
-        return 0
+    except UNAVAILABLE as error:
+        logger.warning("The line of item %d waits for its next tick: %s", goods_id, error)
+    except Exception:
+        logger.exception("The line of item %d failed. The others go on.", goods_id)
+    close_old_connections()
+    return 0
 
 
 def _outcome(entry_id: str, placed: intake.Placement) -> Outcome | None:

@@ -10,6 +10,8 @@ from tests.acceptance.shop.support import as_buyer, bearer, new_buyer, new_item,
 PUBLIC = {
     ("get", "/api/goods"),
     ("get", "/api/goods/{id}"),
+    ("get", "/api/goods/{id}/draw"),
+    ("get", "/api/drops/{id}"),
 }
 FOR_BUYERS = {
     ("post", "/api/orders"),
@@ -17,9 +19,23 @@ FOR_BUYERS = {
     ("get", "/api/orders/{orderSn}"),
     ("post", "/api/orders/{orderSn}/pay"),
     ("post", "/api/orders/{orderSn}/cancel"),
+    ("post", "/api/entries"),
+    ("get", "/api/entries"),
+    ("get", "/api/entries/{entryId}"),
+    ("post", "/api/entries/{entryId}/cancel"),
     ("get", "/api/users/{id}"),
 }
-PUBLIC_PAGES = {"/admin/login/", "/api/docs", "/api/openapi.json", "/api/goods", "/api/goods/1", "/healthz", "/readyz"}
+PUBLIC_PAGES = {
+    "/admin/login/",
+    "/api/docs",
+    "/api/openapi.json",
+    "/api/goods",
+    "/api/goods/1",
+    "/api/goods/1/draw",
+    "/api/drops/1",
+    "/healthz",
+    "/readyz",
+}
 
 
 def test_every_documented_route_asks_for_the_token_that_it_should(anonymous):
@@ -28,7 +44,7 @@ def test_every_documented_route_asks_for_the_token_that_it_should(anonymous):
     assert routes > PUBLIC | FOR_BUYERS
     for route in routes:
         method, path = route
-        url = path.format(id=1, orderSn=support.UNKNOWN_ORDER)
+        url = path.format(id=1, orderSn=support.UNKNOWN_ORDER, entryId=support.UNKNOWN_ORDER)
         refused = [
             anonymous.request(method, url, headers=headers, json={}).status_code in (401, 403)
             for headers in ({}, bearer("wrong"), as_buyer("1"), bearer(support.NEW_KEY))
@@ -53,7 +69,9 @@ def test_no_url_that_django_serves_is_open_by_accident(anonymous):
     csrf = {"X-CSRFToken": anonymous.get("/admin/login/").cookies["csrftoken"]}
     for url in urls:
         for method in ("GET", "POST", "PUT"):
-            if url == "/admin/login/" or (url in PUBLIC_PAGES and (method == "GET" or "goods" not in url)):
+            if url == "/admin/login/" or (
+                url in PUBLIC_PAGES and (method == "GET" or not re.search("goods|drops", url))
+            ):
                 continue
             answer = anonymous.request(method, url, headers=csrf)
             to_login = answer.headers.get("Location", "").startswith("/admin/login/")

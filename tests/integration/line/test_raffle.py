@@ -4,7 +4,6 @@ import hashlib
 from datetime import timedelta
 
 import pytest
-from django.db import OperationalError, connections
 
 from common.databases import ORDERS, query
 from common.refusals import Refusal
@@ -92,9 +91,7 @@ def test_a_worker_that_dies_in_the_middle_leaves_the_draw_to_the_next(monkeypatc
     let_the_start_pass()
     with monkeypatch.context() as dying:
         dying.setattr(module, step, lambda *arguments: query(ORDERS, "SELECT pg_terminate_backend(pg_backend_pid())"))
-        with pytest.raises(OperationalError):
-            serving.move_lines()
-    connections.close_all()
+        serving.move_lines()
     assert not Order.objects.exists()
 
     serving.move_lines()

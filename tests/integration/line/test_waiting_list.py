@@ -108,6 +108,18 @@ def test_nobody_is_served_during_a_pause_and_entries_end_with_the_sale(monkeypat
     assert told(enter([EntryRequest(1, "late")])) == ["sale_ended"]
 
 
+def test_a_line_that_is_locked_holds_up_no_other(databases):
+    waitlist(1)
+    waitlist(2)
+    line = entered("ann") + entered("ann", goods_id=2)
+    with databases.connect("orders") as other, other.transaction():
+        other.execute("SELECT FROM goods WHERE id = 1 FOR UPDATE")
+
+        serving.move_lines()
+
+    assert field("status", line) == ["waiting", "served"]
+
+
 def test_an_entry_is_cancelled_or_served_and_never_both():
     waitlist(stock=100)
     for buyer in buyers(12):

@@ -1,0 +1,183 @@
+"""Entries with their place and outcome, and an item's line at a glance."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils import timezone
+
+from common.databases import ORDERS
+from common.refusals import Refusal
+from operations import display, exporting
+from operations.admin import columns
+from operations.admin.actions import Confirmation, action, locked
+from operations.admin.exports import ExportingAdmin
+from operations.admin.filters import ItemFilter, NumberFilter, UserFilter
+from operations.admin.searching import Term
+from operations.monitoring.wording import counted, refusals, sale_state
+from operations.snapshots import snapshot
+from orders import demand
+from orders.line import leaving
+from orders.line.documents import EXACTLY_COUNTED, EntryDocument, next_in_line, read_entries
+from orders.models import Entry, EntryStatus, Goods, Line
+
+NEXT_SHOWN = 20
+
+
+class EntryStatusFilter(NumberFilter):
+    title = "status"
+    parameter_name = "status__exact"
+    offered = EntryStatus.choices
+
+    def condition(self, number: int) -> Q:
+        return Q(status=number)
+
+
+class CancelForm(Confirmation):
+    consequence = "Each waiting entry leaves its line, and cannot get its place back."
+
+
+@action("Cancel", "cancel", confirm=CancelForm, suits=lambda entry: entry.status == EntryStatus.WAITING)
+def cancel(entry: Entry) -> str | None:
+    locked(entry.goods)  # The item's lock is the one that guards its entries.
+    was_waiting = locked(entry).status == EntryStatus.WAITING
+    [outcome] = leaving.cancel([str(entry.entry_id)])
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return "Cancelled." if was_waiting else None
+
+
+def explain(entry: EntryDocument, item: Goods) -> str:
+    """Support's answer to "why did I not get one?"."""
+    position, ahead = entry["position"], entry["ahead"] or 0
+    if position is None:
+        place = "It had no place yet."
+    elif position <= item.entries_in_draw:
+        place = f"It was drawn at position {position:,} of {item.entries_in_draw:,}."
+    elif item.entries_in_draw:
+        place = f"It came after the draw of {item.entries_in_draw:,}, at position {position:,}."
+    else:
+        place = f"It came at position {position:,}."
+    match entry["status"]:
+        case "served":
+            return f"{place} Its turn came, and it got an order. What followed is on the order's page."
+        case "passed":
+            return f"{place} Its turn came, but a limit forbade the order. {entry['reason']}"
+        case "cancelled":
+            return f"{place} It was cancelled before its turn came."
+        case "ended":
+            return f"{place} The sale ended before its turn came."
+    if position is None and item.starts_at:
+        return f"It waits for the draw, at {display.labelled(item.starts_at)}."
+    others = f"{'Up to ' * (ahead >= EXACTLY_COUNTED)}{counted(ahead, 'entry waits', 'entries wait')} before it."
+    free = "The sale is paused." if item.paused else f"It wants {entry['quantity']}, with {item.stock:,} free."
+    return f"{place} {others if ahead else 'It is next.'} {free}"
+
+
+def _document(entry: Any) -> EntryDocument:
+    if not hasattr(entry, "document"):
+        entry.document = read_entries([str(entry.pk)])[str(entry.pk)]
+    document: EntryDocument = entry.document
+    return document
+
+
+@admin.register(Entry)
+class EntryAdmin(ExportingAdmin):
+    list_display = [
+        columns.text("entry_id", "entry"),
+        "status",
+        "position",
+        columns.user,
+        columns.item,
+        "quantity",
+        columns.time("created_at", "made"),
+        columns.order("order_sn"),
+    ]
+    details = [columns.time("finished_at", "left the line"), "related"]
+    list_filter = [EntryStatusFilter, ItemFilter, UserFilter]
+    search_help_text = "An exact entry id or user id."
+    actions = [cancel]
+    export = exporting.ENTRIES
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """Filtering by turn would tell the draw beforehand."""
+        return not lookup.startswith("turn") and super().lookup_allowed(lookup, value, request)
+
+    def matching(self, term: Term) -> Q:
+        return Q(entry_id__in=term.order_sns) | Q(user_id__in=term.texts)
+
+    def prepare_page(self, request: HttpRequest, rows: list[Any]) -> None:
+        super().prepare_page(request, rows)
+        documents = read_entries(str(row.pk) for row in rows)
+        for row in rows:
+            row.document = documents[str(row.pk)]
+
+    def describe(self, row: Entry) -> str:
+        return f"{row}: {row.get_status_display()}, for {row.quantity} of item {row.goods_id}, user {row.user_id}"
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return ["outcome", *super().get_readonly_fields(request, obj)]
+
+    def position(self, entry: Entry) -> str:
+        return f"{position:,}" if (position := _document(entry)["position"]) else "-"
+
+    def outcome(self, entry: Entry) -> str:
+        return explain(_document(entry), entry.goods)
+
+    @admin.display(description="see")
+    def related(self, entry: Entry) -> str:
+        return columns.links(
+            line=reverse("admin:orders_entry_line", args=[entry.goods_id]),
+            orders=columns.list_url("orders_order", user_id=entry.user_id),
+        )
+
+    def own_urls(self) -> list[URLPattern]:
+        return [*super().own_urls(), path("line/<int:goods_id>/", self.line_view, name="orders_entry_line")]
+
+    def line_view(self, request: HttpRequest, goods_id: int) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        with snapshot(ORDERS):
+            item = get_object_or_404(Goods, id=goods_id)
+            by_status = dict(Entry.objects.filter(goods=item).values_list("status").annotate(Count("status")))
+            head = next_in_line(goods_id, NEXT_SHOWN)
+            turned_away = demand.refusals_by_item([goods_id]).get(goods_id, {})
+        of_item = {"goods__id__exact": goods_id}
+        context = self.admin_site.each_context(request) | {
+            "title": f"The line of item {item}",
+            "opts": self.opts,
+            "facts": [*_facts(item), ("Turned away", refusals(turned_away) or "nobody")],
+            "statuses": [
+                (
+                    label,
+                    f"{by_status.get(status, 0):,}",
+                    columns.list_url("orders_entry", status__exact=status, **of_item),
+                )
+                for status, label in EntryStatus.choices
+            ],
+            "head": head,
+            "awaits_its_draw": item.line == Line.RAFFLE and not item.drawn_at,
+        }
+        return TemplateResponse(request, "admin/seckill/line.html", context)
+
+
+def _facts(item: Goods) -> list[tuple[str, str]]:
+    facts = [
+        ("Item", columns.link(item, reverse("admin:orders_goods_change", args=[item.id]))),
+        ("Line", item.get_line_display() or "none"),
+        ("Sale", sale_state(item, timezone.now())),
+        ("Units", f"{item.stock:,} free, {item.frozen_stock:,} in unpaid orders, {item.sold:,} sold"),
+    ]
+    if item.draw_commitment:
+        facts += [
+            ("Drawn", display.labelled(item.drawn_at) if item.drawn_at else "not yet"),
+            ("Entries", f"{item.entries_in_draw:,} in the draw, {item.entries_by_arrival:,} behind it"),
+            ("Hash of the seed", item.draw_commitment),
+            ("Seed", item.draw_seed or "secret until the draw"),
+        ]
+    return facts

@@ -1,0 +1,23 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from operations import draw_check
+
+
+class Command(BaseCommand):
+    help = "Check a raffle's draw from the public routes alone. Needs no key and no database. Exits 1 if it fails."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("item", type=int, metavar="ITEM", help="the item's id")
+        parser.add_argument("--url", required=True, help="where the API is, such as https://sale.example.com")
+        parser.add_argument("--commitment", metavar="HEX", help="the drawCommitment that was shown before the draw")
+        parser.add_argument("--entry", type=str.lower, metavar="ID", help="an entry whose position to show")
+
+    def handle(
+        self, *args: Any, item: int, url: str, commitment: str | None, entry: str | None, **options: Any
+    ) -> None:
+        for confirmed in draw_check.verify(url, item, commitment, entry):
+            self.stdout.write(confirmed)

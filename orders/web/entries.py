@@ -1,0 +1,100 @@
+"""Entering a line, reading one's place in it, and leaving it. Each is batched, since a whole crowd does it."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, NotRequired
+
+from django.conf import settings
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from common import limits
+from common.databases import ORDERS, reconnecting
+from common.refusals import Code, Refusal
+from common.values import GoodsId, OrderSn, UserId
+from common.web import rate_limit
+from common.web.batcher import Batcher
+from common.web.routes import WaitQuery
+from common.web.routing import Access, Request, Routes
+from common.web.tokens import Caller
+from common.web.watcher import Watcher
+from orders.line import entering, leaving
+from orders.line.documents import EntryDocument, entry_not_found, read_entries
+
+routes = Routes()
+
+_ENTRY_ID = TypeAdapter[str](OrderSn)
+
+
+@with_config(ConfigDict(extra="forbid", strict=True))
+class NewEntry(TypedDict):
+    goodsId: GoodsId
+    userId: NotRequired[Annotated[UserId, Field(description="Required with the service key.")]]
+    quantity: NotRequired[Annotated[int, Field(ge=1, le=limits.MAX_QUANTITY, description="1 if omitted.")]]
+
+
+@reconnecting(ORDERS)
+def load_entries(entry_ids: Sequence[str]) -> list[EntryDocument | Refusal]:
+    entries = read_entries(set(entry_ids))
+    return [entries.get(entry_id) or entry_not_found() for entry_id in entry_ids]
+
+
+_entering: Batcher[entering.EntryRequest, EntryDocument] = Batcher(entering.enter, settings.INTAKE_QUEUE_SIZE)
+_reading: Batcher[str, EntryDocument] = Batcher(load_entries, settings.INTAKE_QUEUE_SIZE)
+_cancelling: Batcher[str, EntryDocument] = Batcher(leaving.cancel, settings.INTAKE_QUEUE_SIZE)
+_watcher: Watcher[str, EntryDocument] = Watcher(partial(read_entries, waiting_too=False))
+
+
+@routes.post(
+    "/api/entries",
+    Access.TOKEN,
+    status=202,
+    codes=[
+        Code.GOODS_NOT_FOUND,
+        Code.NO_LINE,
+        Code.ALREADY_ENTERED,
+        Code.LIMIT_REACHED,
+        Code.SALE_NOT_STARTED,
+        Code.SALE_ENDED,
+    ],
+)
+async def make_entry(caller: Caller, key: str | None, body: NewEntry) -> EntryDocument | Refusal:
+    """Enters an item's raffle or waiting list. When its turn comes, the entry gets an ordinary order."""
+    user_id = caller.acting_for(body.get("userId"))
+    if user_id is None:
+        return Refusal(Code.INVALID_REQUEST, "userId: Field required")
+    if by_shop := caller.buyer is None:
+        rate_limit.count_request(user_id)
+    wanted = entering.EntryRequest(body["goodsId"], user_id, body.get("quantity", 1), key, not by_shop)
+    return await _entering.submit(wanted, by_shop)
+
+
+@routes.get("/api/entries/{entryId}", Access.TOKEN, codes=[Code.ENTRY_NOT_FOUND])
+async def read_entry(request: Request, caller: Caller, entryId: str, query: WaitQuery) -> EntryDocument:
+    """With `wait`, holds the request while the entry is waiting, then answers as it stands."""
+    entry = await _own_entry(caller, entryId)
+    if query.wait and entry["status"] == "waiting":
+        return await _watcher.wait(entry["entryId"], query.wait, request) or await _own_entry(caller, entryId)
+    return entry
+
+
+@routes.post(
+    "/api/entries/{entryId}/cancel", Access.TOKEN, status=202, codes=[Code.ENTRY_NOT_FOUND, Code.INVALID_STATE]
+)
+async def cancel_entry(caller: Caller, entryId: str) -> EntryDocument | Refusal:
+    """Leaves the line. Once the entry is served, cancel its order instead."""
+    entry = await _own_entry(caller, entryId)
+    return await _cancelling.submit(entry["entryId"], caller.is_shop)
+
+
+async def _own_entry(caller: Caller, segment: str) -> EntryDocument:
+    """A malformed id, and another buyer's, are a 404 like any unknown one."""
+    try:
+        entry = await _reading.submit(_ENTRY_ID.validate_python(segment), caller.is_shop)
+    except ValidationError:
+        raise entry_not_found() from None
+    if isinstance(entry, Refusal):
+        raise Refusal(entry.code, entry.detail)  # A copy: a whole batch may share this one.
+    if not caller.may_act_for(entry["userId"]):
+        raise entry_not_found()
+    return entry
