@@ -6,7 +6,8 @@ from common.messaging.inbox import RECORDS_PER_TRANSACTION
 from common.messaging.records import in_chunks
 from common.protocol.records import ReverseRecord
 from orders.documents import read_orders
-from payments import ledger, reversing
+from payments import ledger
+from payments.cards import requests as card_requests
 
 
 class NotAnOrphan(Exception):
@@ -15,6 +16,7 @@ class NotAnOrphan(Exception):
 
 def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
     """Checks every number before it refunds any. A charge that is already refunded stays as it is.
+    A card's refund is left to the payments worker, and one that failed is tried again.
 
     An order is committed before its charge is asked for. So once the charge has been seen, an order that is
     missing will not turn up.
@@ -31,5 +33,5 @@ def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
         requests.append({"orderSn": order_sn, "userId": charge.user_id, "amount": charge.amount})
     # Not through the queue: with no order to receive it, each answer would become a dead letter.
     for chunk in in_chunks(requests, RECORDS_PER_TRANSACTION):
-        reversing.reverse(chunk)
+        card_requests.reverse(chunk, orphaned=True)
     return requests

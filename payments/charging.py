@@ -20,17 +20,17 @@ def charge(requests: Sequence[PayRecord]) -> list[ResultRecord]:
     for request in requests:
         attempt = request.get("attempt") or 1
         history = histories[request["orderSn"]]
-        outcome = _stored_outcome(history, attempt) if history else None
+        outcome = stored_outcome(history, attempt) if history else None
         if outcome is None:
             outcome = _decide(request, attempt, history, balances)
             history.append(outcome)
             new.append(outcome)
         outcomes.append((attempt, outcome))
     ledger.append(new)
-    return [_result(attempt, outcome) for attempt, outcome in outcomes]
+    return [result_of(attempt, outcome) for attempt, outcome in outcomes]
 
 
-def _stored_outcome(history: list[Entry], attempt: int) -> Entry | None:
+def stored_outcome(history: list[Entry], attempt: int) -> Entry | None:
     """This attempt's own outcome, or else the charge that already pays for the order."""
     by_attempt = {entry.attempt: entry for entry in history}
     if attempt in by_attempt or REVERSAL_ATTEMPT in by_attempt:
@@ -42,7 +42,8 @@ def _decide(request: PayRecord, attempt: int, history: list[Entry], balances: di
     user_id, amount = request["userId"], request["amount"]
     reason = None
     if history and any(entry.attempt == REVERSAL_ATTEMPT for entry in history):
-        reason = DeclineReason.ORDER_REVERSED.value
+        # Under the ledger's id for this order: the buyer may have been erased since the request left.
+        user_id, reason = history[0].user_id, DeclineReason.ORDER_REVERSED.value
     elif user_id not in balances:
         reason = DeclineReason.USER_NOT_FOUND.value
     elif balances[user_id] < amount:
@@ -52,13 +53,13 @@ def _decide(request: PayRecord, attempt: int, history: list[Entry], balances: di
     return Entry(request["orderSn"], attempt, user_id, amount, TranType.CHARGE, reason)
 
 
-def _result(attempt: int, outcome: Entry) -> ResultRecord:
+def result_of(attempt: int, outcome: Entry) -> ResultRecord:
     if outcome.reason is None:
         return {
             "orderSn": outcome.xid,
             "status": ResultStatus.CHARGED,
             "attempt": attempt,
-            "paymentRef": str(outcome.id),
+            "paymentRef": outcome.provider_ref or str(outcome.id),
         }
     return {
         "orderSn": outcome.xid,

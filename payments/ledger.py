@@ -12,12 +12,13 @@ from payments.models import PayStatus, TranType
 @dataclass(slots=True)
 class Entry:
     xid: str
-    attempt: int
+    attempt: int | None
     user_id: str
     amount: Decimal
     trantype: int
     reason: str | None = None  # Set if and only if it was declined.
     id: int | None = None
+    provider_ref: str | None = None  # Set for card money.
 
     @property
     def is_successful_charge(self) -> bool:
@@ -26,14 +27,24 @@ class Entry:
 
 # What a row adds to its user's balance, as SQL.
 EFFECT_ON_BALANCE = f"""
-    CASE WHEN status <> {PayStatus.SUCCEEDED} OR trantype = {TranType.VOID} THEN 0
+    CASE WHEN status <> {PayStatus.SUCCEEDED} OR trantype = {TranType.VOID} OR provider_ref IS NOT NULL THEN 0
         WHEN trantype = {TranType.CHARGE} THEN -amount ELSE amount END
 """
+
+# What a row adds to the money that the shop has taken for its order, by balance or by card.
+TAKINGS: dict[int, int] = {
+    TranType.CHARGE: 1,
+    TranType.LATE_PAYMENT: 1,
+    TranType.REFUND: -1,
+    TranType.FAILED_REFUND: 1,
+    TranType.DISPUTE: -1,
+    TranType.DISPUTE_WON: 1,
+}
 
 LOCK_USERS = "SELECT id, balance FROM users WHERE id = ANY (%(ids)s::text[]) ORDER BY id FOR NO KEY UPDATE"
 
 READ_ENTRIES = """
-    SELECT xid::text, attempt, user_id, amount, trantype, reason, id
+    SELECT xid::text, attempt, user_id, amount, trantype, reason, id, provider_ref
     FROM unnest(%(xids)s::uuid[]) AS wanted (order_sn),
     LATERAL (SELECT * FROM pay WHERE xid = wanted.order_sn OFFSET 0) AS entry
 """
@@ -42,18 +53,18 @@ READ_ENTRIES = """
 # same order meanwhile, a unique index fails this one, which then runs again and finds that decision.
 APPEND_AND_MOVE_BALANCES = f"""
     WITH appended AS (
-        INSERT INTO pay (xid, attempt, user_id, amount, trantype, reason, status)
-        SELECT xid, attempt, user_id, amount, trantype, reason,
+        INSERT INTO pay (xid, attempt, user_id, amount, trantype, reason, provider_ref, status)
+        SELECT xid, attempt, user_id, amount, trantype, reason, provider_ref,
             CASE WHEN reason IS NULL THEN {PayStatus.SUCCEEDED} ELSE {PayStatus.DECLINED} END
         FROM jsonb_to_recordset(%(entries)s)
-            AS new (xid uuid, attempt int, user_id text, amount numeric, trantype int, reason text)
+            AS new (xid uuid, attempt int, user_id text, amount numeric, trantype int, reason text, provider_ref text)
         RETURNING id, xid, attempt, user_id, {EFFECT_ON_BALANCE} AS effect
     ), moved AS (
         UPDATE users SET balance = balance + total.effect
         FROM (SELECT user_id, sum(effect) AS effect FROM appended WHERE effect <> 0 GROUP BY user_id) AS total
         WHERE users.id = total.user_id
     )
-    SELECT id FROM appended ORDER BY xid, attempt
+    SELECT id FROM appended ORDER BY xid, attempt NULLS FIRST, id
 """
 
 
@@ -71,7 +82,7 @@ def entries_by_order(xids: Iterable[str]) -> dict[str, list[Entry]]:
 def append(entries: Sequence[Entry]) -> None:
     """Store the entries, give them their ids and move the balances."""
     if entries:
-        entries = sorted(entries, key=lambda entry: (entry.xid, entry.attempt))
+        entries = sorted(entries, key=lambda entry: (entry.xid, -1 if entry.attempt is None else entry.attempt))
         ids = query(PAYMENTS, APPEND_AND_MOVE_BALANCES, entries=as_json(entries))
         for entry, (id,) in zip(entries, ids, strict=True):
             entry.id = id

@@ -32,6 +32,19 @@ class TranType(models.IntegerChoices):
     REFUND = 2
     VOID = 3  # A reversal that found no charge. It refuses any that comes later.
     TOP_UP = 4, "Top-up"  # Negative for a correction.
+    LATE_PAYMENT = 5  # By card, after a void or a decline. It buys nothing, and is refunded unasked.
+    FAILED_REFUND = 6  # A card refund that had succeeded came back.
+    DISPUTE = 7
+    DISPUTE_WON = 8
+
+
+REPEATABLE_BY_CARD = (
+    TranType.REFUND,
+    TranType.LATE_PAYMENT,
+    TranType.FAILED_REFUND,
+    TranType.DISPUTE,
+    TranType.DISPUTE_WON,
+)
 
 
 class PayStatus(models.IntegerChoices):
@@ -43,6 +56,9 @@ class DeclineReason(models.TextChoices):
     USER_NOT_FOUND = "user_not_found"
     INSUFFICIENT_BALANCE = "insufficient_balance"
     ORDER_REVERSED = "order_reversed"
+    CHECKOUT_EXPIRED = "checkout_expired"  # At the provider, before the order's deadline.
+    AMOUNT_REFUSED = "amount_refused"
+    WRONG_AMOUNT = "wrong_amount"  # The provider took another amount or currency, which is refunded.
 
 
 REVERSAL_ATTEMPT = 0  # Charges count from 1, so one index keeps both kinds unique.
@@ -52,7 +68,9 @@ class Pay(models.Model):
     """The ledger: every outcome, declines too. Rows are never changed or purged; a trigger sees to it."""
 
     xid = models.UUIDField(null=True, help_text="The order number; none for a top-up.")
-    attempt = models.SmallIntegerField(db_default=REVERSAL_ATTEMPT)
+    attempt = models.SmallIntegerField(
+        null=True, db_default=REVERSAL_ATTEMPT
+    )  # None if `provider_ref` keeps it unique.
     # Not a foreign key: a charge for an unknown user is stored too.
     user_id = models.CharField(max_length=limits.MAX_USER_ID_LENGTH, db_collation="C")
     amount = models.DecimalField(max_digits=18, decimal_places=2)
@@ -60,6 +78,9 @@ class Pay(models.Model):
     status = models.SmallIntegerField(choices=PayStatus, db_default=PayStatus.SUCCEEDED.value)
     reason = models.CharField(max_length=30, null=True, choices=DeclineReason)
     idempotency_key = models.CharField(max_length=limits.MAX_KEY_LENGTH, null=True, db_collation="C")
+    provider_ref = models.TextField(
+        null=True, db_collation="C", help_text="The provider's id for card money, which touches no balance."
+    )
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
@@ -80,14 +101,34 @@ class Pay(models.Model):
                 ),
                 name="one_charge_or_void_per_order",
             ),
+            models.UniqueConstraint(
+                fields=["provider_ref", "trantype"],
+                condition=Q(provider_ref__isnull=False),
+                name="one_entry_per_card_movement",
+            ),
             # Also finds a user's entries.
             models.UniqueConstraint(fields=["user_id", "idempotency_key"], name="one_top_up_per_key"),
             models.CheckConstraint(
-                condition=Q(trantype=TranType.CHARGE.value, xid__isnull=False, attempt__gt=0, amount__gt=0)
+                condition=Q(
+                    trantype=TranType.CHARGE.value,
+                    xid__isnull=False,
+                    attempt__isnull=False,
+                    attempt__gt=0,
+                    amount__gt=0,
+                )
                 | Q(
                     trantype__in=[TranType.REFUND.value, TranType.VOID.value],
                     xid__isnull=False,
+                    attempt__isnull=False,
                     attempt=REVERSAL_ATTEMPT,
+                    amount__gt=0,
+                    status=PayStatus.SUCCEEDED.value,
+                )
+                | Q(
+                    trantype__in=[kind.value for kind in REPEATABLE_BY_CARD],
+                    xid__isnull=False,
+                    attempt__isnull=True,
+                    provider_ref__isnull=False,
                     amount__gt=0,
                     status=PayStatus.SUCCEEDED.value,
                 )
@@ -98,6 +139,125 @@ class Pay(models.Model):
 
     def __str__(self) -> str:
         return f"{self.get_trantype_display()} {self.pk}"
+
+
+class CheckoutState(models.IntegerChoices):
+    NEW = 0  # Its URL has not left this service.
+    OPEN = 1
+    PAID = 2
+    DECLINED = 3
+    VOIDED = 4
+
+
+class Ending(models.IntegerChoices):
+    """What orders has asked for. It only rises."""
+
+    NONE = 0
+    EXPIRE = 1
+    REVERSE = 2
+
+
+class Call(models.TextChoices):
+    OPEN = "open"
+    LOOK_UP = "look_up"
+    CLOSE = "close"
+    REFUND = "refund"
+
+
+class Checkout(models.Model):
+    """One attempt to pay an order at the provider. All but one of an order's checkouts are declined."""
+
+    # From the pay request.
+    order_sn = models.UUIDField()
+    attempt = models.SmallIntegerField()
+    user_id = models.CharField(max_length=limits.MAX_USER_ID_LENGTH, db_collation="C")
+    amount = models.DecimalField(max_digits=18, decimal_places=2)
+    currency = models.CharField(max_length=3)
+    name = models.CharField(max_length=limits.MAX_TEXT_LENGTH)
+    quantity = models.IntegerField()
+    traceparent = models.TextField(null=True)
+    created_at = models.DateTimeField()
+
+    # From later requests.
+    ending = models.SmallIntegerField(choices=Ending, default=Ending.NONE)
+    retry = models.SmallIntegerField(default=0)
+    orphaned = models.BooleanField(default=False, help_text="Its order is gone, so no result is sent.")
+
+    # From the provider.
+    state = models.SmallIntegerField(choices=CheckoutState, default=CheckoutState.NEW)
+    reason = models.CharField(max_length=30, null=True, choices=DeclineReason)
+    session_ref = models.TextField(null=True, db_collation="C")
+    url = models.TextField(null=True, help_text="Set while the session may be payable.")
+    payment_ref = models.TextField(null=True, db_collation="C")
+    paid = models.DecimalField(max_digits=18, decimal_places=2, default=0)
+    refunds = models.JSONField(default=dict, help_text="The amount, state and reason of each, by its id.")
+    disputes = models.JSONField(default=dict)
+    refund_tried = models.BooleanField(default=False, help_text="Only a retry starts another.")
+    refund_failure = models.TextField(null=True, help_text="Why the last one was refused, or failed.")
+
+    # What orders is told.
+    refunded = models.DecimalField(max_digits=18, decimal_places=2, default=0)
+    disputed = models.BooleanField(default=False)
+    refund_problem = models.TextField(null=True)
+    revision = models.IntegerField(default=0)
+    received = models.IntegerField(default=0)
+    reply_at = models.DateTimeField(null=True)
+
+    # The next call to the provider.
+    call = models.CharField(max_length=10, null=True, choices=Call)
+    due_at = models.DateTimeField(null=True)
+    look_at = models.DateTimeField(null=True)
+    key_number = models.IntegerField(default=1, help_text="Ends the idempotency key.")
+    failures = models.IntegerField(default=0)
+    last_error = models.TextField(null=True)
+
+    class Meta:
+        db_table = "checkout"
+        constraints = [
+            models.UniqueConstraint(fields=["order_sn", "attempt"], name="one_checkout_per_attempt"),
+            models.UniqueConstraint(fields=["session_ref"], name="one_checkout_per_session"),
+            models.UniqueConstraint(fields=["payment_ref"], name="one_checkout_per_payment"),
+        ]
+        indexes = [
+            models.Index(fields=["call", "due_at", "id"], condition=Q(call__isnull=False), name="checkout_calls"),
+            models.Index(fields=["reply_at"], condition=Q(reply_at__isnull=False), name="checkout_replies"),
+            models.Index(fields=["id"], condition=Q(refund_problem__isnull=False), name="checkout_refund_problems"),
+            models.Index(fields=["failures"], condition=Q(failures__gt=0), name="checkout_failures"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.order_sn}, attempt {self.attempt}"
+
+
+class Notification(models.Model):
+    """A hint to look a payment up. It is kept for a day, so that its repeats cost no call."""
+
+    id = models.TextField(primary_key=True, db_collation="C")
+    ref = models.TextField(db_collation="C")
+    taken = models.BooleanField(db_default=False)
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        db_table = "notification"
+        indexes = [models.Index(fields=["taken", "created_at"], name="notification_by_age")]
+
+    def __str__(self) -> str:
+        return self.id
+
+
+class ProviderState(models.Model):
+    """One row: which process calls the provider, and how that is going."""
+
+    holder = models.UUIDField()
+    lease_until = models.DateTimeField()
+    listed_until = models.DateTimeField(help_text="The provider's changes up to then are among the notifications.")
+    trouble = models.TextField(null=True)
+
+    class Meta:
+        db_table = "provider_state"
+
+    def __str__(self) -> str:
+        return self.trouble or "no trouble"
 
 
 class DeadLetter(AbstractDeadLetter):

@@ -7,6 +7,7 @@ from typing import TypeVar
 import orjson
 from django.db import OperationalError
 
+from common import tracing
 from common.databases import PAYMENTS, is_lock_timeout, query, transactional
 from common.messaging.inbox import Leftovers
 from common.messaging.publisher import publisher
@@ -33,14 +34,17 @@ def answer(
         locked = _locked_accounts([request["userId"] for request in requests])
         leftovers.blocked = [request for request in requests if request["userId"] in locked]
         results = decide([request for request in requests if request["userId"] not in locked])
-    reply(results)
+    reply(tracing.carried(requests, results))
     return leftovers
 
 
 def reply(results: Sequence[ResultRecord]) -> None:
     """Runs after the commit, and raises unless confirmed, so that the request is acknowledged last."""
     stamp = {"processTime": datetime.now(UTC).isoformat(timespec="milliseconds")}
-    publisher.publish_records(topology.RESULT, [orjson.dumps({**result, **stamp}) for result in results])
+    if results:
+        publisher.publish_records(
+            topology.RESULT, [orjson.dumps({**result, **stamp}, default=str) for result in results]
+        )
 
 
 @transactional(PAYMENTS)

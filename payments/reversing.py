@@ -1,4 +1,7 @@
-"""Deciding reverse requests: refund the charge if there is one, or else refuse any that comes later."""
+"""Deciding reverse requests: refund the charge if there is one, or else refuse any that comes later.
+
+An expire request never refunds: a charge that it finds stands, and is its answer.
+"""
 
 from collections.abc import Sequence
 
@@ -7,6 +10,12 @@ from common.protocol.records import ResultRecord, ResultStatus, ReverseRecord
 from payments import ledger
 from payments.ledger import Entry
 from payments.models import REVERSAL_ATTEMPT, TranType
+
+STATUSES: dict[int, int] = {
+    TranType.CHARGE: ResultStatus.CHARGED,
+    TranType.REFUND: ResultStatus.REFUNDED,
+    TranType.VOID: ResultStatus.VOIDED,
+}
 
 
 @transactional(PAYMENTS)
@@ -19,6 +28,8 @@ def reverse(requests: Sequence[ReverseRecord]) -> list[ResultRecord]:
     for request in requests:
         history = histories[request["orderSn"]]
         outcome = next((entry for entry in history if entry.attempt == REVERSAL_ATTEMPT), None)
+        if outcome is None and request.get("expire"):
+            outcome = next((entry for entry in history if entry.is_successful_charge), None)
         if outcome is None:
             outcome = _decide(request, history)
             history.append(outcome)
@@ -32,9 +43,9 @@ def _decide(request: ReverseRecord, history: list[Entry]) -> Entry:
     # What goes back, and to whom, comes from the charge and never from the request.
     if charged := next((entry for entry in history if entry.is_successful_charge), None):
         return Entry(charged.xid, REVERSAL_ATTEMPT, charged.user_id, charged.amount, TranType.REFUND)
-    return Entry(request["orderSn"], REVERSAL_ATTEMPT, request["userId"], request["amount"], TranType.VOID)
+    user_id = history[0].user_id if history else request["userId"]  # The buyer may have been erased since.
+    return Entry(request["orderSn"], REVERSAL_ATTEMPT, user_id, request["amount"], TranType.VOID)
 
 
 def _result(outcome: Entry) -> ResultRecord:
-    status = ResultStatus.REFUNDED if outcome.trantype == TranType.REFUND else ResultStatus.VOIDED
-    return {"orderSn": outcome.xid, "status": status, "paymentRef": str(outcome.id)}
+    return {"orderSn": outcome.xid, "status": STATUSES[outcome.trantype], "paymentRef": str(outcome.id)}

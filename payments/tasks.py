@@ -1,14 +1,38 @@
+from collections.abc import Sequence
+from typing import Any, cast
+
 from celery import shared_task
+from pydantic import TypeAdapter
 
 from common.messaging.consumer import RecordTask
-from common.messaging.inbox import Inbox
+from common.messaging.inbox import Inbox, Leftovers
 from common.messaging.records import Reader
 from common.protocol import topology
-from common.protocol.records import PayRecord, ReverseRecord
-from payments import charging, replying, reversing
+from common.protocol.records import CheckoutRecord, PayRecord, ReceiptRecord, ReverseRecord
+from payments import charging, replying
+from payments.cards import requests
 from payments.models import DeadLetter, tallies
+from payments.providers import takes_cards
 
-pay_requests = Inbox(
+_RECEIPT, _REVERSE = TypeAdapter(ReceiptRecord), TypeAdapter(ReverseRecord)
+
+
+def _is_receipt(record: object) -> bool:
+    return isinstance(record, dict) and "received" in record and "amount" not in record
+
+
+def _validate_reverse_or_receipt(record: object) -> Any:
+    return (_RECEIPT if _is_receipt(record) else _REVERSE).validate_python(record)
+
+
+def _answer_reverse_queue(records: Sequence[ReverseRecord]) -> Leftovers[ReverseRecord] | None:
+    if receipts := [cast(ReceiptRecord, record) for record in records if _is_receipt(record)]:
+        requests.note_receipts(receipts)
+    reversals = [record for record in records if not _is_receipt(record)]
+    return replying.answer(requests.reverse, reversals) if reversals else None
+
+
+balance_requests = Inbox(
     topology.PAY,
     Reader(PayRecord),
     lambda records: replying.answer(charging.charge, records),
@@ -16,10 +40,19 @@ pay_requests = Inbox(
     tallies,
     "charge",
 )
+card_requests = Inbox(
+    topology.PAY,
+    Reader(CheckoutRecord),
+    lambda records: replying.answer(requests.pay, records),
+    DeadLetter,
+    tallies,
+    "charge",
+)
+pay_requests: Inbox[Any] = card_requests if takes_cards() else balance_requests
 reverse_requests = Inbox(
     topology.REVERSE,
-    Reader(ReverseRecord),
-    lambda records: replying.answer(reversing.reverse, records),
+    Reader(ReverseRecord, validate=_validate_reverse_or_receipt),
+    _answer_reverse_queue,
     DeadLetter,
     tallies,
     "reverse",

@@ -19,6 +19,7 @@ from common.messaging.ticks import Tick
 from common.postgres.deadline import use_role_deadline
 from common.protocol import topology
 from common.requirements import require
+from payments.providers import provider, takes_cards
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "seckill_project.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # They would load the API and the admin into every worker.
@@ -51,6 +52,9 @@ def start_worker(sender: Any, **kwargs: Any) -> None:
         for alias in databases:
             with suppress(*UNAVAILABLE):  # A worker may start before its database.
                 currency.require_unchanged(alias)
+        if PAYMENTS in databases and takes_cards():
+            provider().check_worker_settings()
+            signals.worker_process_init.connect(start_provider_runner)
     connections.close_all()  # The pool's processes must not inherit them.
     # Each slow tick runs one at a time, so the processes that `-c` asked for are always free for the sale.
     sender.concurrency += sum(
@@ -58,6 +62,13 @@ def start_worker(sender: Any, **kwargs: Any) -> None:
     )
     gc.freeze()  # Children keep sharing the parent's pages, and collections skip them.
     gc.set_threshold(50_000, 10, 10)  # A batch's records would otherwise be scanned again and again.
+
+
+def start_provider_runner(**kwargs: Any) -> None:
+    """In each process of the pool, since the parent forks and must have no threads. One of them gets the lease."""
+    from payments.cards.runner import Runner  # Needs the models, which are not loaded when this module is.
+
+    Runner(provider()).start()
 
 
 @signals.setup_logging.connect

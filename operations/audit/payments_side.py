@@ -1,11 +1,12 @@
 """Checks within the payments database. Each comparison is made in one statement, and so in one snapshot."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from common.databases import PAYMENTS, query
 from operations.audit.report import Finding
-from payments.ledger import EFFECT_ON_BALANCE
+from payments.ledger import EFFECT_ON_BALANCE, TAKINGS
 from payments.models import PayStatus, TranType
 
 PAGE = 10_000
@@ -19,12 +20,15 @@ BALANCES_THAT_DISAGREE = f"""
 """
 
 MONEY = f"""
-    SELECT sum(amount) FILTER (WHERE trantype = {TranType.TOP_UP}),
-        sum(amount) FILTER (WHERE trantype = {TranType.CHARGE}),
-        sum(amount) FILTER (WHERE trantype = {TranType.REFUND}),
-        (SELECT sum(balance) FROM users)
-    FROM pay WHERE status = {PayStatus.SUCCEEDED}
+    SELECT trantype, provider_ref IS NOT NULL, sum(amount) FROM pay WHERE status = {PayStatus.SUCCEEDED} GROUP BY 1, 2
+    UNION ALL SELECT NULL, false, coalesce(sum(balance), 0) FROM users
 """
+BY_BALANCE = {"toppedUp": TranType.TOP_UP, "charged": TranType.CHARGE, "refunded": TranType.REFUND, "balances": None}
+BY_CARD = {
+    "charged": (TranType.CHARGE, TranType.LATE_PAYMENT),
+    "refunded": (TranType.REFUND, TranType.FAILED_REFUND),
+    "disputed": (TranType.DISPUTE, TranType.DISPUTE_WON),
+}
 
 
 def balance_findings() -> Iterator[Finding]:
@@ -37,6 +41,11 @@ def balance_findings() -> Iterator[Finding]:
 
 
 def totals() -> dict[str, dict[str, Any]]:
-    [sums] = query(PAYMENTS, MONEY)
-    names = ("toppedUp", "charged", "refunded", "balances")
-    return {"money": {name: f"{amount or 0:.2f}" for name, amount in zip(names, sums, strict=True)}}
+    sums = {(trantype, by_card): amount for trantype, by_card, amount in query(PAYMENTS, MONEY)}
+    totals = {"money": {name: f"{sums.get((kind, False), 0):.2f}" for name, kind in BY_BALANCE.items()}}
+    if any(by_card for _, by_card in sums):
+        totals["cards"] = {
+            name: f"{abs(sum(TAKINGS[kind] * sums.get((kind, True), Decimal(0)) for kind in kinds)):.2f}"
+            for name, kinds in BY_CARD.items()
+        }
+    return totals

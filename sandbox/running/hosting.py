@@ -20,14 +20,27 @@ Seckill is running at {url}
   API docs  {url}/api/docs
   Logs      {logs}
 
+{first_order}
+
+Press Ctrl-C to stop."""
+BY_BALANCE = """\
 Stock an item, give a buyer money, and order:
 
   KEY={key}
   {curl} -X PUT {url}/api/goods/100 -d '{{"name": "Sneakers", "price": "99.00", "stock": 50}}'
   {curl} {url}/api/users/alice/top-ups -d '{{"amount": "500.00"}}'
-  {curl} {url}/api/orders -d '{{"goodsId": 100, "userId": "alice"}}'
+  {curl} {url}/api/orders -d '{{"goodsId": 100, "userId": "alice"}}'"""
+BY_CARD = """\
+Stock an item and order it, then open the order's paymentUrl in a browser:
 
-Press Ctrl-C to stop."""
+  KEY={key}
+  {curl} -X PUT {url}/api/goods/100 -d '{{"name": "Sneakers", "price": "99.00", "stock": 50}}'
+  {curl} '{url}/api/orders?wait=10' -d '{{"goodsId": 100, "userId": "alice"}}'"""
+NO_PAYMENTS = """
+
+No payments worker runs, so orders stay pending until your service answers them. Its broker:
+
+  {broker}"""
 CURL = 'curl -H "Authorization: Bearer $KEY" -H "Content-Type: application/json"'
 
 
@@ -37,6 +50,9 @@ def host(stack: Stack, home: Home, servers: Servers | None, say: Callable[[str],
     password_works = staff.ensure_superuser(stack, password)
     # A key of the user's own may guard real money, so it stays off the screen.
     key_is_generated = stack.service_key == home.recall("service_key")
+    first_order = BY_BALANCE if stack.env.get("SECKILL_PAYMENT_PROVIDER", "balance") == "balance" else BY_CARD
+    if not stack.instances("payments"):
+        first_order += NO_PAYMENTS
     with announced(home.path, stack.env), suppress(KeyboardInterrupt):
         say(
             GREETING.format(
@@ -44,8 +60,12 @@ def host(stack: Stack, home: Home, servers: Servers | None, say: Callable[[str],
                 username=staff.USERNAME,
                 password=password if password_works else "(the password you gave it)",
                 logs=stack.log_dir,
-                key=stack.service_key if key_is_generated else "$SECKILL_SERVICE_KEY",
-                curl=CURL,
+                first_order=first_order.format(
+                    url=stack.url,
+                    key=stack.service_key if key_is_generated else "$SECKILL_SERVICE_KEY",
+                    curl=CURL,
+                    broker=stack.env["SECKILL_BROKER_URL"] if servers else "$SECKILL_BROKER_URL",
+                ),
             )
         )
         keep_running(stack, servers, say)

@@ -7,6 +7,7 @@ import httpx
 
 from sandbox.running.roles import ALL_ROLES
 from sandbox.running.stack import Stack
+from sandbox.stripe_stand_in import StandIn
 from tests.harness.namespace import Namespace
 from tests.harness.waiting import wait_until
 
@@ -56,6 +57,14 @@ class System(Namespace):
         wait_until(lambda: self.order(order_sn)["status"] == status, timeout=timeout)
         return self.order(order_sn)
 
+    def check_out(self, user_id, goods_id=1, **fields):
+        """Place an order, and return it once it has its `paymentUrl`."""
+        return self.wait_for_status(self.place(user_id, goods_id, **fields)["orderSn"], "awaiting_buyer")
+
+    def pay(self, order):
+        """As its buyer. Returns whether the provider took the money."""
+        return httpx.post(order["paymentUrl"], trust_env=False).status_code == 303
+
     def log_tails(self):
         for log in sorted(self.folder.glob("*.log")):
             if lines := log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]:
@@ -72,12 +81,19 @@ def system_factory(servers):
     """Yields a function that starts a `System`, and removes every one it started afterwards."""
     with ExitStack() as cleanup:
 
-        def start(*, roles=ALL_ROLES, web_workers=1, role_env=None, **settings):
+        def start(*, roles=ALL_ROLES, web_workers=1, role_env=None, cards=None, **settings):
+            """`cards=True`, or the options of a `StandIn`, pays through one. It is the system's `stripe`."""
             name = f"system_{next(_numbers)}"
             env = servers.namespace(name, template=TEMPLATE)
             cleanup.callback(_drop, servers, name)
             env.update({_variable(setting): str(value) for setting, value in settings.items()})
+            if cards:
+                stripe = cleanup.enter_context(StandIn(**({} if cards is True else cards)))
+                env = stripe.environment(env)
             system = System(servers, name, env, roles=roles, web_workers=web_workers, role_env=role_env)
+            if cards:
+                system.stripe = stripe
+                stripe.notify(system.url)
             live_systems.append(system)
             cleanup.callback(live_systems.remove, system)
             cleanup.callback(system.api.close)

@@ -7,6 +7,7 @@ from django.core.management import BaseCommand, CommandError
 from common.databases import ORDERS, PAYMENTS
 from common.requirements import require
 from operations.orphans import NotAnOrphan, refund_orphans
+from payments.models import Checkout, CheckoutState
 
 
 class Command(BaseCommand):
@@ -22,5 +23,8 @@ class Command(BaseCommand):
             charges = refund_orphans([str(order_sn) for order_sn in order_sns])
         except NotAnOrphan as error:
             raise CommandError(f"{error} Nothing was refunded.") from None
+        paid_by_card = Checkout.objects.filter(order_sn__in=order_sns, state=CheckoutState.PAID)
+        by_card = {str(order_sn) for order_sn in paid_by_card.values_list("order_sn", flat=True)}
         for charge in charges:
-            self.stdout.write(f"{charge['orderSn']}: {charge['amount']} is back with user {charge['userId']!r}")
+            where = "goes back to the card of" if charge["orderSn"] in by_card else "is back with"
+            self.stdout.write(f"{charge['orderSn']}: {charge['amount']} {where} user {charge['userId']!r}")

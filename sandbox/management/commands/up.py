@@ -14,10 +14,20 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--port", type=port_number, default=8000, help="of the API and admin (8000)")
         parser.add_argument("--workers", type=whole_number(1, 64), default=1, help="web processes (1)")
+        parser.add_argument("--cards", action="store_true", help="pay on the page of a stand-in for Stripe")
+        parser.add_argument(
+            "--without", choices=["payments"], action="append", default=[], help="leave a role to your own service"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         interrupt_on_signals()
-        run_everything(port=options["port"], web_workers=options["workers"], say=self._say)
+        run_everything(
+            port=options["port"],
+            web_workers=options["workers"],
+            say=self._say,
+            cards=options["cards"],
+            without=options["without"],
+        )
 
     def _say(self, text: str) -> None:
         self.stdout.write(text)

@@ -1,0 +1,36 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+
+from common.databases import PAYMENTS
+from common.requirements import require
+from operations.exporting import Period, parse_moment
+from payments.cards.reconciling import Reconciliation
+from payments.providers import provider, takes_cards
+
+
+class Command(BaseCommand):
+    help = "Compare the ledger with the payment provider's own list. Exits 1 on a difference. Changes nothing."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--from", dest="start", metavar="T", help="checkouts opened from this ISO 8601 time on")
+        parser.add_argument("--to", dest="end", metavar="T", help="and before this one")
+
+    def handle(self, *args: Any, start: str | None, end: str | None, **options: Any) -> None:
+        try:
+            period = Period(*(None if text is None else parse_moment(text) for text in (start, end)))
+        except ValueError as error:
+            raise CommandError(str(error)) from None
+        require("Reconciling", databases=(PAYMENTS,))
+        if not takes_cards():
+            raise CommandError("SECKILL_PAYMENT_PROVIDER is balance, so there is no provider: run `seckill audit`.")
+        reconciliation, differences = Reconciliation(provider(), period.start, period.end), 0
+        for difference in reconciliation.differences():
+            differences += 1
+            self.stdout.write(difference)
+        compared = f"Payments compared {period}: {reconciliation.compared:,}. Differences: {differences:,}."
+        if differences:
+            raise CommandError(compared)
+        self.stdout.write(compared)

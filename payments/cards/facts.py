@@ -1,0 +1,71 @@
+"""How calls to the provider are going, at a cost that does not grow with the number of payments."""
+
+from dataclasses import dataclass
+
+from django.conf import settings
+
+from common.databases import PAYMENTS, as_array, query, transactional
+from payments import notifications
+from payments.cards import money
+from payments.models import Call
+from payments.providers import takes_cards
+
+COUNT_UP_TO = 10_000
+FAILURES_OF_A_STUCK_CALL = 5
+UNHELD_SECONDS = 10  # A worker that was restarted takes the lease over sooner.
+
+WAITING = f"""
+    SELECT kind, count(due_at), coalesce(extract(epoch FROM now() - min(due_at)), 0)::float8
+    FROM unnest(%(kinds)s::text[]) AS kind LEFT JOIN LATERAL (
+        SELECT due_at FROM checkout WHERE call = kind AND (due_at <= now() OR failures > 0)
+        ORDER BY due_at LIMIT {COUNT_UP_TO}
+    ) AS due ON true GROUP BY kind
+"""
+
+STANDING = f"""
+    SELECT (SELECT trouble FROM provider_state WHERE lease_until > now()),
+        EXISTS (SELECT FROM provider_state WHERE lease_until > now() - interval '{UNHELD_SECONDS} seconds'),
+        (SELECT last_error FROM checkout WHERE failures >= {FAILURES_OF_A_STUCK_CALL} ORDER BY failures DESC LIMIT 1),
+        (SELECT count(*) FROM (
+            SELECT FROM checkout WHERE refund_problem IS NOT NULL AND starts_with(refund_problem, '{money.FAILED}')
+            LIMIT {COUNT_UP_TO}
+        ) AS failed),
+        ARRAY(
+            SELECT name FROM tally WHERE name IN ('{notifications.VERIFIED}', '{notifications.REFUSED}')
+                AND last_at > now() - interval '10 minutes'
+        )
+"""
+
+
+@dataclass(frozen=True)
+class ProviderFacts:
+    cause: str | None  # Set when the provider is why orders wait.
+    waiting: dict[str, int]  # By kind of call.
+    oldest_seconds: float
+    failed_refunds: int
+    note: str | None
+
+
+def provider_facts() -> ProviderFacts | None:
+    return _read() if takes_cards() else None
+
+
+@transactional(PAYMENTS)
+def _read() -> ProviderFacts:
+    rows = query(PAYMENTS, WAITING, kinds=as_array(Call.values))
+    waiting = {kind: count for kind, count, _ in rows}
+    oldest = max(0.0, *(seconds for _, _, seconds in rows))
+    [(trouble, is_held, stuck, failed_refunds, lately)] = query(PAYMENTS, STANDING)
+    cause = None
+    if trouble:
+        cause = f"The payment provider is failing. {trouble}"
+    elif not is_held and oldest > UNHELD_SECONDS:
+        cause = "No payments worker is calling the payment provider."
+    elif stuck:
+        cause = f"A call to the payment provider keeps failing. {stuck}"
+    elif oldest > settings.REPLY_TIMEOUT_SECONDS / 2:
+        cause = f"{sum(waiting.values()):,} calls wait their turn within the payment provider's rate limit."
+    note = None
+    if lately == [notifications.REFUSED]:
+        note = "Every webhook of the last 10 minutes had a wrong signature: check the provider's webhook secret."
+    return ProviderFacts(cause, waiting, oldest, failed_refunds, note)

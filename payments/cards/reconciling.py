@@ -1,0 +1,93 @@
+"""The ledger against the provider's own list of payments, a page at a time."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+
+from payments import ledger
+from payments.cards.rules import has_left
+from payments.models import Checkout
+from payments.providers.base import Dispute, Payment, Provider, Refund, SessionState, Throttled, UnknownPayment
+
+PAGE = 100
+SETTLE_SECONDS = 3.0  # For money that moved a moment ago to reach the ledger.
+NO_MONEY = Decimal(0)
+
+
+class Reconciliation:
+    """Of the payments whose checkouts were opened in a period, with all their refunds and disputes until now."""
+
+    def __init__(self, provider: Provider, start: datetime | None, end: datetime | None) -> None:
+        self.compared = 0
+        self._provider = provider
+        self._start, self._end = start, end
+
+    def differences(self) -> Iterator[str]:
+        listed: set[str] = set()
+        suspects: list[str] = []
+        payments = iter(self._provider.payments(self._start, self._end))
+        while page := list(itertools.islice(payments, PAGE)):
+            listed.update(payment.session_ref for payment in page)
+            suspects += [session_ref for session_ref, _ in _compare(page)]
+        # The two clocks may put a checkout on different sides of the period's edge, so this proves nothing yet.
+        unlisted = [session_ref for session_ref in self._paid_in_the_ledger() if session_ref not in listed]
+        self.compared = len(listed) + len(unlisted)
+        if suspects:
+            time.sleep(SETTLE_SECONDS)
+        for session_ref in dict.fromkeys(suspects + unlisted):
+            yield from (difference for _, difference in _compare([self._look_up(session_ref)]))
+
+    def _paid_in_the_ledger(self) -> Iterator[str]:
+        bounds = {"created_at__gte": self._start, "created_at__lt": self._end}
+        paid = Checkout.objects.filter(payment_ref__isnull=False, **{k: at for k, at in bounds.items() if at})
+        after = 0
+        while page := list(paid.filter(pk__gt=after).order_by("pk").values_list("pk", "session_ref")[: 50 * PAGE]):
+            yield from (session_ref or "" for _, session_ref in page)
+            after = page[-1][0]
+
+    def _look_up(self, session_ref: str, tries_left: int = 10) -> Payment:
+        try:
+            return self._provider.look_up(session_ref)
+        except UnknownPayment:
+            return Payment(session_ref, SessionState.CLOSED)
+        except Throttled:
+            if not tries_left:
+                raise
+        time.sleep(1)
+        return self._look_up(session_ref, tries_left - 1)
+
+
+def _compare(payments: Sequence[Payment]) -> Iterator[tuple[str, str]]:
+    """Each difference, after its session's ref."""
+    known = Checkout.objects.filter(session_ref__in=[payment.session_ref for payment in payments])
+    checkouts = {checkout.session_ref: checkout for checkout in known}
+    ours = _takings_by_ref(str(checkout.order_sn) for checkout in checkouts.values())
+    for payment in payments:
+        if (checkout := checkouts.get(payment.session_ref)) is None:
+            taken = f"payment {payment.ref} of {payment.amount:.2f} {payment.currency}"
+            yield payment.session_ref, f"session {payment.session_ref}: {taken} belongs to no checkout of ours"
+            continue
+        theirs = {payment.ref: payment.amount} if payment.ref else {}
+        movements: list[Refund | Dispute] = [*payment.refunds, *payment.disputes]
+        theirs |= {each.ref: -each.amount for each in movements if has_left(each.state)}
+        kinds = {
+            **dict.fromkeys(filter(None, (payment.ref, checkout.payment_ref)), "payment"),
+            **dict.fromkeys([*(each.ref for each in payment.refunds), *checkout.refunds], "refund"),
+            **dict.fromkeys([*(each.ref for each in payment.disputes), *checkout.disputes], "dispute"),
+        }
+        for ref, kind in kinds.items():
+            there, here = theirs.get(ref, NO_MONEY), ours.get(ref, NO_MONEY)
+            if there != here:
+                amounts = f"{abs(there):.2f} at the provider, and {abs(here):.2f} in the ledger"
+                yield payment.session_ref, f"order {checkout.order_sn}: {kind} {ref} is {amounts}"
+
+
+def _takings_by_ref(order_sns: Iterable[str]) -> dict[str, Decimal]:
+    takings: dict[str, Decimal] = defaultdict(Decimal)
+    for entry in itertools.chain.from_iterable(ledger.entries_by_order(order_sns).values()):
+        if entry.provider_ref:
+            takings[entry.provider_ref] += ledger.TAKINGS[entry.trantype] * entry.amount
+    return takings

@@ -1,0 +1,220 @@
+"""A Stripe account's objects, and the rules by which they change. Amounts are in minor units, as in Stripe's API."""
+
+import functools
+import secrets
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import orjson
+
+from common.currency import STRIPE_MINIMUMS
+
+Object = dict[str, Any]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SHORTEST_LIFE, LONGEST_LIFE = 30 * 60, 24 * 3600
+LARGEST_AMOUNT = 99_999_999
+MINIMUMS = {
+    code.lower(): int(minimum * (1 if code in ("JPY", "KRW") else 100)) for code, minimum in STRIPE_MINIMUMS.items()
+}
+CHARGED_BACK = ("needs_response", "under_review", "lost")
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, code: str | None = None, type: str = "invalid_request_error") -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = {"error": {"type": type, "message": message, **({"code": code} if code else {})}}
+
+
+def _locked(method: Callable[Concatenate["Account", P], R]) -> Callable[Concatenate["Account", P], R]:
+    @functools.wraps(method)
+    def run(self: "Account", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with self.lock:
+            return method(self, *args, **kwargs)
+
+    return run
+
+
+class Account:
+    """With a `journal`, its objects outlive the process."""
+
+    def __init__(self, url: str, announce: Callable[[Object], None], journal: Path | None = None) -> None:
+        self.lock = threading.RLock()
+        self.new_refunds = "succeeded"  # Or "pending", or "failed".
+        self.objects: dict[str, dict[str, Object]] = defaultdict(dict)  # By kind and id, oldest first.
+        self._of_intent: dict[tuple[str, str], list[Object]] = defaultdict(list)
+        self._url = url
+        self._announce = announce
+        self._journal = journal
+        if journal and journal.exists():
+            for line in journal.read_bytes().splitlines():
+                with suppress(orjson.JSONDecodeError):  # A line that a kill cut short.
+                    self._index(orjson.loads(line))
+
+    @_locked
+    def get(self, kind: str, id: str) -> Object:
+        if (found := self.objects[kind].get(id)) is None:
+            raise ApiError(404, f"No such {kind}: {id}", "resource_missing")
+        if kind == "checkout.session" and found["status"] == "open" and found["expires_at"] <= time.time():
+            self._change(found, "checkout.session.expired", status="expired", url=None)
+        return found
+
+    def of_intent(self, kind: str, intent_id: str) -> list[Object]:
+        return self._of_intent.get((kind, intent_id), [])
+
+    @_locked
+    def sessions_of(self, order_sn: str) -> list[Object]:
+        return [each for each in self.objects["checkout.session"].values() if each["client_reference_id"] == order_sn]
+
+    @_locked
+    def create_session(self, parameters: Object) -> Object:
+        [line] = parameters["line_items"].values()
+        price, now = line["price_data"], int(time.time())
+        total, currency = int(price["unit_amount"]) * int(line["quantity"]), price["currency"]
+        expires_at = int(parameters.get("expires_at", now + LONGEST_LIFE))
+        if not SHORTEST_LIFE <= expires_at - now <= LONGEST_LIFE:
+            raise ApiError(400, "expires_at must be from 30 minutes to 24 hours after the session is created.")
+        if total < MINIMUMS.get(currency, 1):
+            raise ApiError(400, "The total is below the minimum charge.", "amount_too_small")
+        if total > LARGEST_AMOUNT:
+            raise ApiError(400, "The total is above the maximum charge.", "amount_too_large")
+        session = _new("checkout.session", "cs_test")
+        session |= {
+            "mode": parameters["mode"],
+            "status": "open",
+            "payment_status": "unpaid",
+            "payment_intent": None,
+            "amount_total": total,
+            "currency": currency,
+            "expires_at": expires_at,
+            "url": f"{self._url}/pay/{session['id']}",
+            "metadata": parameters.get("metadata", {}),
+            **{name: parameters.get(name) for name in ("client_reference_id", "success_url", "cancel_url")},
+            "line_items": [{"description": price["product_data"]["name"], "quantity": int(line["quantity"])}],
+        }
+        return self._store(session)
+
+    @_locked
+    def expire(self, session_id: str) -> Object:
+        session = self._open_session(session_id)
+        return self._change(session, "checkout.session.expired", status="expired", url=None)
+
+    @_locked
+    def pay(self, /, session_id: str, *, even_if_expired: bool = False, **wrong: object) -> str:
+        """Returns the PaymentIntent's id. The keywords make it misbehave, as Stripe says that it does not."""
+        session = self.get("checkout.session", session_id) if even_if_expired else self._open_session(session_id)
+        session |= wrong
+        intent, charge = _new("payment_intent", "pi"), _new("charge", "ch")
+        money = {"amount": session["amount_total"], "currency": session["currency"], "status": "succeeded"}
+        self._store(intent | money | {"latest_charge": charge["id"]})
+        self._store(charge | money | {"payment_intent": intent["id"], "disputed": False})
+        paid = {"status": "complete", "payment_status": "paid", "payment_intent": intent["id"], "url": None}
+        self._change(session, "checkout.session.completed", **paid)
+        return str(intent["id"])
+
+    @_locked
+    def refund(self, intent_id: str, amount: int | None = None) -> Object:
+        """By the API, or as if in the dashboard."""
+        intent = self.get("payment_intent", intent_id)
+        if self._total("dispute", intent_id, CHARGED_BACK):
+            raise ApiError(400, "The charge has been charged back.", "charge_disputed")
+        left = intent["amount"] - self._total("refund", intent_id, ("pending", "succeeded"))
+        if not left:
+            raise ApiError(400, "The charge has already been refunded.", "charge_already_refunded")
+        if amount is not None and not 0 < amount <= left:
+            raise ApiError(400, "The amount is more than is left of the charge.")
+        refund: Object = _new("refund", "re") | _against(intent, amount or left) | {"metadata": {}}
+        return self._change(refund, "refund.created", **_refund_status(self.new_refunds))
+
+    @_locked
+    def update_refund(self, refund_id: str, status: str) -> None:
+        refund = self.get("refund", refund_id)
+        refund.pop("pending_reason", None)
+        self._change(refund, "refund.failed" if status == "failed" else "refund.updated", **_refund_status(status))
+
+    @_locked
+    def dispute(self, intent_id: str, status: str = "needs_response") -> Object:
+        intent = self.get("payment_intent", intent_id)
+        self._store(self.get("charge", intent["latest_charge"]) | {"disputed": True})
+        amount = intent["amount"] - self._total("refund", intent_id, ("succeeded",))
+        return self._change(_new("dispute", "du") | _against(intent, amount), "charge.dispute.created", status=status)
+
+    @_locked
+    def close_dispute(self, dispute_id: str, status: str) -> None:
+        self._change(self.get("dispute", dispute_id), "charge.dispute.closed", status=status)
+
+    @_locked
+    def held(self) -> dict[str, int]:
+        """The money in the account, by order number. Orders with none are left out."""
+        held: dict[str, int] = defaultdict(int)
+        for session in self.objects["checkout.session"].values():
+            if intent_id := session["payment_intent"]:
+                held[session["client_reference_id"]] += (
+                    session["amount_total"]
+                    - self._total("refund", intent_id, ("succeeded",))
+                    - self._total("dispute", intent_id, CHARGED_BACK)
+                )
+        return {order_sn: amount for order_sn, amount in held.items() if amount}
+
+    def _open_session(self, session_id: str) -> Object:
+        session = self.get("checkout.session", session_id)
+        if session["status"] != "open":
+            raise ApiError(400, f"This needs an open session, and this one is {session['status']}.")
+        return session
+
+    def _total(self, kind: str, intent_id: str, statuses: tuple[str, ...]) -> int:
+        return sum(each["amount"] for each in self.of_intent(kind, intent_id) if each["status"] in statuses)
+
+    def _change(self, subject: Object, event_type: str, **changes: object) -> Object:
+        subject = self._store(subject | changes)
+        self._announce(self._store(_new("event", "evt") | {"type": event_type, "data": {"object": shown(subject)}}))
+        return subject
+
+    def _store(self, subject: Object) -> Object:
+        if self._journal:
+            with self._journal.open("ab") as journal:
+                journal.write(b"\n" + orjson.dumps(subject))
+        return self._index(subject)
+
+    def _index(self, subject: Object) -> Object:
+        kind = subject["object"]
+        if (known := self.objects[kind].get(subject["id"])) is not None:
+            known.update(subject)
+            return known
+        self.objects[kind][subject["id"]] = subject
+        if kind in ("refund", "dispute"):
+            self._of_intent[kind, subject["payment_intent"]].append(subject)
+        return subject
+
+
+def shown(subject: Object) -> Object:
+    """A copy, without what Stripe gives only when asked to expand it."""
+    return {name: value for name, value in subject.items() if name != "line_items"}
+
+
+def _new(kind: str, prefix: str) -> Object:
+    return {"id": f"{prefix}_{secrets.token_hex(12)}", "object": kind, "created": int(time.time())}
+
+
+def _against(intent: Object, amount: int) -> Object:
+    return {
+        "amount": amount,
+        "currency": intent["currency"],
+        "payment_intent": intent["id"],
+        "charge": intent["latest_charge"],
+    }
+
+
+def _refund_status(status: str) -> Object:
+    reasons = {
+        "pending": {"pending_reason": "insufficient_funds"},
+        "failed": {"failure_reason": "expired_or_canceled_card"},
+    }
+    return {"status": status, **reasons.get(status, {})}

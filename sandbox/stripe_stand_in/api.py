@@ -1,0 +1,195 @@
+"""Stripe's HTTP API over an account: keys, rate limits, idempotency, expansion and lists."""
+
+import itertools
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from enum import StrEnum, auto
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+import orjson
+
+from sandbox.stripe_stand_in.account import Account, ApiError, Object, shown
+
+ALL_ENDPOINTS = 4  # Stripe allows 25 calls a second to an endpoint, and 100 in all.
+EMBEDDED_LIST = 10
+DEEPEST_EXPANSION = 4
+KINDS = {"checkout/sessions": "checkout.session", "refunds": "refund", "disputes": "dispute", "events": "event"}
+EXPANDABLE = {"payment_intent": "payment_intent", "latest_charge": "charge"}
+
+_LIST = {"limit", "starting_after", "created", "expand"}
+# Stripe refuses a parameter that it does not know. The stand-in also refuses those that it does not model.
+PARAMETERS = {
+    "POST checkout/sessions": {
+        *("mode", "line_items", "success_url", "cancel_url", "client_reference_id", "metadata", "expires_at"),
+        *("allowed_payment_method_types", "adaptive_pricing", "payment_intent_data"),
+    },
+    "GET checkout/sessions/ID": {"expand"},
+    "POST checkout/sessions/ID/expire": {"expand"},
+    "POST refunds": {"payment_intent", "amount"},
+    "GET checkout/sessions": _LIST | {"status"},
+    "GET refunds": _LIST | {"payment_intent"},
+    "GET disputes": _LIST | {"payment_intent"},
+    "GET events": _LIST | {"types"},
+}
+
+
+class Outage(StrEnum):
+    DOWN = auto()  # Hangs up, having done nothing.
+    SLOW = auto()
+    THROTTLED = auto()  # 429.
+    FAILING = auto()  # 500, having done nothing. The idempotency key replays it.
+    FAILING_AFTER = auto()  # 500, having done the work.
+    ANSWER_LOST = auto()  # Hangs up, having done the work.
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    replayed: bool = False
+
+
+class Api:
+    def __init__(self, account: Account, secret_key: str, calls_per_second: float, latency: float) -> None:
+        self.calls_per_second = calls_per_second  # To each endpoint.
+        self.latency = latency
+        self.slow_seconds = 3.0
+        self.outage: Outage | None = None
+        self.calls: Counter[tuple[str, int]] = Counter()  # By endpoint and status.
+        self._account = account
+        self._secret_key = secret_key
+        self._spent: dict[str, tuple[float, float]] = {}
+        self._answers: dict[str, tuple[tuple[str, str], Answer]] = {}
+
+    def answer(self, method: str, path: str, form: str, authorization: str, key: str | None) -> Answer | None:
+        """None means that the connection breaks."""
+        outage = self.outage
+        if outage == Outage.DOWN:
+            return None
+        endpoint = f"{method} {re.sub(r'cs_[^/]+', 'ID', path.removeprefix('/v1/'))}"
+        with self._account.lock:
+            if authorization != f"Bearer {self._secret_key}":
+                answer = _refusal(ApiError(401, "Invalid API key provided."))
+            elif outage == Outage.THROTTLED or not self._admit(endpoint):
+                answer = _refusal(ApiError(429, "Too many requests.", "rate_limit"))
+            else:
+                answer = self._once(key if method == "POST" else None, endpoint, path, form, outage)
+            self.calls[endpoint, answer.status] += 1
+        time.sleep(self.slow_seconds if outage == Outage.SLOW else self.latency)
+        return None if outage == Outage.ANSWER_LOST else answer
+
+    def _admit(self, endpoint: str) -> bool:
+        """Token buckets that hold one second's calls."""
+        now, spent = time.monotonic(), {}
+        for bucket, rate in ((endpoint, self.calls_per_second), ("all", self.calls_per_second * ALL_ENDPOINTS)):
+            used, at = self._spent.get(bucket, (0.0, now))
+            spent[bucket] = max(0.0, used - (now - at) * rate) + 1, now
+            if spent[bucket][0] > rate:
+                return False
+        self._spent |= spent
+        return True
+
+    def _once(self, key: str | None, endpoint: str, path: str, form: str, outage: Outage | None) -> Answer:
+        if key in self._answers:
+            request, answer = self._answers[key]
+            if request == (path, form):
+                return answer._replace(replayed=True)
+            return _refusal(ApiError(400, "This key was used with other parameters.", type="idempotency_error"))
+        if endpoint not in PARAMETERS:
+            return _refusal(ApiError(404, f"Unrecognized request URL ({endpoint})."))
+        parameters = _nested(form)
+        if unknown := parameters.keys() - PARAMETERS[endpoint]:
+            return _refusal(ApiError(400, f"Received unknown parameter: {min(unknown)}", "parameter_unknown"))
+        try:
+            done = None if outage == Outage.FAILING else self._do(endpoint, path, parameters)
+            if outage in (Outage.FAILING, Outage.FAILING_AFTER):
+                raise ApiError(500, "An unknown error occurred.", type="api_error")
+            answer = Answer(200, orjson.dumps(done))
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            return _refusal(ApiError(400, f"Missing or invalid parameter: {error}"))
+        except ApiError as error:
+            answer = _refusal(error)
+        if key:
+            self._answers[key] = (path, form), answer
+        return answer
+
+    def _do(self, endpoint: str, path: str, parameters: Object) -> Object:
+        account, expand = self._account, list(parameters.get("expand", {}).values())
+        if any(each.count(".") >= DEEPEST_EXPANSION for each in expand):
+            raise ApiError(400, f"You cannot expand more than {DEEPEST_EXPANSION} levels of a property.")
+        match endpoint:
+            case "POST checkout/sessions":
+                done = account.create_session(parameters)
+            case "GET checkout/sessions/ID":
+                done = account.get("checkout.session", path.split("/")[4])
+            case "POST checkout/sessions/ID/expire":
+                done = account.expire(path.split("/")[4])
+            case "POST refunds":
+                done = account.refund(parameters["payment_intent"], int(parameters.get("amount", 0)) or None)
+            case _:
+                done = self._list(path, parameters)
+        done = shown(done)
+        for each in expand:
+            self._expand(done, each.split("."))
+        return done
+
+    def _list(self, path: str, parameters: Object) -> Object:
+        kind, limit = KINDS[path.removeprefix("/v1/")], int(parameters.get("limit", 10))
+        if not 1 <= limit <= 100:
+            raise ValueError("limit")
+        intent_id = parameters.get("payment_intent")
+        every = self._account.of_intent(kind, intent_id) if intent_id else self._account.objects[kind].values()
+        newest_first: Iterable[Object] = reversed(every)
+        if after := parameters.get("starting_after"):
+            newest_first = itertools.islice(
+                itertools.dropwhile(lambda each: each["id"] != after, newest_first), 1, None
+            )
+        return _page(path, filter(_matcher(parameters), newest_first), limit)
+
+    def _expand(self, subject: Object, path: list[str]) -> None:
+        name, *rest = path
+        if name == "data":
+            children = subject["data"]
+        elif name == "refunds" and subject["object"] == "charge":
+            refunds = reversed(self._account.of_intent("refund", subject["payment_intent"]))
+            subject[name] = _page(f"/v1/charges/{subject['id']}/refunds", refunds, EMBEDDED_LIST)
+            children = [subject[name]]
+        else:
+            if isinstance(subject[name], str):
+                subject[name] = shown(self._account.get(EXPANDABLE[name], subject[name]))
+            children = [subject[name]] if subject[name] else []
+        for child in children if rest else ():
+            self._expand(child, rest)
+
+
+def _matcher(filters: Object) -> Callable[[Object], bool]:
+    created, types = filters.get("created", {}), set(filters.get("types", {}).values())
+    start, end = int(created.get("gte", 0)), int(created.get("lt", 2**62))
+    return lambda each: (
+        start <= each["created"] < end
+        and (not types or each["type"] in types)
+        and filters.get("status") in (None, each.get("status"))
+    )
+
+
+def _page(url: str, objects: Iterable[Object], limit: int) -> Object:
+    found = [shown(each) for each in itertools.islice(objects, limit + 1)]
+    return {"object": "list", "url": url, "data": found[:limit], "has_more": len(found) > limit}
+
+
+def _nested(form: str) -> Object:
+    """`a[0][b]=c` becomes {"a": {"0": {"b": "c"}}}."""
+    parameters: Object = {}
+    for name, value in parse_qsl(form):
+        *parents, last = name.replace("]", "").split("[")
+        within = parameters
+        for parent in parents:
+            within = within.setdefault(parent, {})
+        within[last] = value
+    return parameters
+
+
+def _refusal(error: ApiError) -> Answer:
+    return Answer(error.status, orjson.dumps(error.body))
