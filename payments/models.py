@@ -65,7 +65,7 @@ REVERSAL_ATTEMPT = 0  # Charges count from 1, so one index keeps both kinds uniq
 
 
 class Pay(models.Model):
-    """The ledger: every outcome, declines too. Rows are never changed or purged; a trigger sees to it."""
+    """The ledger: every outcome, declines too. A trigger lets nothing change a row but the erasure of its buyer."""
 
     xid = models.UUIDField(null=True, help_text="The order number; none for a top-up.")
     attempt = models.SmallIntegerField(

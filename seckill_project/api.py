@@ -11,7 +11,7 @@ from common.web.exchange import JSON, Answer
 from common.web.routing import Access, Routes
 from operations.monitoring import readiness
 from orders.web import draws, drops, entries, entry_lists, items, new_orders, order_changes, order_lists, order_reads
-from payments import user_routes
+from payments import notification_route, user_routes
 from seckill_project import api_examples
 
 ROUTES = [
@@ -61,4 +61,4 @@ def _page() -> bytes:
     return render_to_string("ninja/swagger.html", {"api": INFO, "swagger_settings": options}).encode()
 
 
-SERVED = [*ROUTES, *_docs, *readiness.routes]
+SERVED = [*ROUTES, *_docs, *readiness.routes, *notification_route.routes]

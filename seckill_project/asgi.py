@@ -18,8 +18,10 @@ def build() -> Any:
     # These need the settings and the models, which Django has only now loaded.
     from common.web.django_pages import DjangoPages
     from common.web.front import Application
+    from payments import notifications
     from seckill_project.api import SERVED
 
+    notifications.prepare()
     use_role_deadline()
     end_with_parent()
     # A batch keeps thousands of objects alive, which the default threshold would scan again and again.

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from common.databases import ORDERS, PAYMENTS, query
 from operations.audit.report import Finding
+from operations.erasing.pseudonyms import is_pseudonym
 from orders.documents import STATUS_NAMES
 from orders.models import OrderStatus
 from payments.cards import money
@@ -106,10 +107,15 @@ def _disagreement(order_sn: str, order: OrderRow | None, entries: list[EntryRow]
             return finding("sale_without_charge", "its charge was refunded" if charges else "has no charge")
         if kept != charges[0].amount - order.refunded:
             return finding("wrong_refund", f"shows {order.refunded} as refunded, while the ledger has kept {kept}")
-    if order and charges and (charges[0].user_id, charges[0].amount) != (order.user_id, order.amount):
+    if order and charges and not _is_for(charges[0], order):
         charged, owed = charges[0], f"{order.amount} to {order.user_id!r}"
         return finding("wrong_charge", f"{charged.amount} was charged to {charged.user_id!r}, not {owed}")
     return None
+
+
+def _is_for(charge: EntryRow, order: OrderRow) -> bool:
+    # An erasure commits in the payments database first.
+    return charge.amount == order.amount and (charge.user_id == order.user_id or is_pseudonym(charge.user_id))
 
 
 def _takings(entries: Iterable[EntryRow]) -> Decimal:

@@ -20,8 +20,9 @@ def end(books: Books, checkout: Checkout, ending: Ending) -> None:
 def retry_refund(checkout: Checkout, retry: int) -> None:
     if retry > checkout.retry:
         checkout.retry = retry
-        if money.still_to_refund(checkout):
+        if checkout.refund_tried and money.still_to_refund(checkout):
             checkout.refund_tried, checkout.refund_failure = False, None
+            checkout.key_number += 1  # The last key may have made a refund whose answer was lost.
         if checkout.state != CheckoutState.DECLINED:
             checkout.revision += 1  # The order forgot its reason when it asked.
 

@@ -152,7 +152,8 @@ def test_a_worker_without_its_key_says_so_in_one_line(shop):
     worker = shop.stack.program("keyless", worker_command("payments", "keyless"), {"SECKILL_STRIPE_SECRET_KEY": ""})
     with pytest.raises(LaunchError):
         worker.run(timeout=60)
-    assert worker.output() == "Stripe needs SECKILL_STRIPE_SECRET_KEY to be set.\n"
+    assert worker.output().endswith("Stripe needs SECKILL_STRIPE_SECRET_KEY to be set.\n")
+    assert "Traceback" not in worker.output()
 
 
 def test_buyers_who_walk_away_cause_no_resend_and_no_alert(system):

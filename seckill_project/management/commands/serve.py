@@ -1,10 +1,14 @@
 from argparse import ArgumentParser
+from contextlib import suppress
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
+from django.db import connections
 
-from common.databases import ORDERS
+from common import currency
+from common.databases import ORDERS, UNAVAILABLE
 from common.requirements import require
+from payments import notifications
 from seckill_project.serving import serve
 
 
@@ -21,6 +25,10 @@ class Command(BaseCommand):
         require("The web server", databases=(ORDERS,), keys=True)
         if workers < 1 or not 0 < port < 65536:
             raise CommandError("--workers must be at least 1, and --port from 1 to 65535.")
+        notifications.prepare()
+        with suppress(*UNAVAILABLE):  # The web server may start before its database.
+            currency.require_unchanged(ORDERS)
+        connections.close_all()
         self.stdout.write(f"Serving on http://{host}:{port}")
         self.stdout.flush()
         serve("seckill_project.asgi:application", host, port, workers)
