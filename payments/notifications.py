@@ -6,6 +6,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from common.databases import PAYMENTS, URL_SETTINGS, as_json, is_configured, query, transactional
 from common.refusals import Code, Refusal
+from common.web.exchange import Malformed
 from payments.models import tallies
 from payments.providers import provider, takes_cards
 from payments.providers.base import BadNotification, Hint
@@ -35,7 +36,7 @@ def verify(body: bytes, header: Callable[[str], str | None]) -> Sequence[Hint]:
         hints = provider().verify(body, header)
     except BadNotification as error:
         tallies.add(REFUSED, 1)
-        raise Refusal(Code.INVALID_REQUEST, str(error)) from None
+        raise Malformed(str(error)) from None
     tallies.add(VERIFIED, 1)
     return hints
 
