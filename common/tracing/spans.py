@@ -56,6 +56,8 @@ os.register_at_fork(after_in_child=_tracers.cache_clear)
 def served(answer_to: Callable[..., Awaitable[Any]], current: ContextVar[str | None]) -> object:
     @functools.wraps(answer_to)
     async def traced(route: Any, request: Any, *more: Any) -> Any:
+        if not route.path.startswith("/api/"):  # Probes and scrapes.
+            return await answer_to(route, request, *more)
         caller = {name: request.header(name) or "" for name in _w3c.fields}
         attributes = {"http.request.method": route.method, "http.route": route.path}
         span = _tracers().requests.start_span(

@@ -26,6 +26,8 @@ ALL_CLEAR = {
     "orders_dead_letters": "the orders service has no open dead letters",
     "payments_dead_letters": "the payments service has no open dead letters",
     "events_undelivered": "events are reaching their webhook",
+    "refund_failed": "no refund has failed",
+    "draw_late": "no raffle waits for its draw",
     "audit_failed": "the audit balances",
 }
 
