@@ -34,6 +34,7 @@ MOVED = {
     "operations.display:snapshot": "operations.snapshots:snapshot",
     "seckill_project.monitoring.turns": "operations.monitoring.leases",
     "operations.monitoring.leases:turn": "operations.monitoring.leases:lease",
+    **_each("sandbox.drill.buyers:", "sandbox.drill.errands:", "Visit Complaint Errand"),
     "sandbox.drill.sale:Blow": "sandbox.drill.sale:InjectedFault",
     "sandbox.drill.report:blow_line": "sandbox.drill.report:fault_line",
     "sandbox.load.crowd:Outcome": "sandbox.load.crowd:PurchaseResult",

@@ -124,6 +124,6 @@ STEPS: dict[ResultStatus, isolation.Step[ResultRecord]] = {
     ResultStatus.AWAITING_BUYER: _settle_checkouts,
     ResultStatus.DECLINED: _settle_declines,
     ResultStatus.VOIDED: _settle_voids,
+    ResultStatus.REPORT: _settle_reports,  # First, so that the event of a refund has the report's figures.
     ResultStatus.REFUNDED: _settle_refunds,
-    ResultStatus.REPORT: _settle_reports,
 }

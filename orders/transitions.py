@@ -83,7 +83,8 @@ _LATE_REFUND = _FIRST_REF | {"refunded_amount": "coalesce(o.refunded_amount, o.a
 _REPORT = (
     _FIRST_REF | _REASON | {"report_revision": "r.revision", "refunded_amount": "r.refunded", "disputed": "r.disputed"}
 )
-_REFUNDED = _FIRST_REF | _REVERSED
+_ALL_OF_IT = "CASE WHEN o.disputed OR o.failure_reason IS NOT NULL THEN o.refunded_amount END"
+_REFUNDED = _FIRST_REF | _REVERSED | {"refunded_amount": _ALL_OF_IT}
 _RESTOCK = _NO_REASON | {"restock": "r.restock"}
 _NO_URL = {"payment_url": "NULL"}
 _NEXT_ATTEMPT = _NO_REASON | {"attempt": "o.attempt + 1"}

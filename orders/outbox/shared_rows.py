@@ -38,6 +38,7 @@ COUNT_DOWN = f"""
     RETURNING m.id, m.sent_time
 """
 
+# The shared row is locked before the own row is written, as in a split, or the two could deadlock.
 COPY_FOR_ORDERS = f"""
     INSERT INTO local_message (message_id, business_key, business_type, content,
         status, retry_count, next_retry_time, sent_time, created_time, last_error, before_replays)
@@ -45,7 +46,7 @@ COPY_FOR_ORDERS = f"""
     SELECT o.order_sn::text || ':{PAY}:1', o.order_sn, '{PAY}', to_jsonb(record) || '{{"attempt": 1}}',
         m.status, m.retry_count, m.next_retry_time, m.sent_time, m.created_time, m.last_error, m.before_replays
     FROM o, LATERAL (SELECT {PAY.fields}) AS record,
-        LATERAL (SELECT * FROM local_message WHERE id = o.shared_message_id LIMIT 1) AS m
+        LATERAL (SELECT * FROM local_message WHERE id = o.shared_message_id FOR NO KEY UPDATE) AS m
     ON CONFLICT (message_id) DO NOTHING
 """
 

@@ -10,15 +10,17 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from sandbox.load import shop
+from sandbox.load import checkout, shop
 from sandbox.load.client import Target
-from sandbox.load.crowd import ACCEPTED, Crowd, Purchase
+from sandbox.load.crowd import Crowd, Purchase
 from sandbox.load.sale import Sale
+from sandbox.stripe_stand_in import StandIn
 
 GOODS_ID = 1
 PRICE = Decimal("99.00")
 PROGRESS_SECONDS = 0.1
-# Of every 20 buyers, one has no account, one lacks a cent, and one has exactly the price.
+# Of every 20 buyers, one has no account, one lacks a cent, and one has exactly the price. With cards, the
+# first two walk away from the checkout.
 BALANCES = [None, PRICE - Decimal("0.01"), PRICE, *[Decimal("250.00")] * 17]
 
 
@@ -27,54 +29,61 @@ class Plan:
     buyers: int
     units: int
     connections: int
-    close_delay: int
+    close_delay: int  # After a decline, and at the checkout.
+    cards: bool = False
 
     @property
     def seconds(self) -> float:
         """The bound on each stage, far above what a slow machine needs."""
-        return 120 + self.close_delay + self.buyers / 100
+        return 120 + 10 * self.close_delay + self.buyers / 100 + self.cards * self.units / 20
 
     def balances(self) -> Iterator[tuple[str, Decimal]]:
         for number in range(1, self.buyers + 1):
             if (balance := BALANCES[number % len(BALANCES)]) is not None:
                 yield _buyer(number), balance
 
+    def will_pay(self, order: dict[str, Any]) -> bool:
+        balance = BALANCES[int(order["userId"].rpartition("-")[2]) % len(BALANCES)]
+        return balance is not None and balance >= PRICE
+
     def purchases(self) -> Iterator[Purchase]:
         return (Purchase(_buyer(number), GOODS_ID) for number in range(1, self.buyers + 1))
 
 
-async def hold_sale(plan: Plan, target: Target, console: Console) -> Sale[Plan]:
-    await shop.open_item(target, GOODS_ID, name="Limited sneakers", price=PRICE, stock=plan.units)
-    crowd = Crowd([target], plan.purchases(), seconds=plan.seconds, connections=plan.connections)
+async def hold_sale(plan: Plan, target: Target, console: Console, stand_in: StandIn | None = None) -> Sale[Plan]:
+    await shop.open_item(target, GOODS_ID, name="Limited sneakers", price=PRICE, stock=plan.units, line="waitlist")
+    crowd = Crowd([target], plan.purchases(), seconds=plan.seconds, connections=plan.connections, join_the_line=True)
     rush = asyncio.create_task(crowd.run())
+    paying = asyncio.create_task(checkout.keep_paying(target, stand_in, plan.will_pay)) if stand_in else None
     try:
         item = await _watch(plan, target, crowd, rush, console)
         await rush
     finally:
         rush.cancel()
-    order_sns = [str(outcome.order_sn) for outcome in crowd.accepted()]
-    return Sale(plan, crowd, item, await shop.read_orders(target, order_sns, seconds=plan.seconds))
+        if paying:
+            paying.cancel()
+    served = await shop.list_all(target, "/api/entries", goodsId=GOODS_ID, status="served")
+    order_sns = [*(str(outcome.order_sn) for outcome in crowd.accepted()), *(entry["orderSn"] for entry in served)]
+    return Sale(plan, crowd, item, await shop.read_orders(target, order_sns, seconds=plan.seconds), len(served))
 
 
 async def _watch(
     plan: Plan, target: Target, crowd: Crowd, rush: "asyncio.Task[None]", console: Console
 ) -> dict[str, Any]:
-    """Show progress until every buyer is answered and no order holds a unit. Returns the item then."""
+    """Show progress until every buyer is answered, and no unit is held or has a taker. Returns the item then."""
     deadline = time.monotonic() + 2 * plan.seconds
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
     with Progress(*columns, console=console, auto_refresh=False) as progress:
         answered = progress.add_task("Buyers answered", total=plan.buyers)
         sold = progress.add_task("Units sold", total=plan.units)
-        finished = progress.add_task("Orders paid or closed", total=plan.units)
         while True:
             rush_was_over = rush.done()
             item = await shop.read_item(target, GOODS_ID)
-            accepted = crowd.told[ACCEPTED]
             progress.update(answered, completed=len(crowd.outcomes))
             progress.update(sold, completed=item["sold"])
-            progress.update(finished, completed=max(0, accepted - item["frozenStock"]), total=accepted)
             progress.refresh()
-            if (rush_was_over and not item["frozenStock"]) or time.monotonic() > deadline:
+            at_rest = not item["frozenStock"] and not (item["stock"] and item["waiting"])
+            if (rush_was_over and at_rest) or time.monotonic() > deadline:
                 return item
             await asyncio.sleep(PROGRESS_SECONDS)
 

@@ -11,8 +11,8 @@ from common.messaging.outbox.models import FINISHED
 from operations.audit.report import Finding
 from orders.documents import STATUS_NAMES
 from orders.models import OrderStatus
-from sandbox.drill.buyers import Visit
-from sandbox.drill.plan import Habit, Plan
+from sandbox.drill.errands import Visit
+from sandbox.drill.plan import KEEP_THE_GOODS, Plan
 
 FINAL = {"paid", "closed", "refunded"}
 
@@ -20,8 +20,10 @@ COUNT_AWAITING_ANSWER = f"SELECT count(*) FROM orders WHERE status IN ({OrderSta
 COUNT_UNFINISHED = f"""
     SELECT (SELECT count(*) FROM orders WHERE finished_at IS NULL)
         + (SELECT count(*) FROM local_message WHERE status NOT IN {FINISHED})
+        + (SELECT count(*) FROM goods WHERE stock > 0 AND waiting > 0)
 """
 READ_ORDERS = "SELECT order_sn::text, status, user_id, goods_id, quantity, amount FROM orders"
+READ_CENTS_PAID = f"SELECT order_sn::text, (amount * 100)::bigint FROM orders WHERE status = {OrderStatus.PAID}"
 READ_OPEN_MESSAGES = f"SELECT message_id, last_error FROM local_message WHERE status NOT IN {FINISHED}"
 
 
@@ -50,12 +52,21 @@ def compare(env: Mapping[str, str], plan: Plan, visits: Sequence[Visit]) -> Iter
     yield from _order_findings(orders, visits)
     ended = [(visit, orders[visit.order_sn].status) for visit in visits if visit.order_sn in orders]
     yield from _stock_findings(env, plan, ended)
-    yield from _money_findings(env, plan, ended)
+    if not plan.cards:
+        yield from _money_findings(env, plan, ended)
     for message_id, error in read(env, "orders", READ_OPEN_MESSAGES):
         yield Finding("open_message", message_id, f"message {message_id} is unfinished: {error or 'no error'}")
     for service in ("orders", "payments"):
         for id, queue, cause in read(env, service, "SELECT id, queue, cause FROM dead_letter"):
             yield Finding("dead_letter", str(id), f"a valid record from {queue} became a dead letter: {cause}")
+
+
+def compare_with_provider(env: Mapping[str, str], held: Mapping[str, int]) -> Iterator[Finding]:
+    """`held` is the provider's money, in cents by order."""
+    paid = dict(read(env, "orders", READ_CENTS_PAID))
+    for order_sn in sorted(paid.keys() | held.keys()):
+        if (has := held.get(order_sn, 0)) != (owed := paid.get(order_sn, 0)):
+            yield Finding("wrong_money", order_sn, f"the provider holds {has} cents for order {order_sn}, not {owed}")
 
 
 def _order_findings(orders: Mapping[str, Booked], visits: Sequence[Visit]) -> Iterator[Finding]:
@@ -81,7 +92,7 @@ def _order_findings(orders: Mapping[str, Booked], visits: Sequence[Visit]) -> It
 def _stock_findings(env: Mapping[str, str], plan: Plan, ended: Sequence[tuple[Visit, str]]) -> Iterator[Finding]:
     gone: Counter[int] = Counter()
     for visit, status in ended:
-        if status == "paid" or (status == "refunded" and visit.buyer.habit is Habit.RETURNS):
+        if status == "paid" or (status == "refunded" and visit.buyer.habit in KEEP_THE_GOODS):
             gone[visit.buyer.item.id] += visit.buyer.quantity
     counts = {id: rest for id, *rest in read(env, "orders", "SELECT id, stock, frozen_stock, sold FROM goods")}
     for item in plan.items:

@@ -1,7 +1,8 @@
 """The faults of a drill. Each comes from outside the product, and ends with its victim started again."""
 
 import random
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,9 @@ from sandbox.drill import records
 from sandbox.embedded.servers import MAIN_NAMESPACE, SERVICES, Servers
 from sandbox.running.roles import ALL_ROLES, WORKER_QUEUES
 from sandbox.running.stack import Stack
+from sandbox.stripe_stand_in import Outage, StandIn
 
+OUTAGE_SECONDS = 2
 TERMINATE_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
 
 
@@ -23,6 +26,7 @@ class Scene:
     servers: Servers
     stack: Stack
     chance: random.Random
+    stand_in: StandIn | None = None
 
 
 class Fault(NamedTuple):
@@ -102,7 +106,15 @@ def reorder_records(scene: Scene) -> str:
     return f"delay and reorder {records.reorder(scene.stack.env, scene.chance):,} records"
 
 
-# Faults are dealt like cards, so a drill of 21 meets every kind. The quick ones are in the deck twice.
+def disturb_provider(outage: Outage, scene: Scene) -> str:
+    assert scene.stand_in is not None
+    scene.stand_in.api.outage = outage
+    time.sleep(OUTAGE_SECONDS)
+    scene.stand_in.api.outage = None
+    return f"the provider: {outage.replace('_', ' ')}"
+
+
+# Faults are drawn without replacement, so a drill of 21 meets every kind. The quick ones are in the deck twice.
 DECK = [
     *(Fault(partial(kill_role, role)) for role in ALL_ROLES),
     *(Fault(partial(terminate_sessions, service)) for service in SERVICES),
@@ -111,10 +123,11 @@ DECK = [
     Fault(wipe_broker, rest_seconds=2),
     *map(Fault, [kill_pool_child, delete_binding, repeat_records, reorder_records] * 2),
 ]
+CARD_DECK = [*dict.fromkeys(DECK), *(Fault(partial(disturb_provider, outage)) for outage in Outage)]
 
 
-def deal(count: int, chance: random.Random) -> list[Fault]:
+def deal(count: int, chance: random.Random, deck: Sequence[Fault] = DECK) -> list[Fault]:
     dealt: list[Fault] = []
     while len(dealt) < count:
-        dealt += chance.sample(DECK, len(DECK))
+        dealt += chance.sample(deck, len(deck))
     return dealt[:count]

@@ -24,6 +24,12 @@ class Habit(Enum):
     GIVES_UP = auto()  # Is declined, and cancels.
     TOPS_UP = auto()  # Is declined, finds the cent, and never asks to pay again.
     PAYS_AGAIN = auto()
+    # At a checkout.
+    WALKS_AWAY = auto()
+    PAYS_AT_THE_DEADLINE = auto()
+    PAYS_TOO_LATE = auto()  # After the void, which no provider should allow.
+    PAYS_AND_CANCELS = auto()
+    REFUNDED_AT_THE_PROVIDER = auto()
 
 
 # Of every hundred buyers.
@@ -40,6 +46,19 @@ HABITS = {
     Habit.TOPS_UP: 1,
     Habit.PAYS_AGAIN: 2,
 }
+CARD_HABITS = {
+    Habit.PAYS: 78,
+    Habit.REPEATS: 3,
+    Habit.CANCELS: 3,
+    Habit.RETURNS: 1,
+    Habit.RETURNS_TO_STOCK: 1,
+    Habit.WALKS_AWAY: 6,
+    Habit.PAYS_AT_THE_DEADLINE: 3,
+    Habit.PAYS_TOO_LATE: 1,
+    Habit.PAYS_AND_CANCELS: 3,
+    Habit.REFUNDED_AT_THE_PROVIDER: 1,
+}
+KEEP_THE_GOODS = {Habit.RETURNS, Habit.REFUNDED_AT_THE_PROVIDER}  # Although they are refunded.
 SHORT_OF_A_CENT = {Habit.LACKS_A_CENT, Habit.GIVES_UP, Habit.TOPS_UP, Habit.PAYS_AGAIN}
 
 
@@ -68,18 +87,20 @@ class Plan:
     buyers: list[Buyer]
     scouts: list[Buyer]  # One orders after each fault, to learn when the pipeline works again.
     balances: dict[str, Decimal]
+    cards: bool = False
 
 
-def draw_plan(seed: int, orders: int, scouts: int) -> Plan:
+def draw_plan(seed: int, orders: int, scouts: int, cards: bool = False) -> Plan:
     """`orders` buyers find stock. A twentieth as many again contend for an item that runs out."""
     chance = random.Random(seed)
     contenders = orders // ORDERS_PER_CONTENDER
     hot = Item(1, Decimal("89.99"), MOST_UNITS * orders + scouts)
-    other = Item(2, Decimal("0.07"), MOST_UNITS * orders)
+    other = Item(2, Decimal("0.57" if cards else "0.07"), MOST_UNITS * orders)
     scarce = Item(3, Decimal("1234.56"), contenders, scarce=True)
     wanted = chance.choices([hot, other], [4, 1], k=orders) + [scarce] * contenders
     chance.shuffle(wanted)
-    habits = chance.choices(list(HABITS), list(HABITS.values()), k=len(wanted))
+    shares = CARD_HABITS if cards else HABITS
+    habits = chance.choices(list(shares), list(shares.values()), k=len(wanted))
 
     buyers = []
     for number, (item, habit) in enumerate(zip(wanted, habits, strict=True)):
@@ -96,4 +117,4 @@ def draw_plan(seed: int, orders: int, scouts: int) -> Plan:
         elif buyer.habit is not Habit.HAS_NO_ACCOUNT:
             # An empty account would hide a second charge, so most have enough for several.
             balances[buyer.user_id] = buyer.amount * chance.choice([1, 3, 3, 3])
-    return Plan([hot, other, scarce], buyers, scouting, balances)
+    return Plan([hot, other, scarce], buyers, scouting, {} if cards else balances, cards)

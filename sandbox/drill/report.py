@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from operations.audit.report import Finding
 from sandbox.drill.sale import InjectedFault, Sale
+from sandbox.stripe_stand_in import StandIn
 
 EXAMPLES = 3  # Of each kind of finding.
 HEADING = f"{'':>4}  {'Fault':<48}{'Orders under way':>16}{'Recovery':>10}"
@@ -13,6 +15,12 @@ HEADING = f"{'':>4}  {'Fault':<48}{'Orders under way':>16}{'Recovery':>10}"
 
 def fault_line(number: int, fault: InjectedFault) -> str:
     return f"{number:>4}  {fault.what:<48}{fault.orders_under_way:>16,}{fault.recovery_seconds:>8.1f} s"
+
+
+def provider_line(stand_in: StandIn) -> str:
+    held = stand_in.account.held()
+    webhooks = ", ".join(f"{count} {fate}" for fate, count in stand_in.webhooks.counts.items())
+    return f"provider: holds {Decimal(sum(held.values())).scaleb(-2)} for {len(held)} orders; webhooks: {webhooks}"
 
 
 def summary(sale: Sale, audit: dict[str, Any], findings: Sequence[Finding], seconds: float) -> Iterator[str]:

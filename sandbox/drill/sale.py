@@ -9,11 +9,14 @@ from typing import NamedTuple
 from operations.audit.report import Finding
 from sandbox.drill import books
 from sandbox.drill.buyers import Buyers
+from sandbox.drill.drop import Drop
 from sandbox.drill.faults import Fault, Scene
 from sandbox.drill.plan import Buyer, Plan
 from sandbox.embedded.servers import Servers
+from sandbox.load import checkout
 from sandbox.load.client import Target
 from sandbox.running.stack import Stack
+from sandbox.stripe_stand_in import StandIn
 
 RUSH_PER_SECOND = 1500
 RUSH_SHARE = 0.7  # Of the buyers between two faults. The others trickle in during the recovery.
@@ -31,34 +34,51 @@ class InjectedFault(NamedTuple):
 
 class Sale:
     def __init__(
-        self, plan: Plan, servers: Servers, stack: Stack, on_fault: Callable[[int, InjectedFault], None]
+        self,
+        plan: Plan,
+        servers: Servers,
+        stack: Stack,
+        on_fault: Callable[[int, InjectedFault], None],
+        drop: Drop | None = None,
+        stand_in: StandIn | None = None,
     ) -> None:
-        self.buyers = Buyers(plan, Target(stack.url, stack.service_key))
+        self._target = Target(stack.url, stack.service_key)
+        self.buyers = Buyers(plan, self._target, stand_in)
         self.injected: list[InjectedFault] = []
         self.findings: list[Finding] = []
         self._plan = plan
         self._servers = servers
         self._stack = stack
         self._on_fault = on_fault
+        self._drop = drop or Drop(seed=0, fans=0)
+        self._stand_in = stand_in
 
     async def hold(self, faults: Sequence[Fault], chance: random.Random) -> None:
         await self.buyers.open_items()
+        await self._drop.open(self._target)
         crowd = asyncio.create_task(self.buyers.run())
+        fans = asyncio.create_task(self._drop.run(self._target, lambda: self.buyers.admitted / len(self._plan.buyers)))
+        paying = asyncio.create_task(self._pay_for_fans())
         try:
             await self._conduct(faults, chance, crowd)
             if not self.findings:
                 await self.buyers.admit(len(self._plan.buyers), RUSH_PER_SECOND)
-                await crowd
+                await asyncio.gather(crowd, fans)
                 await self._come_to_rest()
                 self._note_deaths()
         finally:
-            crowd.cancel()
+            for task in (crowd, fans, paying):
+                task.cancel()
+
+    async def _pay_for_fans(self) -> None:
+        if self._stand_in:
+            await checkout.keep_paying(self._target, self._stand_in, lambda order: order["userId"] in self._drop.payers)
 
     async def _conduct(self, faults: Sequence[Fault], chance: random.Random, crowd: asyncio.Task[None]) -> None:
         stretch = len(self._plan.buyers) // max(1, len(faults))
         for number, (fault, scout) in enumerate(zip(faults, self._plan.scouts, strict=True)):
             # A generator for each fault, so that no choice depends on how an earlier fault was timed.
-            scene = Scene(self._servers, self._stack, random.Random(chance.getrandbits(64)))
+            scene = Scene(self._servers, self._stack, random.Random(chance.getrandbits(64)), self._stand_in)
             flow = asyncio.create_task(self._flow(number * stretch, stretch))
             try:
                 lands_after = (number + chance.uniform(0.3, 0.6) * RUSH_SHARE) * stretch
@@ -95,12 +115,18 @@ class Sale:
 
     async def _come_to_rest(self) -> None:
         fewest, since = None, time.monotonic()
-        while unfinished := books.count(self._stack.env, books.COUNT_UNFINISHED):
+        while unfinished := self._count_unfinished():
             if fewest is None or unfinished < fewest:
                 fewest, since = unfinished, time.monotonic()
             elif time.monotonic() > since + STANDSTILL_SECONDS:
                 return
             await asyncio.sleep(0.25)
+
+    def _count_unfinished(self) -> int:
+        """Also the orders whose money has moved at the provider without their knowing yet."""
+        env = self._stack.env
+        unheard = list(books.compare_with_provider(env, self._stand_in.account.held())) if self._stand_in else []
+        return books.count(env, books.COUNT_UNFINISHED) + len(unheard)
 
     def _note_deaths(self) -> None:
         for name, process in self._stack.processes.items():

@@ -41,6 +41,7 @@ class Crowd:
     """Sends `purchases` for at most `seconds`, at `rate` a second or as fast as they are answered.
 
     `outcomes` and `told` grow as it runs. A purchase not yet begun when time runs out has no outcome.
+    With `join_the_line`, a buyer who is told "sold out" enters the item's waiting list, and `entered` counts them.
     """
 
     def __init__(
@@ -51,9 +52,12 @@ class Crowd:
         seconds: float,
         connections: int = 500,
         rate: float | None = None,
+        join_the_line: bool = False,
     ) -> None:
         self.outcomes: list[PurchaseResult] = []
         self.told: Counter[str] = Counter()
+        self.entered = 0
+        self._join_the_line = join_the_line
         self.started = self.finished = 0.0
         self._targets = targets
         self._purchases = purchases
@@ -104,3 +108,7 @@ class Crowd:
         seconds = max(0.0, time.monotonic() - began)
         self.outcomes.append(PurchaseResult(purchase, key, told, order_sn, exchange.attempts, began, seconds))
         self.told[told] += 1
+        if told == SOLD_OUT and self._join_the_line:
+            request = connection.target.encode("POST", "/api/entries", body, key=key, token=purchase.token)
+            reply = (await connection.insist(request, self.started + self._seconds)).reply
+            self.entered += reply is not None and reply.status == 202

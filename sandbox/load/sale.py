@@ -19,6 +19,7 @@ class Sale(Generic[PlanT]):
     crowd: Crowd
     item: dict[str, Any]
     orders: list[dict[str, Any]]
+    served: int = 0  # Entries that got an order from the waiting list.
 
     @property
     def answered(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from sandbox.load.client import Connection, Target, share_out
 
@@ -59,6 +59,19 @@ async def read_orders(target: Target, order_sns: Iterable[str], *, seconds: floa
 
     await share_out(order_sns, read, [target], READ_CONNECTIONS)
     return orders
+
+
+async def list_all(target: Target, path: str, **filters: object) -> list[dict[str, Any]]:
+    """Every page of a list."""
+    found: list[dict[str, Any]] = []
+    cursor: str | None = ""
+    with closing(Connection(target)) as connection:
+        while cursor is not None:
+            query = urlencode({**filters, "cursor": cursor})
+            page = await _call(connection, "GET", f"{path}?{query}", None, time.monotonic() + CALL_SECONDS)
+            found += page["items"]
+            cursor = page["nextCursor"]
+    return found
 
 
 async def _call(connection: Connection, method: str, path: str, body: Any, deadline: float) -> dict[str, Any]:

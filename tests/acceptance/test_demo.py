@@ -1,6 +1,8 @@
 import re
 import signal
 
+import pytest
+
 from sandbox.embedded.ports import free_port
 from tests.harness import wait_until
 
@@ -22,14 +24,23 @@ def test_a_small_demo_balances_and_ignores_the_servers_in_its_settings(terminal)
 
     assert done.returncode == 0, done.stdout + done.stderr
     accepted, paid, closed = (figure(done.stdout, label) for label in ("Accepted", "Paid", "Closed"))
-    assert accepted + figure(done.stdout, "Sold out") == 600
-    assert accepted == paid + closed >= 200
-    assert 0 < paid <= 200
+    assert accepted - figure(done.stdout, "Served later") + figure(done.stdout, "Sold out") == 600
+    assert (accepted, paid, figure(done.stdout, "Units sold")) == (paid + closed, 200, 200)
     assert closed == figure(done.stdout, "Declined") > 0
     for expected in ("insufficient_balance", "user_not_found", "Audit: balanced"):
         assert expected in done.stdout
     assert terminal.leftovers() == []
     assert list(terminal.temp.glob("seckill-*")) == []
+
+
+@pytest.mark.long
+def test_a_small_card_demo_sells_every_unit_and_balances(terminal):
+    done = terminal.run("demo", "--cards", "--buyers=300", "--units=100", "--connections=20", "--close-delay=2")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (figure(done.stdout, "Paid"), figure(done.stdout, "Declined")) == (100, 0)
+    assert figure(done.stdout, "Closed") > 0
+    assert terminal.leftovers() == []
 
 
 def test_a_killed_demo_leaves_no_process_and_no_folder(terminal):

@@ -1,5 +1,7 @@
 """`seckill drill`, and that its comparison notices what a fault could leave behind."""
 
+import hashlib
+import itertools
 import random
 import re
 from decimal import Decimal
@@ -7,16 +9,20 @@ from decimal import Decimal
 import pytest
 
 from orders import catalog, intake, settlement
+from orders.line import entering, serving
+from orders.models import Order
 from payments import accounts, charging
 from sandbox.drill import books
-from sandbox.drill.buyers import Visit
+from sandbox.drill.drop import Drop, Try
+from sandbox.drill.errands import Visit
 from sandbox.drill.faults import DECK, deal
 from sandbox.drill.plan import Buyer, Habit, Item, Plan, draw_plan
+from tests.integration import by_hand
 
 
 def test_the_seed_decides_the_buyers_and_the_faults():
     assert draw_plan(1, 500, 3) == draw_plan(1, 500, 3) != draw_plan(2, 500, 3)
-    assert {buyer.habit for buyer in draw_plan(1, 2000, 0).buyers} == set(Habit)
+    assert {buyer.habit for cards in (False, True) for buyer in draw_plan(1, 2000, 0, cards).buyers} == set(Habit)
     dealt = deal(len(DECK), random.Random(1))
     assert dealt == deal(len(DECK), random.Random(1)) != deal(len(DECK), random.Random(2))
     assert set(dealt) == set(DECK)
@@ -29,8 +35,9 @@ def test_too_few_orders_for_the_faults_are_refused(terminal):
 
 
 @pytest.mark.long
-def test_a_small_drill_passes_and_leaves_nothing_behind(terminal):
-    done = terminal.run("drill", "--seed", 3, "--orders", 2000, "--faults", 8)
+@pytest.mark.parametrize("how", [["--orders", 2000], ["--orders", 800, "--cards"]])
+def test_a_small_drill_passes_and_leaves_nothing_behind(terminal, how):
+    done = terminal.run("drill", "--seed", 3, "--faults", 8, *how)
     assert done.returncode == 0, done.stdout + done.stderr
     under_way = re.findall(r"^ +\d+  .+ (\d+) +[\d.]+ s$", done.stdout, re.MULTILINE)
     assert len(under_way) == 8
@@ -67,3 +74,41 @@ def test_the_comparison_names_what_differs_from_what_the_buyer_was_told(database
 
     databases.sql(service, damage)
     assert check in {finding.check for finding in books.compare(databases.env, plan, visits)}
+
+
+@pytest.mark.parametrize(
+    ("damage", "check"),
+    [
+        ("DELETE FROM entries WHERE user_id = 'fan-2'", "lost_entry"),
+        ("UPDATE entries SET turn = 9 WHERE user_id = 'fan-1'", "overtaken"),
+        ("UPDATE goods SET starts_at = now(), secret_seed = '{seed}' WHERE id = 12", "wrong_draw"),
+        ("UPDATE orders SET user_id = 'fan-0'", "over_the_limit"),
+        ("UPDATE orders SET order_sn = gen_random_uuid()", "extra_order"),
+        ("UPDATE goods SET sold = 1", "wrong_stock"),
+    ],
+)
+def test_the_drops_comparison_names_what_is_unfair(databases, damage, check):
+    drop = Drop(seed=1, fans=0)
+    drop.units, drop.payers = 2, {"fan-0", "fan-1"}
+    by_hand.item(12, stock=2, line="waitlist")
+    entries = entering.enter([entering.EntryRequest(12, f"fan-{number}") for number in range(3)])
+    drop.tries = [Try("", entry["userId"], 12, False, entry_id=entry["entryId"]) for entry in entries]
+    serving.move_lines()
+    by_hand.deliver("result", *({"orderSn": order.pk, "status": 0} for order in Order.objects.all()))
+    assert list(drop.compare(databases.env, cards=True)) == []
+
+    ids = [entry["entryId"] for entry in entries]
+    hashes = ([hashlib.sha256(f"{seed}:{id}".encode()).hexdigest() for id in ids] for seed in itertools.count())
+    databases.sql("orders", damage.format(seed=next(seed for seed, each in enumerate(hashes) if each != sorted(each))))
+    assert check in {finding.check for finding in drop.compare(databases.env, cards=True)}
+
+
+def test_the_providers_money_must_be_exactly_that_of_the_paid_orders(databases):
+    by_hand.item()
+    paid, unpaid = by_hand.place(), by_hand.place()
+    by_hand.deliver("result", {"orderSn": paid, "status": 0})
+
+    def wrong(held):
+        return [finding.subject for finding in books.compare_with_provider(databases.env, held)]
+
+    assert (wrong({paid: 1000}), wrong({paid: 999}), wrong({paid: 1000, unpaid: 1})) == ([], [paid], [unpaid])

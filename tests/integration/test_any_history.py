@@ -23,6 +23,11 @@ users = st.sampled_from(["ann", "bob", "eve"])
 picks = st.integers(0, 1000)
 
 
+def _settled(order):
+    """Without the reference of a cancelled order's charge, whose result may come after the refund's."""
+    return order if order["paidAt"] else order | {"paymentRef": None}
+
+
 class Sale(RuleBasedStateMachine):
     def __init__(self, databases):
         super().__init__()
@@ -106,7 +111,7 @@ class Sale(RuleBasedStateMachine):
         now = read_orders(self.orders)
         for order_sn, before in self.orders.items():
             if before["status"] in ("closed", "refunded"):
-                assert now[order_sn] == before
+                assert _settled(now[order_sn]) == _settled(before)
             elif before["paidAt"]:
                 assert now[order_sn]["status"] in ("paid", "reversing", "refunded")
         self.orders = {order_sn: now[order_sn] for order_sn in self.orders}
@@ -129,7 +134,9 @@ class Sale(RuleBasedStateMachine):
             for reply in by_hand.deliver(*message):
                 by_hand.deliver(*reply)
 
-        assert read_orders(self.orders) == finished
+        assert {sn: _settled(order) for sn, order in read_orders(self.orders).items()} == {
+            sn: _settled(order) for sn, order in finished.items()
+        }
         assert not LocalMessage.objects.exclude(status__in=FINISHED).exists()
         expected = dict(self.topped_up)
         for order in finished.values():
@@ -146,7 +153,7 @@ class Sale(RuleBasedStateMachine):
         return candidates[pick % len(candidates)]
 
 
-def run_histories(databases, count):
+def run_histories(machine, count):
     chosen = settings(
         max_examples=count,
         stateful_step_count=30,
@@ -156,14 +163,14 @@ def run_histories(databases, count):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Sale(databases), settings=chosen)
+    run_state_machine_as_test(machine, settings=chosen)
 
 
 def test_stock_and_money_balance_after_any_history(databases):
-    run_histories(databases, 30)
+    run_histories(lambda: Sale(databases), 30)
 
 
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_stock_and_money_balance_after_many_histories(databases):
-    run_histories(databases, 600)
+    run_histories(lambda: Sale(databases), 600)

@@ -172,6 +172,10 @@ def test_a_failed_refund_shows_its_cause_until_it_is_tried_again(databases):
     assert set(messages(order_sn).values()) == {"succeeded"}
 
 
+def test_a_whole_refund_after_a_reported_part_shows_the_whole_amount(databases):
+    assert by_hand.order(after("charged reported refund refunded"))["refundedAmount"] == "10.00"
+
+
 def test_only_the_newest_report_counts_and_each_gets_its_receipt(databases):
     order_sn = after("charged")
     databases.purge_queues("order.reverse.queue")

@@ -23,14 +23,17 @@ class Command(BaseCommand):
             "--close-delay",
             type=whole_number(1, 600),
             default=3,
-            help="seconds to close a declined order (3)",
+            help="seconds to close a declined order or an abandoned checkout (3)",
         )
+        parser.add_argument("--cards", action="store_true", help="pay by card, at a stand-in for Stripe")
         parser.add_argument("--keep", action="store_true", help="leave the system running until Ctrl-C")
         parser.add_argument("--port", type=port_number, help="of the API and admin (any free one)")
 
     def handle(self, *args: Any, **options: Any) -> None:
         interrupt_on_signals()
-        plan = Plan(options["buyers"], options["units"], options["connections"], options["close_delay"])
+        plan = Plan(
+            options["buyers"], options["units"], options["connections"], options["close_delay"], options["cards"]
+        )
         console = Console(markup=False, highlight=False, emoji=False, no_color=options["no_color"] or None)
         try:
             fault = run_demo(plan, console, keep=options["keep"], port=options["port"])

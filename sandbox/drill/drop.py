@@ -1,0 +1,153 @@
+"""The drill's drop: two sizes with waiting lists and one with a raffle, under one limit of a unit for each buyer."""
+
+import asyncio
+import hashlib
+import random
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from operations.audit.report import Finding
+from orders.models import EntryStatus, OrderStatus
+from sandbox.drill.books import read
+from sandbox.drill.errands import PATIENCE_SECONDS
+from sandbox.load import shop
+from sandbox.load.client import Connection, Target, share_out
+
+DROP_ID, RAFFLE, WAITLISTS = 1, 11, (12, 13)
+SIZES = (RAFFLE, *WAITLISTS)
+PRICE = Decimal("120.00")
+CONNECTIONS = 30
+DRAW_AFTER_SECONDS = 20
+TRIES_PER_FAN = 2
+FANS_PER_UNIT = 8  # Of each size.
+SHARE_WHO_NEVER_PAY = 0.3  # Their units go to the next in line.
+SHARE_WHO_CANCEL = 0.1
+
+READ_ORDERS = f"SELECT order_sn::text, user_id, goods_id, status FROM orders WHERE goods_id IN {SIZES}"
+READ_ENTRIES = "SELECT entry_id::text, user_id, goods_id, status, order_sn::text, created_at FROM entries ORDER BY turn"
+READ_SIZES = f"SELECT id, sold, secret_seed, starts_at FROM goods WHERE id IN {SIZES}"
+
+
+@dataclass(slots=True)
+class Try:
+    """One fan's try for one size, and what they were told."""
+
+    key: str
+    user_id: str
+    goods_id: int
+    cancels: bool
+    order_sn: str | None = None
+    entry_id: str | None = None
+    cancelled: bool = False
+    complaint: str | None = None
+
+
+class Drop:
+    def __init__(self, seed: int, fans: int) -> None:
+        chance = random.Random(f"drop {seed}")
+        user_ids = [f"fan-{number}" for number in range(fans)]
+        self.units = max(1, fans // FANS_PER_UNIT)
+        self.payers = {user_id for user_id in user_ids if chance.random() > SHARE_WHO_NEVER_PAY}
+        self.balances = dict.fromkeys(sorted(self.payers), PRICE * len(SIZES))  # So that only the limit stops them.
+        self.tries = [
+            Try(f"try-{number}", user_id, chance.choice(SIZES), chance.random() < SHARE_WHO_CANCEL)
+            for user_id in user_ids
+            for number in range(TRIES_PER_FAN)
+        ]
+
+    async def open(self, target: Target) -> None:
+        await shop.call(target, "PUT", f"/api/drops/{DROP_ID}", {"name": "Drop", "limitPerUser": 1})
+        draw = {"line": "raffle", "startsAt": datetime.now(UTC) + timedelta(seconds=DRAW_AFTER_SECONDS)}
+        for size in SIZES:
+            line: dict[str, Any] = draw if size == RAFFLE else {"line": "waitlist"}
+            await shop.open_item(target, size, name="Size", price=PRICE, stock=self.units, dropId=DROP_ID, **line)
+
+    async def run(self, target: Target, progress: Callable[[], float]) -> None:
+        """Fans come in step with `progress`, which goes from 0 to 1. One fan's tries race each other."""
+
+        async def come(connection: Connection, numbered: tuple[int, Try]) -> None:
+            while progress() < numbered[0] / len(self.tries):
+                await asyncio.sleep(0.1)
+            await _try(connection, numbered[1])
+
+        await share_out(enumerate(self.tries), come, [target], CONNECTIONS)
+
+    def compare(self, env: Mapping[str, str], *, cards: bool) -> Iterator[Finding]:
+        """For a sale that has come to rest."""
+        orders = {order_sn: rest for order_sn, *rest in read(env, "orders", READ_ORDERS)}
+        entries = read(env, "orders", READ_ENTRIES)
+        yield from self._answer_findings(orders, {entry[0]: entry for entry in entries})
+
+        paid = [(user_id, size) for user_id, size, status in orders.values() if status == OrderStatus.PAID]
+        bought, sold = Counter(user_id for user_id, _ in paid), Counter(size for _, size in paid)
+        for user_id, units in bought.items():
+            if units > (user_id in self.payers):
+                yield Finding("over_the_limit", user_id, f"{user_id} bought {units} units of the drop")
+        for size, counted, seed, starts_at in read(env, "orders", READ_SIZES):
+            if not sold[size] == counted <= self.units:
+                yield Finding(
+                    "wrong_stock", str(size), f"item {size} counts {counted} sold, and buyers hold {sold[size]}"
+                )
+            line = [entry for entry in entries if entry[2] == size and entry[3] != EntryStatus.CANCELLED]
+            yield from _line_findings(size, line, seed, starts_at)
+        balances = defaultdict(Decimal, read(env, "payments", "SELECT id, balance FROM users"))
+        for user_id, opening in ({} if cards else self.balances).items():
+            if balances[user_id] != opening - PRICE * bought[user_id]:
+                yield Finding(
+                    "wrong_balance", user_id, f"{user_id} has {balances[user_id]} and {bought[user_id]} units"
+                )
+
+    def _answer_findings(self, orders: Mapping[str, Any], entries: Mapping[str, Any]) -> Iterator[Finding]:
+        for each in self.tries:
+            if each.complaint:
+                yield Finding("wrong_answer", each.user_id, f"{each.user_id} {each.complaint}")
+            elif each.entry_id and each.entry_id not in entries:
+                yield Finding("lost_entry", each.entry_id, f"entry {each.entry_id} was accepted but does not exist")
+            elif each.entry_id and each.cancelled and entries[each.entry_id][3] != EntryStatus.CANCELLED:
+                yield Finding("wrong_entry", each.entry_id, f"entry {each.entry_id} was cancelled, and is not")
+        for entry_id in entries.keys() - {each.entry_id for each in self.tries}:
+            yield Finding("extra_entry", entry_id, f"entry {entry_id} exists but no buyer was told of it")
+        told = {*(each.order_sn for each in self.tries), *(entry[4] for entry in entries.values())} - {None}
+        for order_sn in map(str, told ^ set(orders)):
+            check = "extra_order" if order_sn in orders else "lost_order"
+            yield Finding(check, order_sn, f"order {order_sn} of the drop is in the books or was told of, not both")
+        for order_sn, (_, _, status) in orders.items():
+            if status not in (OrderStatus.PAID, OrderStatus.CLOSED):
+                yield Finding("stuck_order", order_sn, f"order {order_sn} is {OrderStatus(status).label}")
+
+
+def _line_findings(size: int, line: list[Any], seed: str, starts_at: datetime | None) -> Iterator[Finding]:
+    """`line` is an item's entries as they stand in turn. Each wants one unit, so none may be overtaken."""
+    drawn = [entry[0] for entry in line if starts_at and entry[5] < starts_at]
+    drawn.sort(key=lambda entry_id: hashlib.sha256(f"{seed}:{entry_id}".encode()).hexdigest())
+    if [entry[0] for entry in line[: len(drawn)]] != drawn:
+        yield Finding("wrong_draw", str(size), f"the line of item {size} is not in the order of its seed")
+    waiting = [entry[3] == EntryStatus.WAITING for entry in line]
+    if waiting != sorted(waiting):
+        yield Finding("overtaken", str(size), f"an entry for item {size} waits although a later one had its turn")
+
+
+async def _try(connection: Connection, each: Try) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+
+    async def post(path: str, body: object, *fair_refusals: str) -> dict[str, Any]:
+        exchange = await connection.insist(connection.target.encode("POST", path, body, key=each.key), deadline)
+        document = exchange.reply.json() if exchange.reply else {"code": exchange.trouble}
+        if document.get("code") not in (None, *fair_refusals):
+            each.complaint = f"got {document['code']} for POST {path}"
+        return document
+
+    wanted = {"goodsId": each.goods_id, "userId": each.user_id}
+    no_unit = ("sold_out", "entry_required", "sale_not_started")
+    order = await post("/api/orders", wanted, "limit_reached", *no_unit)
+    each.order_sn = order.get("orderSn")
+    if order.get("code") in no_unit:
+        entry = await post("/api/entries", wanted, "already_entered")
+        each.entry_id = None if "code" in entry else entry["entryId"]
+    if each.entry_id and each.cancels:
+        each.cancelled = "code" not in await post(f"/api/entries/{each.entry_id}/cancel", None, "invalid_state")
