@@ -1,8 +1,14 @@
 """The files in deploy/ stay in step with the roles."""
 
 import re
+import socket
+import subprocess
 import sys
 
+import pytest
+import yaml
+
+from sandbox.embedded.install import installed_programs
 from sandbox.running.roles import ALL_ROLES, WORKER_QUEUES
 from tests.deployment.support import DEPLOY, debian_program, edited, run
 
@@ -26,3 +32,16 @@ def test_systemd_accepts_the_units(tmp_path):
     for unit in (DEPLOY / "systemd").iterdir():
         (tmp_path / unit.name).write_text(edited(unit, {"/opt/seckill/current/bin": tmp_path}))
     assert "seckill-" not in run(analyze, "verify", *tmp_path.glob("*.service")).stderr
+
+
+@pytest.mark.parametrize("name", ["orders", "payments"])
+def test_a_databases_health_check_asks_as_its_own_user(name):
+    """As root, which is no role there, it would make PostgreSQL log an error every two seconds."""
+    service = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"][f"{name}-db"]
+    _, command = service["healthcheck"]["test"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        env = {"PGPORT": str(server.getsockname()[1]), "PGSSLMODE": "disable", "PGGSSENCMODE": "disable"}
+        env |= service["environment"] | {"PATH": str(installed_programs())}
+        with subprocess.Popen(command.replace("$$", "$"), shell=True, env=env), server.accept()[0] as client:
+            assert f"user\0{name}\0database\0seckill_{name}\0".encode() in client.recv(1000)
