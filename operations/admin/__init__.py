@@ -5,6 +5,7 @@ from django.contrib import admin
 from operations.admin import (
     accounts,
     action_log,
+    checkouts,
     dead_letters,
     drops,
     entries,
@@ -19,6 +20,7 @@ from operations.admin import (
 __all__ = [
     "accounts",
     "action_log",
+    "checkouts",
     "dead_letters",
     "drops",
     "entries",

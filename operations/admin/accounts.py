@@ -26,6 +26,8 @@ from payments import accounts
 from payments.ledger import EFFECT_ON_BALANCE
 from payments.models import Pay, PayStatus, TranType, User
 
+BUYER_PAYS = (TranType.CHARGE, TranType.LATE_PAYMENT, TranType.FAILED_REFUND, TranType.DISPUTE_WON)
+
 # A buyer's entries are written under the lock of their account, so ids are in the order of the balance's changes.
 BALANCES_AFTER = f"""
     SELECT * FROM (SELECT id, sum({EFFECT_ON_BALANCE}) OVER (ORDER BY id) FROM pay WHERE user_id = %(user_id)s) AS each
@@ -91,6 +93,7 @@ class UserAdmin(ListAdmin):
         return columns.links(
             orders=columns.list_url("orders_order", user_id=user.id),
             ledger=columns.list_url("payments_pay", user_id=user.id),
+            entries=columns.list_url("orders_entry", user_id=user.id),
         )
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -116,13 +119,14 @@ class LedgerAdmin(ExportingAdmin):
         columns.user,
         columns.order("xid"),
     ]
-    details = ["attempt", "idempotency_key"]
+    details = ["attempt", "idempotency_key", "provider_ref"]
     list_filter = [UserFilter, EntryTypeFilter, "status", "reason"]
-    search_help_text = "An exact order number, user id, message id or payment reference."
+    search_help_text = "An exact order number, user id, message id, entry number or the provider's reference."
     export = exporting.PAYMENTS
 
     def matching(self, term: Term) -> Q:
-        return Q(xid__in=term.order_sns) | Q(user_id__in=term.texts) | Q(id__in=term.numbers)
+        by_text = Q(user_id__in=term.texts) | Q(provider_ref__in=term.texts)
+        return by_text | Q(xid__in=term.order_sns) | Q(id__in=term.numbers)
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         """One buyer's ledger has their running balance in place of their id."""
@@ -143,4 +147,5 @@ class LedgerAdmin(ExportingAdmin):
         """From the buyer's side."""
         if entry.status != PayStatus.SUCCEEDED or entry.trantype == TranType.VOID:
             return f"{money(entry.amount)} not moved"
-        return money(-entry.amount if entry.trantype == TranType.CHARGE else entry.amount, signed=True)
+        signed = money(-entry.amount if entry.trantype in BUYER_PAYS else entry.amount, signed=True)
+        return f"{signed} by card" if entry.provider_ref else signed

@@ -14,6 +14,7 @@ from django.utils import timezone
 
 from common.databases import ORDERS, as_array, query, transactional
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
+from operations import refunds
 from operations.admin.paging import Reach
 from operations.admin.searching import Term
 from operations.timeline.events import KIND_NAMES
@@ -127,9 +128,9 @@ class TroubleFilter(admin.SimpleListFilter):
             case None:
                 return queryset
             case "stuck":
-                return queryset.filter(order_sn__in=_stuck_orders())
+                return queryset.filter(order_sn__in=_stuck_orders()).exclude(REFUND_FAILED)
             case "refund_failed":
-                return queryset.filter(REFUND_FAILED)
+                return queryset.filter(refunds.HAS_FAILED)
             case "disputed":
                 return queryset.filter(disputed=True)
         raise IncorrectLookupParameters("no such trouble")

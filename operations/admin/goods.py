@@ -10,6 +10,7 @@ from django.contrib.admin.widgets import AdminSplitDateTime
 from django.db.models import Q
 from django.forms.utils import pretty_name
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.text import capfirst
 
@@ -178,14 +179,19 @@ class GoodsAdmin(ListAdmin):
 
     @admin.display(description="see")
     def related(self, item: Goods) -> str:
-        return columns.links(
-            orders=columns.list_url("orders_order", goods__id__exact=item.id),
-            movements=columns.list_url("orders_stockmovement", goods__id__exact=item.id),
-        )
+        urls = {
+            "orders": columns.list_url("orders_order", goods__id__exact=item.id),
+            "movements": columns.list_url("orders_stockmovement", goods__id__exact=item.id),
+        }
+        if item.line:
+            urls["line"] = reverse("admin:orders_entry_line", args=[item.id])
+        if item.drop_id:
+            urls["drop"] = reverse("admin:orders_drop_change", args=[item.drop_id])
+        return columns.links(**urls)
 
-    def lookup_allowed(self, lookup: str, *args: Any, **kwargs: Any) -> bool:
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Django filters by any column, and `?secret_seed__startswith=` would tell a raffle's seed before the draw."""
-        return "secret_seed" not in lookup and super().lookup_allowed(lookup, *args, **kwargs)
+        return "secret_seed" not in lookup and super().lookup_allowed(lookup, value, request)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "add")

@@ -3,6 +3,7 @@
 from django.contrib import admin
 from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
+from django.urls import reverse
 
 from operations.admin import columns
 from operations.admin.actions import action
@@ -70,4 +71,6 @@ class LocalMessageAdmin(ListAdmin):
     def see(self, message: LocalMessage) -> str:
         if message.business_type == kinds.PAYS.name:
             return columns.links(orders=columns.list_url("orders_order", message=message.id))
+        if message.business_type == kinds.EVENT.name and "entry" in message.content:
+            return columns.links(entry=reverse("admin:orders_entry_change", args=[message.business_key]))
         return columns.links(timeline=columns.order_url(message.business_key))

@@ -3,13 +3,15 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import yesno
+from django.urls import reverse
 
 from common.refusals import Code, Refusal
-from operations import exporting
+from operations import exporting, refunds
 from operations.admin import columns
 from operations.admin.actions import Confirmation, action, locked
 from operations.admin.exports import ExportingAdmin
@@ -24,11 +26,11 @@ from operations.admin.filters import (
 from operations.admin.searching import Term
 from operations.display import money
 from operations.timeline import trace
-from operations.timeline.standing import refund_has_failed
 from orders import changes
-from orders.models import Order, OrderStatus
+from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
 from orders.transitions import UNPAID
+from payments.providers import takes_cards
 
 
 class CancelForm(Confirmation):
@@ -70,20 +72,20 @@ def refund(order: Order, restock: bool) -> str | None:
     return f"Asked to refund {money(order.amount - order.refunded)}, {_restocking(restock)}."
 
 
-@action("Retry the refund", "refund", suits=refund_has_failed, effect="Asks payments to try the failed refund again.")
+@action("Retry the refund", "refund", suits=refunds.has_failed, effect="Asks payments to try the failed refund again.")
 def retry_refund(order: Order) -> str:
     order = locked(order)
-    if not refund_has_failed(order):
+    if not refunds.has_failed(order):
         raise Refusal(Code.INVALID_STATE, "It has no failed refund.")
     _raise_refusal(changes.refund([str(order.order_sn)]))
     if locked(order).refund_retries == order.refund_retries:
         raise Refusal(Code.INVALID_STATE, "Its refund has been tried too often. Refund it at the provider.")
-    return f"Asked to try the refund again, after: {order.failure_reason}."
+    return f"Asked to try the refund again, after: {refunds.cause(order)}."
 
 
 def _earlier_refund(order: Order, restock: bool) -> str:
     said = f"A refund {_restocking(order.restock)} came first, and that stands."
-    if refund_has_failed(order):
+    if refunds.has_failed(order):
         said += " It failed: use Retry the refund."
     if restock != order.restock:
         said += " No stock was changed now; to change it, use Restock on the item."
@@ -138,10 +140,15 @@ class OrderAdmin(ExportingAdmin):
 
     @admin.display(description="see")
     def related(self, order: Order) -> str:
-        return columns.links(
-            messages=columns.list_url("orders_localmessage", q=order.order_sn),
-            ledger=columns.list_url("payments_pay", q=order.order_sn),
-        )
+        of_order = {"messages": "orders_localmessage", "ledger": "payments_pay"}
+        if takes_cards():
+            of_order["checkouts"] = "payments_checkout"
+        if settings.WEBHOOK_URL:
+            of_order["webhooks"] = "orders_webhook"
+        urls = {text: columns.list_url(model, q=order.order_sn) for text, model in of_order.items()}
+        if entry := Entry.objects.filter(user_id=order.user_id, order_sn=order.order_sn).first():
+            urls["entry"] = reverse("admin:orders_entry_change", args=[entry.pk])
+        return columns.links(**urls)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
         context["timeline"] = trace(str(context["original"].order_sn))

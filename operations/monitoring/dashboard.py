@@ -22,15 +22,21 @@ FRESH_SECONDS = 1.5  # Just under the page's own pause, so that a lone viewer al
 # While one thread waits for a silent server, the others serve what there is and stay free for the API.
 USABLE_SECONDS = 20
 
-# The rows that a problem is about: the link's text, the list and its filter.
-_STUCK = ("stuck orders", "orders_order", {"trouble": "stuck"})
-ROWS_OF: dict[str, tuple[str, str, dict[str, Any]]] = {
-    **dict.fromkeys(("backlog", "overdue_replies", "needs_attention"), _STUCK),
-    "refund_failed": ("orders", "orders_order", {"trouble": "refund_failed"}),
-    "orders_dead_letters": ("letters", "orders_deadletter", {"status__exact": "open"}),
-    "payments_dead_letters": ("letters", "payments_deadletter", {"status__exact": "open"}),
-    "events_undelivered": ("webhooks", "orders_webhook", {"status__exact": 0}),
-    "switched_off": ("tasks", "django_celery_beat_periodictask", {}),
+# The rows that a problem is about: each link's text, list and filter.
+_STUCK = ("stuck orders", "orders_order", "trouble=stuck")
+ROWS_OF = {
+    "backlog": [_STUCK],
+    "overdue_replies": [_STUCK],
+    "needs_attention": [_STUCK],
+    "provider": [("checkouts", "payments_checkout", "")],
+    "refund_failed": [
+        ("orders", "orders_order", "trouble=refund_failed"),
+        ("checkouts", "payments_checkout", "refund=held_up"),
+    ],
+    "orders_dead_letters": [("letters", "orders_deadletter", "status__exact=open")],
+    "payments_dead_letters": [("letters", "payments_deadletter", "status__exact=open")],
+    "events_undelivered": [("webhooks", "orders_webhook", "status__exact=0")],
+    "switched_off": [("tasks", "django_celery_beat_periodictask", "")],
 }
 
 _rendering = threading.Lock()
@@ -73,11 +79,8 @@ def _render() -> SafeString:
 
 
 def _links(problem: str) -> dict[str, str]:
-    links = {"what to do": f"{reverse('runbook')}#{runbook.section_for(problem)}"}
-    if problem in ROWS_OF:
-        text, model, parameters = ROWS_OF[problem]
-        links[text] = list_url(model, **parameters)
-    return links
+    rows = {text: list_url(model) + query for text, model, query in ROWS_OF.get(problem, ())}
+    return rows | {"what to do": f"{reverse('runbook')}#{runbook.section_for(problem)}"}
 
 
 def _charts(orders: OrdersFacts) -> list[Chart]:

@@ -1,7 +1,7 @@
 """Reading the databases at a cost that does not grow with the number of orders, messages or payments."""
 
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import QuerySet
@@ -10,18 +10,20 @@ from django_celery_beat.models import PeriodicTask
 from common.databases import ORDERS, PAYMENTS, as_json, query, transactional
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
+from operations import refunds
 from operations.models import AuditResult, Notice
 from operations.monitoring import history, wording
 from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Webhooks, Work
 from orders import demand
-from orders.models import Goods, MessageStatus, Order, OrderStatus
-from orders.models.order import REFUND_FAILED, in_status
-from orders.outbox.kinds import WAITING_ON_SHARED_ROWS
+from orders.models import Goods, Line, MessageStatus, Order, OrderStatus
+from orders.models.order import in_status
+from orders.outbox.kinds import REFUND_AGAIN, REVERSE, WAITING_ON_SHARED_ROWS
 from orders.webhooks import table as webhooks
 
 COUNT_CAP = 50_000  # Rows that one count may read: five seconds of a large sale.
 RECENT = 2000  # The newest orders or messages, which stand for the present.
 SETTLING_SECONDS = 10  # Of payments, over which the time to settle is taken.
+DRAW_WITHIN = timedelta(seconds=30)
 ITEMS_SHOWN = 50
 REASONS_SHOWN = 8  # Another payment service may give each decline its own wording.
 
@@ -35,13 +37,22 @@ OPEN_DEAD_LETTERS = f"""
 """
 
 # Each pair of statuses has a partial index on next_retry_time, which puts the longest wait first.
+# The request for a refund stays open while the refund is known to be pending or failed, which may take days.
 WAITING_BY_STATUS = f"""
     SELECT status, sum(open_records), extract(epoch FROM clock_timestamp() - min(created_time)), min(id), count(*),
         coalesce(sum(open_records) FILTER (WHERE failed), 0), min(id) FILTER (WHERE failed)
     FROM (
         SELECT id, status, created_time, open_records,
             status IN {UNSENT} AND last_error IS NOT NULL AND next_retry_time > updated_time AS failed
-        FROM local_message WHERE status IN {{statuses}} ORDER BY next_retry_time LIMIT {COUNT_CAP}
+        FROM local_message AS m
+        WHERE status IN {{statuses}} AND CASE
+            WHEN status IN {UNANSWERED} AND business_type IN ('{REVERSE}', '{REFUND_AGAIN}')
+            THEN (
+                SELECT failure_reason IS NULL OR (status = {OrderStatus.CLOSED} AND report_revision = 0)
+                FROM orders WHERE order_sn = m.business_key
+            )
+            END IS NOT FALSE
+        ORDER BY next_retry_time LIMIT {COUNT_CAP}
     ) AS waiting GROUP BY status
 """
 
@@ -120,6 +131,7 @@ def orders_facts() -> OrdersFacts:
         median_seconds=percentiles[0], p95_seconds=percentiles[1], age_seconds=age, with_checkout=with_checkout
     )
     switched_off = PeriodicTask.objects.filter(enabled=False).exclude(task__startswith="celery.").order_by("id")
+    undrawn = Goods.objects.filter(line=Line.RAFFLE, drawn_at=None, starts_at__lt=now - DRAW_WITHIN)
     undelivered = Notice.objects.filter(deliver_at__isnull=False).order_by("id")
     return OrdersFacts(
         at=now,
@@ -141,7 +153,8 @@ def orders_facts() -> OrdersFacts:
         webhook_error=undelivered.values_list("last_error", flat=True).first(),
         webhooks=Webhooks(**webhooks.backlog()._asdict()),
         at_checkout=_capped_count(Order.objects.filter(in_status(OrderStatus.AWAITING_BUYER))),
-        failed_refunds=_capped_count(Order.objects.filter(REFUND_FAILED)),
+        failed_refunds=_capped_count(Order.objects.filter(refunds.HAS_FAILED)),
+        undrawn=list(undrawn.order_by("id").values_list("id", flat=True)[:ITEMS_SHOWN]),
         switched_off=dict(switched_off.values_list("task", "name")),
     )
 

@@ -63,6 +63,9 @@ def _causes(facts: Facts) -> Iterator[tuple[str, str]]:
         if queue not in explained and _idle(services[stage.service], f"{stage.tally}.retried") < STALL_SECONDS:
             explained.add(queue)
             yield "failing", f"{stage.work} fails and is being retried; the {stage.role}'s log says why"
+    calls_wait = facts.provider and (facts.provider.cause or any(facts.provider.waiting.values()))
+    if facts.provider and facts.provider.cause:
+        yield "provider", printable(facts.provider.cause)
     if facts.broker:
         yield from _broker_causes(facts.broker, explained)
     if orders := facts.orders:
@@ -74,7 +77,8 @@ def _causes(facts: Facts) -> Iterator[tuple[str, str]]:
         if facts.broker and not facts.broker.alarm:
             consumed = {name for name, queue in facts.broker.queues.items() if queue and queue.consumers} - explained
             yield from _stalled_ticks(orders, consumed)
-            yield from _stalled_worker(orders, facts.payments, consumed)
+            if not calls_wait:
+                yield from _stalled_worker(orders, facts.payments, consumed)
 
 
 def _broker_causes(broker: BrokerFacts, explained: set[str]) -> Iterator[tuple[str, str]]:
@@ -143,8 +147,10 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
         if orders.audit and orders.audit.finding_count:
             found = counted(orders.audit.finding_count, "discrepancy", "discrepancies")
             yield "audit_failed", f"the audit found {found} ({ago(orders.audit.age_seconds)}); run `seckill audit`"
-        if orders.failed_refunds:
-            yield "refund_failed", f"{counted(orders.failed_refunds, 'refund has', 'refunds have')} failed"
+        if failed := max(orders.failed_refunds, facts.provider.failed_refunds if facts.provider else 0):
+            yield "refund_failed", f"{counted(failed, 'refund has', 'refunds have')} failed"
+        if orders.undrawn:
+            yield "draw_late", f"a raffle has started but is not drawn (item {', '.join(map(str, orders.undrawn))})"
         if (orders.webhooks.oldest_seconds or 0) > WEBHOOK_LATE_SECONDS:
             some = counted(orders.webhooks.waiting, "event waits", "events wait")
             error = f" ({printable(orders.webhooks.last_error)})" if orders.webhooks.last_error else ""

@@ -98,7 +98,18 @@ class OrdersFacts(ServiceFacts):
     webhooks: Webhooks = Webhooks()
     at_checkout: int = 0
     failed_refunds: int = 0
+    undrawn: list[int] = []  # Items whose raffle should have been drawn.
     switched_off: dict[str, str] = {}  # The name of each disabled periodic task, by its Celery task.
+
+
+class Provider(Fact):
+    """The calls to the payment provider."""
+
+    cause: str | None  # Set when the provider is why orders wait.
+    waiting: dict[str, int]  # By kind of call.
+    oldest_seconds: float
+    failed_refunds: int  # Also of stray payments, which belong to no order.
+    note: str | None  # Worth a look, but a stranger can bring it about.
 
 
 class Queue(Fact):
@@ -124,6 +135,7 @@ class Facts(Fact):
     broker: BrokerFacts | None
     unreachable: dict[str, str]
     not_configured: list[str]
+    provider: Provider | None = None  # Only where buyers pay by card.
 
 
 class Status(Facts):

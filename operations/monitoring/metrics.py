@@ -50,6 +50,10 @@ class StatusCollector(Collector):
         yield _counter("stage_retried_records", "Records put back after a passing fault.", "stage", retried)
         if status.orders:
             yield from _orders_metrics(status.orders)
+        if status.provider:
+            yield _gauge(
+                "provider_calls_waiting", "Due calls to the payment provider.", "call", status.provider.waiting
+            )
         if status.broker:
             yield from _broker_metrics(status.broker)
 

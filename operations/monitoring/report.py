@@ -14,6 +14,8 @@ def lines(status: Status) -> Iterator[str]:
     yield from (f"What to do: docs/runbook.md#{section}" for section in sections)
     if status.healthy:
         yield "Nothing is wrong."
+    if status.provider and status.provider.note:
+        yield f"Note: {status.provider.note}"
     yield from (f"Not checked: {SERVERS[server]}, whose URL is not set." for server in status.not_configured)
     yield from _section("Sale", [(f.label, f"{f.value} ({f.note})") for f in summary.figures(status)])
     if status.orders:

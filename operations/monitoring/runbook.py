@@ -18,8 +18,8 @@ SECTIONS = {
     "audit_failed": "inconsistent-state-the-audit-fails",
     "switched_off": "a-periodic-task-is-switched-off",
     "refund_failed": "card-payments",
-    "provider_failing": "card-payments",
-    "provider_backlog": "card-payments",
+    "provider": "card-payments",
+    "draw_late": "raffles-and-lines",
     "webhook_failing": "webhooks",
     "events_undelivered": "webhooks",
 }

@@ -1,6 +1,7 @@
 """Gathering the facts. A server that is down or silent becomes one of them, after a short wait."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import TypeVar
 
 from django.conf import settings
@@ -13,8 +14,9 @@ from common.postgres.deadline import answer_deadline
 from operations.monitoring import diagnosis
 from operations.monitoring.broker_facts import broker_facts
 from operations.monitoring.database_facts import orders_facts, payments_facts
-from operations.monitoring.facts import ANSWER_SECONDS, Facts, ServiceFacts, Status
+from operations.monitoring.facts import ANSWER_SECONDS, Facts, Provider, ServiceFacts, Status
 from operations.monitoring.readiness import why_not_writable
+from payments.cards.facts import provider_facts
 
 T = TypeVar("T")
 Service = TypeVar("Service", bound=ServiceFacts)
@@ -37,11 +39,18 @@ def gather() -> Status:
 
     orders = ask("orders", is_configured(ORDERS), lambda: _probed(ORDERS, orders_facts))
     payments = ask("payments", is_configured(PAYMENTS), lambda: _probed(PAYMENTS, payments_facts))
+    calls = ask("payments", True, provider_facts) if payments else None
+    provider = Provider(**asdict(calls)) if calls else None
     # Ticks travel through the broker, so while they arrive it has no alarm.
     suspect = orders is not None and diagnosis.ticks_have_stalled(orders)
     broker = ask("broker", bool(settings.BROKER_URLS), lambda: broker_facts(look_for_alarm=suspect))
     facts = Facts(
-        orders=orders, payments=payments, broker=broker, unreachable=unreachable, not_configured=not_configured
+        orders=orders,
+        payments=payments,
+        broker=broker,
+        unreachable=unreachable,
+        not_configured=not_configured,
+        provider=provider,
     )
     problems = diagnosis.problems_in(facts)
     return Status(**dict(facts), healthy=not problems, problems=problems)

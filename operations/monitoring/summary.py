@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-from django.conf import settings
-
 from common.messaging.outbox.models import FINISHED
 from operations.display import labelled
 from operations.monitoring.database_facts import SETTLING_SECONDS
-from operations.monitoring.facts import Item, OrdersFacts, Settling, Status
+from operations.monitoring.facts import Item, OrdersFacts, Provider, Settling, Status
 from operations.monitoring.wording import NOTHING, ago, counted, duration, how_many, number, refusals
 from orders.models import MessageStatus
+from payments.models import Call
 
 # Each role, with the service that tallies its work and the tallies that show it at work.
 ROLES = (
@@ -47,14 +46,13 @@ def figures(status: Status) -> list[Figure]:
         return []
     problems = {problem.name for problem in status.problems}
     audit = orders.audit
-    has_checkout = orders.at_checkout or settings.PAYMENT_PROVIDER != "balance"
     payments_letters = status.payments.dead_letters if status.payments else None
     letters = orders.dead_letters + (payments_letters or 0)
     return [
         Figure("Accepted / second", number(orders.accepted_per_second), f"{orders.accepted:,} in all"),
         Figure("Settled / second", number(orders.settled_per_second), f"{orders.settled:,} in all"),
         _time_to_settle(orders.settling),
-        *([Figure("At checkout", f"{orders.at_checkout:,}", "waiting for the buyer")] if has_checkout else []),
+        *([_at_checkout(orders, status.provider)] if orders.at_checkout or status.provider else []),
         *(
             Figure(label, duration(waiting.oldest_seconds), f"{how_many(waiting)} waiting", problem in problems)
             for label, waiting, problem in (
@@ -88,6 +86,11 @@ def _time_to_settle(settling: Settling | None) -> Figure:
         f"stale: last paid {ago(settling.age_seconds)}" if stale else f"95% within {duration(settling.p95_seconds)}",
         stale=stale,
     )
+
+
+def _at_checkout(orders: OrdersFacts, provider: Provider | None) -> Figure:
+    unopened = provider.waiting.get(Call.OPEN, 0) if provider else 0
+    return Figure("At checkout", f"{orders.at_checkout:,}", f"{unopened:,} more await a page" if unopened else "buyers")
 
 
 def _webhooks(orders: OrdersFacts, bad: bool) -> Figure:

@@ -27,6 +27,17 @@ KIND_NAMES = {
     kinds.EVENT.name: "event",
 }
 
+DECLINE_WORDS = ("declined", "attempt {attempt}: {reason}")
+ENTRY_WORDS: dict[int, tuple[str, str]] = {
+    TranType.CHARGE: ("charged", "attempt {attempt}: {amount} from user {user}"),
+    TranType.REFUND: ("refunded", "{amount} to user {user}"),
+    TranType.VOID: ("voided", "nothing was charged, and nothing can be from now on"),
+    TranType.LATE_PAYMENT: ("paid late", "{amount} came after the checkout had ended, and goes back"),
+    TranType.FAILED_REFUND: ("refund failed", "{amount} did not reach the buyer, and came back"),
+    TranType.DISPUTE: ("disputed", "the provider withheld {amount}"),
+    TranType.DISPUTE_WON: ("dispute won", "the provider returned {amount}"),
+}
+
 
 class Event(NamedTuple):
     at: datetime
@@ -144,15 +155,10 @@ def _of_last_sending(message: LocalMessage, at: datetime, name: str) -> Event:
 
 
 def _of_entry(entry: Pay) -> Event:
-    if entry.status == PayStatus.DECLINED:
-        what, detail = "declined", f"attempt {entry.attempt}: {entry.reason}"
-    elif entry.trantype == TranType.CHARGE:
-        what, detail = "charged", f"attempt {entry.attempt}: {money(entry.amount)} from user {entry.user_id}"
-    elif entry.trantype == TranType.REFUND:
-        what, detail = "refunded", f"{money(entry.amount)} to user {entry.user_id}"
-    else:
-        what, detail = "voided", "nothing was charged, and nothing can be from now on"
-    return Event(entry.created_at, "payments", what, f"{detail} (ledger entry {entry.pk})")
+    what, detail = DECLINE_WORDS if entry.status == PayStatus.DECLINED else ENTRY_WORDS[entry.trantype]
+    said = detail.format(attempt=entry.attempt, reason=entry.reason, amount=money(entry.amount), user=entry.user_id)
+    at_provider = f", {entry.provider_ref} at the provider" if entry.provider_ref else ""
+    return Event(entry.created_at, "payments", what, f"{said} (ledger entry {entry.pk}{at_provider})")
 
 
 def _of_dead_letter(letter: AbstractDeadLetter) -> Event:

@@ -30,6 +30,7 @@ class Facts:
     operator_actions: list[LogEntry]
     ledger: list[payments.Pay] = field(default_factory=list)
     why_no_payments: str | None = None
+    checkouts: list[payments.Checkout] = field(default_factory=list)
 
     def message(self, kind: kinds.OrderMessage, number: int) -> LocalMessage | None:
         wanted = message_id(self.order_sn, kind, number)
@@ -67,7 +68,8 @@ def gather(order_sn: str) -> Facts:
         return facts
     try:
         with answer_deadline(PAYMENTS_SECONDS), snapshot(PAYMENTS):
-            facts.ledger = list(payments.Pay.objects.filter(xid=order_sn))
+            facts.ledger = list(payments.Pay.objects.filter(xid=order_sn).order_by("id"))
+            facts.checkouts = list(payments.Checkout.objects.filter(order_sn=order_sn))
             facts.dead_letters += payments.DeadLetter.objects.filter(order_sn=order_sn).defer("body")
     except UNAVAILABLE as error:
         logger.info("The timeline of order %s lacks the payments side: %s", order_sn, error)

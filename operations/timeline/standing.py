@@ -7,20 +7,14 @@ from django.utils import timezone
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNSENT
 from common.protocol import topology
+from operations import refunds
 from operations.display import labelled, money
 from operations.timeline.events import name_of
 from operations.timeline.facts import Facts
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.models.order import AWAITING_ANSWER
 from orders.outbox import kinds, outbox
-from payments.models import REVERSAL_ATTEMPT
-
-
-def refund_has_failed(order: Order) -> bool:
-    """A closed order's reason is that of its decline, unless payments has reported on a late payment."""
-    if order.status == OrderStatus.CLOSED:
-        return bool(order.failure_reason and order.report_revision)
-    return bool(order.failure_reason) and order.status in (OrderStatus.REVERSING, OrderStatus.REFUNDED)
+from payments.models import REVERSAL_ATTEMPT, Call
 
 
 def outcome(facts: Facts) -> str:
@@ -30,8 +24,10 @@ def outcome(facts: Facts) -> str:
     sentences = [_status(order)]
     if order.refunded and order.status != OrderStatus.REFUNDED:
         sentences.append(f"{money(order.refunded)} has been refunded.")
-    if refund_has_failed(order) or (order.failure_reason and order.status == OrderStatus.PAID):
-        sentences.append(f"The refund failed: {order.failure_reason}.")
+    if refunds.is_held_up(order):
+        sentences.append(
+            f"The refund {'failed' if refunds.has_failed(order) else 'is pending'}: {refunds.cause(order)}."
+        )
     if order.disputed:
         sentences.append("The buyer disputes the payment.")
     return " ".join(sentences)
@@ -50,14 +46,15 @@ def _status(order: Order) -> str:
         case OrderStatus.REVERSING:
             return f"Reversing: its {'refund' if order.paid_at else 'cancellation'} is not complete."
         case OrderStatus.REFUNDED:
-            return f"Refunded: {money(order.refunded)}{'' if order.paid_at else ', charged while it was unpaid here'}."
+            remark = "" if order.paid_at else ", charged while it was being cancelled"
+            return f"Refunded: {money(order.refunded)}{remark}."
     if order.paid_at:
         return "Closed: a refund was asked for, and the payment service found no charge."
-    if order.failure_reason and not refund_has_failed(order):
+    if order.failure_reason and not refunds.is_held_up(order):
         return f"Closed unpaid, after a decline: {order.failure_reason}."
     if order.close_at and order.finished_at and order.close_at <= order.finished_at:
         return "Closed unpaid, when its time to pay had ended."
-    return "Closed unpaid, at checkout." if order.close_at else "Closed unpaid, by a cancel."
+    return "Closed unpaid, before its time to pay had ended." if order.close_at else "Closed unpaid, by a cancel."
 
 
 def waiting_for(facts: Facts) -> Iterator[str]:
@@ -70,12 +67,21 @@ def waiting_for(facts: Facts) -> Iterator[str]:
             yield f"The buyer to pay on the provider's page, until {deadline}."
         else:
             yield f"The buyer to pay again. Otherwise it closes at {deadline}."
-    if order and refund_has_failed(order):
-        yield "An operator to remove the cause and retry the refund."
+    refund_is_held_up = order and refunds.is_held_up(order)
+    calls = [checkout for checkout in facts.checkouts if checkout.call and checkout.call != Call.LOOK_UP]
+    if order and refund_is_held_up:
+        failed = refunds.has_failed(order)
+        yield (
+            "An operator to remove the cause and retry the refund." if failed else "The provider to finish the refund."
+        )
     elif order and _awaits_an_answer(order) and not any(map(_is_open_request, facts.messages)):
         yield "An operator to replay the order. It has no open request, so nothing else will move it."
+    for checkout in calls:
+        error = f" Last error: {checkout.last_error}" if checkout.failures else ""
+        yield f"The payments worker's `{checkout.call}` call to the provider.{error}"
     for message in facts.messages:
-        if message.status not in FINISHED:
+        # A request that the lines above account for stays open until its final result.
+        if message.status in UNSENT or not (message.status in FINISHED or refund_is_held_up or calls):
             yield _next_step(facts, message)
     for letter in facts.dead_letters:
         if letter.status == DeadLetterStatus.OPEN:

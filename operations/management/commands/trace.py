@@ -37,7 +37,7 @@ class Command(BaseCommand):
 
 def _lines(timeline: Timeline) -> Iterator[str]:
     yield f"Order {timeline.order_sn} (times in {timezone.get_current_timezone_name()})"
-    yield from (f"{event.time}  {event.source:<8}  {event.what:<11}  {event.detail}" for event in timeline.events)
+    yield from (f"{event.time}  {event.source:<8}  {event.what:<13}  {event.detail}" for event in timeline.events)
     yield timeline.outcome
     yield from (f"Waiting for: {step}" for step in timeline.waiting_for)
     yield from (f"Not seen: {gap}" for gap in timeline.not_seen)

@@ -223,3 +223,35 @@ def test_an_action_on_a_locked_item_says_so_and_logs_nothing(operator, databases
         other.execute("SELECT FROM goods FOR UPDATE")
         assert "Someone else holds a lock" in notices(operator.act(ITEMS, "restock", 1, quantity=5))
     assert (counts(), log()) == ((10, 0, 0), [])
+
+
+def test_a_discarded_letter_is_closed_for_good(operator, databases):
+    url, queue = "/admin/orders/deadletter/", "pay.result.queue"
+    databases.purge_queues(queue)
+    dead_letters.keep(orders.DeadLetter, queue, [Rejected(b"junk", "bad")])
+    key = orders.DeadLetter.objects.get().pk
+    assert 'value="replay"' not in operator.choose(url, "discard", key, from_detail=1).text
+    assert "closed for good" in notices(operator.choose(url, "replay", key))
+    assert (databases.take(queue), orders.DeadLetter.objects.get().status) == ([], "discarded")
+
+
+def test_resuming_an_ended_item_does_not_claim_that_it_sells(operator):
+    item(paused=True, ends_at=datetime(2020, 1, 1, tzinfo=UTC))
+    assert "Resumed, but nothing is on sale now (ended)." in notices(operator.choose(ITEMS, "resume", 1))
+
+
+def test_the_item_form_makes_a_raffle_and_shows_its_seed_only_after_the_draw(operator):
+    new = form_of(operator.get(f"{ITEMS}add/")) | {"id": 1, "name": "Shoe", "price": "9.90", "opening_stock": 7}
+    new |= {"line": "raffle"}
+    start = {"starts_at_0": "2099-01-01", "starts_at_1": "09:00"}
+    assert "errorlist" in operator.post(f"{ITEMS}add/", new).text
+    assert "There is no drop 5." in operator.post(f"{ITEMS}add/", new | start | {"drop_id": 5}).text
+    catalog.save_drop(5, {"name": "Shoes"})
+    assert operator.post(f"{ITEMS}add/", new | start | {"drop_id": 5}).status_code == 302
+    raffle = Goods.objects.get(line="raffle", drop_id=5, listed=True)
+    assert raffle.movements.get().made_by == "olga"
+    page = operator.get(ITEM).text
+    assert (raffle.draw_commitment in page, raffle.secret_seed in page) == (True, False)
+    assert operator.get(ITEMS, {"secret_seed__gt": "8"}).status_code == 400
+    Goods.objects.update(drawn_at=raffle.starts_at)
+    assert raffle.secret_seed in operator.get(ITEM).text

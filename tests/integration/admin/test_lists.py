@@ -1,9 +1,11 @@
 import re
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 from django.contrib import admin
 from django.db import connections
+from django.db.models.functions import Now
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
@@ -14,6 +16,8 @@ from common.messaging import dead_letters
 from common.messaging.records import Rejected
 from operations.admin import paging
 from operations.audit import audit
+from operations.monitoring.database_facts import orders_facts
+from orders import changes, intake
 from orders import models as orders
 from payments import accounts
 from payments import models as payments
@@ -182,3 +186,36 @@ def test_the_schedule_can_be_switched_off_but_runs_nothing_new(operator):
         assert PeriodicTask.objects.values_list("enabled", "task").get(pk=task.pk) == (False, task.task)
     finally:
         task.save()
+
+
+def test_no_two_lists_have_one_name():
+    names = [str(model._meta.verbose_name_plural) for model in admin.site._registry]
+    assert len(names) == len(set(names))
+
+
+def test_each_order_of_a_shared_message_finds_it_and_is_found_by_it(operator):
+    item()
+    ann, bob, cat = (order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, u) for u in "abc"]))
+    shared = orders.LocalMessage.objects.get()
+    for term in (cat, f"{cat}:pay:1", "c"):
+        assert operator.listed(MESSAGES, q=term) == [shared.message_id]
+    assert operator.listed(ORDERS, message=shared.pk) == [cat, bob, ann]
+    assert operator.listed(ORDERS, trouble="stuck") == []
+
+    changes.cancel([ann])
+    orders.LocalMessage.objects.filter(pk=shared.pk).update(created_time=Now() - timedelta(hours=1))
+    assert "pay requests of 3 orders, 2 unanswered" in operator.get(MESSAGES).text
+    assert operator.listed(ORDERS, trouble="stuck") == [cat, bob]
+    assert orders_facts().unsent.oldest_order_sn in (bob, cat)
+    operator.choose(MESSAGES, "replay", shared.pk)
+    assert "olga (message pays:1): Replayed." in operator.get(f"{ORDERS}{cat}/change/").text
+
+
+def test_a_buyers_exact_id_is_found_although_the_scan_for_names_gives_up(operator, monkeypatch):
+    people = [("a", "Zoe Lee"), ("b", ""), ("c", ""), ("y", "Zoe Ng"), ("zoe", "")]
+    accounts.open_accounts([accounts.NewAccount(id, name, Decimal(0)) for id, name in people])
+    monkeypatch.setattr(paging, "WINDOW_ROWS", 2)
+    monkeypatch.setattr(paging, "SCAN_SECONDS", 0)
+    assert operator.listed(USERS, q="zoe") == ["zoe", "a"]
+    assert keys(pages(operator, f"{USERS}?q=zoe")) == ["zoe", "a", "y"]
+    assert operator.listed(USERS, user_id="zoe") == ["zoe"]

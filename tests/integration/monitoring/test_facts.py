@@ -1,14 +1,17 @@
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 from django.db import transaction
+from django.utils import timezone
 
 from common.databases import ORDERS, query
 from operations.models import Sample
-from operations.monitoring import database_facts, history
+from operations.monitoring import database_facts, history, metrics, report
 from operations.monitoring.status import gather
-from orders import retention
-from orders.models import LocalMessage, tallies
+from orders import catalog, intake, retention
+from orders.models import Goods, LocalMessage, tallies
+from orders.models.webhook import Webhook
 
 ROWS_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
@@ -79,3 +82,29 @@ def test_neither_the_facts_nor_an_idle_purge_read_the_big_tables_whole(place, da
         retention.purge_finished_messages()
         [(after,)] = query(ORDERS, ROWS_READ)
     assert database_facts.RECENT < after - before < 7000
+
+
+def test_refusals_and_the_first_sell_out_reach_the_status_and_the_metrics(place):
+    catalog.save_item(2, {"name": "Rare", "price": Decimal(10)}, 1)
+    intake.place_orders([intake.OrderRequest(2, "ann")] * 4)
+    tallies.flush()
+    status = gather()
+    sold_out_at = Goods.objects.get(id=2).sold_out_at
+    assert f"first sold out {sold_out_at:%F %T} UTC; refused: 3 sold_out" in "".join(report.lines(status))
+    exposed = metrics.exposition(status).decode()
+    assert 'seckill_item_refusals_total{code="sold_out",item="2"} 3.0' in exposed
+    assert 'seckill_item_sold_out_timestamp_seconds{item="2"}' in exposed
+    assert not [name for name in status.orders.work if name.startswith("refused")]
+
+
+def test_a_late_draw_and_a_late_webhook_are_problems(place):
+    start = timezone.now() + timedelta(hours=1)
+    catalog.save_item(2, {"name": "Shoe", "price": Decimal(10), "line": "raffle", "starts_at": start}, 1)
+    webhook = Webhook.objects.create(event_id="e", content={}, failures=1, last_error="HTTP 500")
+    assert gather().problems == []
+    Goods.objects.filter(id=2).update(starts_at=start - timedelta(hours=2))
+    Webhook.objects.update(queued_at=webhook.queued_at - timedelta(minutes=5))
+    assert [problem.text for problem in gather().problems] == [
+        "a raffle has started but is not drawn (item 2)",
+        "1 event waits for the webhook, the oldest for 5 min (HTTP 500)",
+    ]
