@@ -104,7 +104,7 @@ class EntryAdmin(ExportingAdmin):
     actions = [cancel]
     export = exporting.ENTRIES
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         """Filtering by turn would tell the draw beforehand."""
         return not lookup.startswith("turn") and super().lookup_allowed(lookup, value, request)
 

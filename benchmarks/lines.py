@@ -1,0 +1,133 @@
+"""Drops and lines: entering, a huge draw, reading one's place, one limit over eight items, and a long history."""
+
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import usage, wrk
+from benchmarks.sales import Sale, Unsound, sale
+from benchmarks.throughput import BUYERS_PER_SECOND, PAID_AND_SPAN, Figures, load_until_settled
+from sandbox.embedded.servers import Servers
+
+READS = Path(__file__).with_name("entry_reads.lua")
+ENTRANTS_PER_SECOND = 100_000  # More than can enter, so that none comes twice. They need no account.
+IDS_READ = 100_000
+DRAW_SECONDS = 120
+
+MAKE_A_RAFFLE = """
+    UPDATE goods SET line = 'raffle', starts_at = now() + interval '1 day', secret_seed = gen_random_uuid()::text
+"""
+# As entering stores them. Buyers are numbered in the drawn order, so that only the winners need accounts.
+FILL_THE_RAFFLE = """
+    WITH made AS MATERIALIZED (
+        SELECT (lpad(to_hex(n), 12, '0') || '7' || right(md5(random()::text), 19))::uuid AS id
+        FROM generate_series(1, %(entries)s) AS n
+    ), drawn AS (
+        SELECT made.id, (B'1' || ('x' || encode(key, 'hex'))::bit(63))::bit(64)::bigint AS turn
+        FROM made, goods, sha256((secret_seed || ':' || made.id)::bytea) AS key
+    ), stored AS (
+        INSERT INTO entries (entry_id, user_id, goods_id, quantity, turn, created_at)
+        SELECT id, 'b' || row_number() OVER (ORDER BY turn) - 1, 1, 1, turn, now() FROM drawn ORDER BY id
+    )
+    UPDATE goods SET waiting = %(entries)s, entries_in_draw = %(entries)s
+"""
+SERVED_AND_SECONDS = "SELECT frozen_stock + sold, extract(epoch FROM clock_timestamp() - starts_at)::float8 FROM goods"
+MAKE_A_DROP = "INSERT INTO drops (id, name, limit_per_user) VALUES (1, 'Drop', 1); UPDATE goods SET drop_id = 1"
+GIVE_A_LONG_HISTORY = """
+    INSERT INTO orders (order_sn, user_id, goods_id, quantity, amount, status, created_at, finished_at)
+    SELECT (lpad(to_hex(n), 12, '0') || '7' || right(md5(n::text), 19))::uuid, 'b0', 1, 1, 9.90, 3, now(), now()
+    FROM generate_series(1, %(orders)s) AS n
+"""
+PAID_BY_OTHERS = f"{PAID_AND_SPAN} AND user_id <> 'b0'"
+
+
+def entry_rate(servers: Servers, seconds: int) -> Figures:
+    with sale(servers) as running:
+        running.open(buyers=1, stock=5000)
+        running.orders.execute(MAKE_A_RAFFLE)
+        running.stack.start()
+        before = usage.cpu_seconds(running)
+        url, buyers = f"{running.stack.url}/api/entries", ENTRANTS_PER_SECOND * seconds
+        load = wrk.order(url, running.stack.service_key, seconds=seconds, buyers=buyers)
+        cpu = sum(usage.cpu_seconds(running).values()) - sum(before.values())
+        [stored] = running.row("SELECT count(*) FROM entries")
+        if load.refusals or load.failures or stored < load.answers:
+            raise Unsound(f"Not every entry was accepted and stored: {load}, and {stored} stored")
+    return {"entries/s": load.rate, "µs/entry": cpu / stored * 1e6}
+
+
+def draw(servers: Servers, seconds: int, entries: int, units: int = 5000) -> Figures:
+    """From `startsAt` until the winners' orders are committed. Then `seconds` of reading entries at random."""
+    with sale(servers) as running:
+        running.open(buyers=units, stock=units)
+        running.orders.execute(MAKE_A_RAFFLE)
+        running.orders.execute(FILL_THE_RAFFLE, {"entries": entries})
+        running.stack.start()
+        running.orders.execute("UPDATE goods SET starts_at = now() + interval '3 s'")
+        megabytes = usage.product_megabytes(running)
+        figures = _watch_the_draw(running, units)
+        figures["MB more at most"] -= megabytes
+        running.wait_until_settled()
+        if running.row(PAID_AND_SPAN)[0] != units:
+            raise Unsound("Not every winner has paid.")
+        return figures | _read_entries(running, seconds)
+
+
+def drop_rate(servers: Servers, seconds: int) -> Figures:
+    buyers = BUYERS_PER_SECOND * seconds
+    with sale(servers) as running:
+        running.open(buyers=buyers, stock=buyers, items=8)
+        running.orders.execute(MAKE_A_DROP)
+        running.stack.start()
+        load_until_settled(running, seconds, buyers, items=8)
+        paid, span = running.row(PAID_AND_SPAN)
+    return {"paid/s": paid / span}
+
+
+def beside_a_long_history(servers: Servers, seconds: int, orders: int = 100_000) -> Figures:
+    """The others' rate, while one buyer with that many closed orders keeps ordering on 16 connections."""
+    buyers = BUYERS_PER_SECOND * seconds
+    with sale(servers) as running, ThreadPoolExecutor(1) as background:
+        running.orders.execute(GIVE_A_LONG_HISTORY, {"orders": orders})
+        running.open(buyers=buyers, stock=buyers)
+        stack = running.stack
+        stack.start()
+        one_buyer = background.submit(
+            wrk.order, stack.url, stack.service_key, seconds=seconds, buyers=1, connections=16, keyed=False
+        )
+        load_until_settled(running, seconds, buyers)
+        paid, span = running.row(PAID_BY_OTHERS)
+        return {"paid/s": paid / span, "answers/s to that buyer": one_buyer.result().rate}
+
+
+def _watch_the_draw(running: Sale, units: int) -> Figures:
+    first, megabytes, served, elapsed = 0.0, 0.0, 0, 0.0
+    for look in range(DRAW_SECONDS * 20):
+        served, elapsed = running.row(SERVED_AND_SECONDS)
+        first = first or (elapsed if served else 0.0)
+        if look % 20 == 0 or served == units:  # Reading memory costs CPU that the draw needs.
+            megabytes = max(megabytes, usage.product_megabytes(running))
+        if served == units:
+            return {
+                "ms to the first winner": first * 1000,
+                "ms to the last": elapsed * 1000,
+                "MB more at most": megabytes,
+            }
+        time.sleep(0.05)
+    raise Unsound(f"Only {served} of {units} winners had an order {elapsed:.0f} s after the start.")
+
+
+def _read_entries(running: Sale, seconds: int) -> Figures:
+    ids = running.stack.log_dir / "entry_ids"
+    rows = running.orders.execute("SELECT entry_id FROM entries ORDER BY random() LIMIT %s", [IDS_READ])
+    ids.write_text("".join(f"{entry_id}\n" for (entry_id,) in rows))
+    options = ["-t1", "-c256", f"-d{seconds}s", "--timeout=30s", f"-s{READS}"]
+    before = usage.cpu_seconds(running)
+    command = ["wrk", *options, running.stack.url, "--", running.stack.service_key, str(ids)]
+    answers, failed, span = map(float, subprocess.check_output(command, timeout=seconds + 60).split()[-3:])
+    after = usage.cpu_seconds(running)
+    if failed:
+        raise Unsound(f"{failed:.0f} reads failed.")
+    micros = {f"µs/read, {name}": (after[name] - before[name]) / answers * 1e6 for name in ("PostgreSQL", "web")}
+    return {"reads/s": answers / span, **micros}
