@@ -103,8 +103,10 @@ class Rig:
         return self.place(self.new_user(balance), self.new_item())
 
     def message(self, order, suffix="pay:1"):
-        statement = "SELECT * FROM local_message WHERE message_id = %s"
-        [row] = self.sql("orders", statement, [f"{order['orderSn']}:{suffix}"])
+        """Under load, the first pay request may be in a row that the order shares."""
+        own = self.sql("orders", "SELECT * FROM local_message WHERE message_id = %s", [f"{order['orderSn']}:{suffix}"])
+        shared = "SELECT m.* FROM local_message AS m JOIN orders ON shared_message_id = m.id WHERE order_sn = %s"
+        [row] = own or self.sql("orders", shared, [order["orderSn"]] if suffix == "pay:1" else [None])
         return row
 
     def charges(self, order):

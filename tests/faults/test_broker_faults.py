@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from common.messaging import broker
 from common.messaging.outbox.models import MAX_TRIES
+from common.protocol import topology
 from orders.models import MessageStatus
 from tests.faults.rig import CLOSE, PAY, RESULT, RETRY_BUDGET
 from tests.harness import wait_until
@@ -42,7 +42,7 @@ def test_a_broker_that_comes_back_empty_gets_its_topology_and_lost_requests_agai
     wait_until(lambda: rig.message(lost).status == MessageStatus.SENT)
     with rig.under_load():
         rig.servers.broker.wipe()
-        broker.declare_topology()  # Of the test process's own virtual host, which later tests need.
+        topology.declare()  # Of the test process's own virtual host, which later tests need.
         rig.stack["payments"].start()
         rig.assert_new_orders_get_paid()
 

@@ -4,6 +4,7 @@ import random
 import secrets
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -47,10 +48,9 @@ def test_records_delivered_twice_late_and_out_of_order_move_stock_and_money_once
 
     # Once more, now that every order has ended.
     before = rig.tally("orders", "settle")
-    copies = {RESULT: [record for (record,) in rig.sql("payments", records.ANSWERS)]}
-    for kind, queue in records.QUEUE_OF.items():
-        contents = rig.sql("orders", "SELECT content FROM local_message WHERE business_type = %s", [kind.value])
-        copies[queue] = [content for (content,) in contents]
+    copies = defaultdict(list, {RESULT: [record for (record,) in rig.sql("payments", records.ANSWERS)]})
+    for kind, content in rig.sql("orders", records.MESSAGES):
+        copies[records.QUEUE_OF[kind]].append(content)
     for queue, batch in copies.items():
         rig.publish(queue, batch[::-1])
     results = sum(len(copies[queue]) for queue in (RESULT, PAY, REVERSE))
