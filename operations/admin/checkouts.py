@@ -5,7 +5,6 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
-from django.template.defaultfilters import yesno
 
 from operations.admin import columns
 from operations.admin.lists import ListAdmin
@@ -45,7 +44,7 @@ class CheckoutAdmin(ListAdmin):
         "session_ref",
         "payment_ref",
         columns.money("refunded", "refunded"),
-        columns.column("disputed", "disputed", yesno),
+        columns.flag("disputed", "disputed"),
         columns.time("due_at", "next call due"),
         "failures",
     ]

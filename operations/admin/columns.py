@@ -32,6 +32,11 @@ def money(field: str, heading: str) -> Column:
     return column(field, heading, display.money)
 
 
+def flag(field: str, heading: str) -> Column:
+    """In words: Django shows "no" as a red cross, which looks like a fault."""
+    return column(field, heading, lambda value: "yes" if value else "no")
+
+
 def text(field: str, heading: str) -> Column:
     """For text that may be long and have no spaces."""
     return column(field, heading, long_text)

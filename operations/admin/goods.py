@@ -189,7 +189,7 @@ class GoodsAdmin(ListAdmin):
             urls["drop"] = reverse("admin:orders_drop_change", args=[item.drop_id])
         return columns.links(**urls)
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         """Django filters by any column, and `?secret_seed__startswith=` would tell a raffle's seed before the draw."""
         return "secret_seed" not in lookup and super().lookup_allowed(lookup, value, request)
 

@@ -7,7 +7,6 @@ from django.conf import settings
 from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
-from django.template.defaultfilters import yesno
 from django.urls import reverse
 
 from common.refusals import Code, Refusal
@@ -115,7 +114,7 @@ class OrderAdmin(ExportingAdmin):
     ]
     details = [
         columns.money("refunded", "refunded"),
-        columns.column("disputed", "disputed", yesno),
+        columns.flag("disputed", "disputed"),
         "attempt",
         "reference",
         "idempotency_key",
