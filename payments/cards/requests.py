@@ -12,7 +12,7 @@ from common.protocol.records import CheckoutRecord, ReceiptRecord, ResultRecord,
 from payments import charging, ledger, reversing
 from payments.cards import rules
 from payments.cards.books import Books
-from payments.models import REVERSAL_ATTEMPT, Checkout, CheckoutState, Ending
+from payments.models import REVERSAL_ATTEMPT, Checkout, CheckoutState, DeclineReason, Ending
 from payments.providers import takes_cards
 
 LOCK_TIMEOUT_MS = 5000  # Behind another worker's whole batch.
@@ -59,6 +59,16 @@ def reverse(requests: Sequence[ReverseRecord], *, orphaned: bool = False) -> lis
             others.append(request)
     books.save()
     return reversing.reverse(others) if others else []
+
+
+@transactional(PAYMENTS, LOCK_TIMEOUT_MS)
+def give_up(checkout_id: int) -> None:
+    """Take an operator's word that nobody has paid this session, and nobody can."""
+    books = Books()
+    for checkout in books.load(pk=checkout_id, state=CheckoutState.OPEN):
+        rules.went_unpaid(books, checkout, DeclineReason.CHECKOUT_EXPIRED)
+        checkout.look_at = None
+    books.save()
 
 
 @transactional(PAYMENTS, LOCK_TIMEOUT_MS)

@@ -30,6 +30,7 @@ IN_HUNDREDTHS = {"ISK", "UGX"}  # They have no decimals, but Stripe's API still 
 EVENTS = (
     "checkout.session.completed",
     "checkout.session.expired",
+    "charge.refunded",
     "refund.created",
     "refund.updated",
     "refund.failed",
@@ -126,11 +127,13 @@ class StripeCheckout(base.Provider):
     def verify(self, body: bytes, header: Callable[[str], str | None]) -> Sequence[Hint]:
         try:
             event = stripe.Webhook.construct_event(body, header("stripe-signature"), settings.STRIPE_WEBHOOK_SECRET)
-        except (stripe.SignatureVerificationError, ValueError):
+            return list(_hints(event))
+        except AttributeError:
+            raise base.BadNotification("The body is no Stripe event.") from None
+        except (stripe.SignatureVerificationError, ValueError, TypeError):  # The last for a header that is not ASCII.
             raise base.BadNotification(
                 "Stripe-Signature is missing or stale, or was not made with SECKILL_STRIPE_WEBHOOK_SECRET."
             ) from None
-        return list(_hints(event))
 
     def changes(self, since: datetime) -> list[Hint]:
         events = _all(self._client.v1.events, types=list(EVENTS), created={"gte": int(since.timestamp())})
@@ -228,7 +231,8 @@ def _translating_errors() -> Iterator[None]:
         if error.code == "resource_missing":
             raise base.UnknownPayment(f"Stripe says: {error.user_message}") from None
         # Stripe replays a 500, and refuses a key whose parameters changed. A 409 means the first call still runs.
-        spent = error.http_status == 500 or isinstance(error, stripe.IdempotencyError)
+        replayed = "Idempotent-Replayed" in (error.headers or ())
+        spent = error.http_status == 500 or replayed or isinstance(error, stripe.IdempotencyError)
         raise (base.KeySpent if spent else base.Unavailable)(f"Stripe answers {error.http_status}.") from None
 
 

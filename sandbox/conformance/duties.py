@@ -16,19 +16,26 @@ class Skipped(Exception):
     """The duty cannot be checked with what the caller gave."""
 
 
+class HostedCheckout(Exception):
+    """The service sends its buyers to a page, so it has other duties."""
+
+
 def charge_answered(side: OrdersSide) -> None:
     """A pay request for a funded user is answered as charged."""
-    _charge(side)
+    answer = side.ask(side.new_order())
+    if answer.status == ResultStatus.AWAITING_BUYER:
+        raise HostedCheckout
+    expect(answer, CHARGED, f"a pay request of {side.amount:.2f} for user {side.user_id!r}")
 
 
 def charge_refunded(side: OrdersSide) -> None:
     """The reversal of a charged order is answered as refunded."""
-    _expect(side.ask(_charge(side).reversal()), REFUNDED, "the reversal of a charged order")
+    expect(side.ask(_charge(side).reversal()), REFUNDED, "the reversal of a charged order")
 
 
 def decline_answered(side: OrdersSide) -> None:
     """A pay request for an unknown user is answered as declined."""
-    _expect(side.ask(side.new_order(stranger=True)), DECLINED, "a pay request for an unknown user")
+    expect(side.ask(side.new_order(stranger=True)), DECLINED, "a pay request for an unknown user")
 
 
 def duplicate_answered(side: OrdersSide) -> None:
@@ -41,7 +48,7 @@ def duplicate_answered(side: OrdersSide) -> None:
 def duplicate_answered_alike(side: OrdersSide) -> None:
     """A repeated pay request gets the stored outcome and moves no money."""
     for request in (side.new_order(), side.new_order(stranger=True)):
-        _expect_alike(side.ask(request), side.ask(request), "a repeated pay request")
+        expect_alike(side.ask(request), side.ask(request), "a repeated pay request")
 
 
 def concurrent_duplicates_alike(side: OrdersSide) -> None:
@@ -53,13 +60,13 @@ def concurrent_duplicates_alike(side: OrdersSide) -> None:
     # A service may answer copies that it handles together only once, so their answers cannot be counted.
     side.ask(request.reversal())
     for other in side.unread_answers(request):
-        _expect_alike(first, other, "a copy of a pay request")
+        expect_alike(first, other, "a copy of a pay request")
 
 
 def decline_stored(side: OrdersSide) -> None:
     """A declined request stays declined when it is repeated after the money has arrived."""
     request = _declined_then_funded(side)
-    _expect(side.ask(request), DECLINED, "a declined request, repeated after a refund to its user,")
+    expect(side.ask(request), DECLINED, "a declined request, repeated after a refund to its user,")
 
 
 def attempt_echoed(side: OrdersSide) -> None:
@@ -73,7 +80,7 @@ def attempt_echoed(side: OrdersSide) -> None:
 def new_attempt_decided_afresh(side: OrdersSide) -> None:
     """A declined order can be paid by its next attempt."""
     request = _declined_then_funded(side)
-    _expect(side.ask(replace(request, attempt=2)), CHARGED, "attempt 2, after the money arrived,")
+    expect(side.ask(replace(request, attempt=2)), CHARGED, "attempt 2, after the money arrived,")
 
 
 def one_charge_per_order(side: OrdersSide) -> None:
@@ -94,44 +101,44 @@ def one_charge_per_order(side: OrdersSide) -> None:
 
 def reversal_voids(side: OrdersSide) -> None:
     """The reversal of an order that was never charged is answered as voided."""
-    _expect(side.ask(side.new_order().reversal()), VOIDED, "the reversal of an unknown order")
+    expect(side.ask(side.new_order().reversal()), VOIDED, "the reversal of an unknown order")
     declined = side.new_order(stranger=True)
     side.ask(declined)
-    _expect(side.ask(declined.reversal()), VOIDED, "the reversal of a declined order")
+    expect(side.ask(declined.reversal()), VOIDED, "the reversal of a declined order")
 
 
 def no_charge_after_reversal(side: OrdersSide) -> None:
     """A pay request that comes after its order's reversal is declined."""
     overtaken = side.new_order()
     side.ask(overtaken.reversal())
-    _expect(side.ask(overtaken), DECLINED, "a pay request that its reversal overtook")
+    expect(side.ask(overtaken), DECLINED, "a pay request that its reversal overtook")
     refunded = _charge(side)
     side.ask(refunded.reversal())
-    _expect(side.ask(replace(refunded, attempt=2)), DECLINED, "a new attempt on a refunded order")
+    expect(side.ask(replace(refunded, attempt=2)), DECLINED, "a new attempt on a refunded order")
 
 
 def reversal_repeated_alike(side: OrdersSide) -> None:
     """A repeated reversal gets the same answer and refunds once."""
     for order in (_charge(side), side.new_order()):
-        _expect_alike(side.ask(order.reversal()), side.ask(order.reversal()), "a repeated reversal")
+        expect_alike(side.ask(order.reversal()), side.ask(order.reversal()), "a repeated reversal")
 
 
 def arrays_accepted(side: OrdersSide) -> None:
     """Every record of an array is answered."""
     funded, unknown = side.new_order(), side.new_order(stranger=True)
     side.send([funded, unknown])
-    _expect(side.answer_to(funded), CHARGED, "a funded user's record in an array")
-    _expect(side.answer_to(unknown), DECLINED, "an unknown user's record in an array")
+    expect(side.answer_to(funded), CHARGED, "a funded user's record in an array")
+    expect(side.answer_to(unknown), DECLINED, "an unknown user's record in an array")
     side.send([funded.reversal(), unknown.reversal()])
-    _expect(side.answer_to(funded.reversal()), REFUNDED, "a charged order's reversal in an array")
-    _expect(side.answer_to(unknown.reversal()), VOIDED, "a declined order's reversal in an array")
+    expect(side.answer_to(funded.reversal()), REFUNDED, "a charged order's reversal in an array")
+    expect(side.answer_to(unknown.reversal()), VOIDED, "a declined order's reversal in an array")
 
 
 def unknown_fields_ignored(side: OrdersSide) -> None:
     """A field that the service does not know changes nothing."""
     request = replace(side.new_order(), extra={"addedLater": {"list": [1, None]}})
-    _expect(side.ask(request), CHARGED, "a pay request with an unknown field")
-    _expect(side.ask(request.reversal()), REFUNDED, "a reversal with an unknown field")
+    expect(side.ask(request), CHARGED, "a pay request with an unknown field")
+    expect(side.ask(request.reversal()), REFUNDED, "a reversal with an unknown field")
 
 
 def bad_record_survived(side: OrdersSide) -> None:
@@ -139,7 +146,7 @@ def bad_record_survived(side: OrdersSide) -> None:
     side.send_unreadable()
     negative, request = replace(side.new_order(), amount=-side.amount), side.new_order()
     side.send(negative)
-    _expect(side.ask(request), CHARGED, "a pay request after two bad ones")
+    expect(side.ask(request), CHARGED, "a pay request after two bad ones")
     side.ask(request.reversal())  # Gives an answer to the bad record, which none is owed, time to arrive.
     if any(answer.status == CHARGED for answer in side.unread_answers(negative)):
         raise Broken("a negative amount was charged")
@@ -169,27 +176,28 @@ def _declined_then_funded(side: OrdersSide) -> Request:
     if side.balance is None:
         raise Skipped("needs the user's balance")
     whole_balance = replace(side.new_order(), amount=side.balance)
-    _expect(side.ask(whole_balance), CHARGED, "a pay request for the whole balance")
+    expect(side.ask(whole_balance), CHARGED, "a pay request for the whole balance")
     request = side.new_order()
-    _expect(side.ask(request), DECLINED, "a pay request on an empty account")
+    expect(side.ask(request), DECLINED, "a pay request on an empty account")
     side.ask(whole_balance.reversal())
     return request
 
 
 def _charge(side: OrdersSide) -> Request:
     request = side.new_order()
-    _expect(side.ask(request), CHARGED, f"a pay request of {side.amount:.2f} for user {side.user_id!r}")
+    expect(side.ask(request), CHARGED, f"a pay request of {side.amount:.2f} for user {side.user_id!r}")
     return request
 
 
-def _expect(answer: Answer, status: ResultStatus, what: str) -> None:
+def expect(answer: Answer, status: ResultStatus, what: str) -> None:
     if answer.status != status:
-        raise Broken(f"{what} was {answer}; expected {status.name.lower()}")
+        raise Broken(f"{what} was {answer}; expected {status.name.lower().replace('_', ' ')}")
 
 
-def _expect_alike(first: Answer, second: Answer, what: str) -> None:
-    if (first.status, first.payment_ref) != (second.status, second.payment_ref):
-        raise Broken(f"{what} was answered differently: first {first}, then {second}")
+def expect_alike(first: Answer, second: Answer, what: str) -> None:
+    if (first.status, first.payment_ref, first.url) != (second.status, second.payment_ref, second.url):
+        elsewhere = " at another paymentUrl" if first.url and second.url and first.url != second.url else ""
+        raise Broken(f"{what} was answered differently: first {first}, then {second}{elsewhere}")
 
 
 # The others build on these two.

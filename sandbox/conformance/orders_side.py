@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
@@ -12,7 +13,7 @@ from common.messaging import broker
 from common.messaging.records import Reader, encode
 from common.messaging.routes import Route
 from common.protocol import topology
-from common.protocol.records import ResultRecord
+from common.protocol.records import ReceiptRecord, ResultRecord
 from sandbox.conformance.wire import ORDER_PREFIX, Answer, Request, new_order_sn
 
 _RESULTS = Reader(ResultRecord)
@@ -28,15 +29,24 @@ class BrokerInUse(Exception):
 
 class OrdersSide:
     def __init__(
-        self, connection: Connection, user_id: str, amount: Decimal, balance: Decimal | None, timeout: float
+        self,
+        connection: Connection,
+        user_id: str,
+        amount: Decimal,
+        balance: Decimal | None,
+        timeout: float,
+        currency: str | None = None,
+        pay_command: Sequence[str] = (),
     ) -> None:
+        self.pay_command = pay_command
+        self._currency = currency
         self.user_id = user_id
         self.amount = amount
         self.balance = balance
         self.malformed: list[str] = []
         self._connection = connection
         self._channel = connection.default_channel
-        self._timeout = timeout
+        self.timeout = timeout
         self._unread: defaultdict[str, list[Answer]] = defaultdict(list)
         self._attempts_sent: defaultdict[str, set[int]] = defaultdict(set)
         self._open: dict[str, Request] = {}  # Orders that may hold some of the user's money.
@@ -56,9 +66,9 @@ class OrdersSide:
         self._channel.basic_consume(topology.RESULT.queue, callback=self._receive)
 
     def new_order(self, *, stranger: bool = False) -> Request:
-        order_sn = new_order_sn()
         # Digits, so that a service with numeric user ids can look the stranger up too.
-        return Request(order_sn, str(10**15 + time.time_ns() % 10**15) if stranger else self.user_id, self.amount)
+        user_id = str(10**15 + time.time_ns() % 10**15) if stranger else self.user_id
+        return Request(new_order_sn(), user_id, self.amount, currency=self._currency)
 
     def ask(self, request: Request) -> Answer:
         self.send(request)
@@ -78,16 +88,28 @@ class OrdersSide:
     def send_unreadable(self) -> None:
         self._publish(topology.PAY, b"\xff not JSON, from seckill check_payments")
 
+    def send_receipt(self, order_sn: str, revision: int) -> None:
+        self._publish(topology.REVERSE, encode(ReceiptRecord(orderSn=order_sn, received=revision)))
+
     def answer_to(self, request: Request) -> Answer:
-        deadline = time.monotonic() + self._timeout
-        while not (answers := self.unread_answers(request)):
+        answer = self._take(request, lambda: self.unread_answers(request), f"answer in {self.timeout:g} s to")
+        if request.is_reversal and not request.expire:
+            self._open.pop(request.order_sn, None)
+        return answer
+
+    def unasked(self, request: Request, what: str, fits: Callable[[Answer], bool]) -> Answer:
+        """A result about the request's order that the service sends by itself."""
+        unread = self._unread[request.order_sn]
+        return self._take(request, lambda: list(filter(fits, unread)), f"{what} in {self.timeout:g} s for")
+
+    def _take(self, request: Request, find: Callable[[], list[Answer]], missing: str) -> Answer:
+        deadline = time.monotonic() + self.timeout
+        while not (answers := find()):
             if (seconds := deadline - time.monotonic()) <= 0:
-                raise Broken(f"no answer in {self._timeout:g} s to {request}{self._hint(request)}")
+                raise Broken(f"no {missing} {request}{self._hint(request)}")
             with suppress(TimeoutError):
                 self._connection.drain_events(timeout=seconds)
         self._unread[request.order_sn].remove(answers[0])
-        if request.is_reversal:
-            self._open.pop(request.order_sn, None)
         return answers[0]
 
     def unread_answers(self, request: Request) -> list[Answer]:
@@ -96,8 +118,7 @@ class OrdersSide:
         return [
             answer
             for answer in self._unread[request.order_sn]
-            if answer.is_to_reversal == request.is_reversal
-            and (request.is_reversal or answer.attempt not in other_attempts)
+            if request.is_answered_by(answer) and (request.is_reversal or answer.attempt not in other_attempts)
         ]
 
     def reverse_open_orders(self) -> None:
@@ -120,6 +141,8 @@ class OrdersSide:
         self.malformed += [f"{reject.cause} in {reject.body[:200]!r}" for reject in rejected]
         for record in records:
             self._unread[record["orderSn"]].append(Answer.of(record))
+            if revision := record.get("revision"):
+                self.send_receipt(record["orderSn"], revision)
         # Anything else may be a real order's, and returns to the queue when the connection closes.
         if ORDER_PREFIX.encode() in body.lower():
             self._channel.basic_ack(message.delivery_tag)

@@ -1,19 +1,36 @@
 """Runs duties one after another, and gives the user's money back after each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from sandbox.conformance.duties import BASIC_DUTIES, Skipped, expect_money_restored
+from sandbox.conformance import checkout_duties
+from sandbox.conformance.duties import BASIC_DUTIES, DUTIES, HostedCheckout, Skipped, expect_money_restored
 from sandbox.conformance.orders_side import Broken, OrdersSide
 
 Duty = Callable[[OrdersSide], None]
+
+NAMES = list(dict.fromkeys(duty.__name__ for duty in [*DUTIES, *checkout_duties.DUTIES]))
+_BASIC = [*BASIC_DUTIES, *checkout_duties.BASIC_DUTIES]
 
 
 class Verdict(NamedTuple):
     duty: str
     outcome: Literal["ok", "broken", "skipped"]
     detail: str = ""
+
+
+def check_service(side: OrdersSide, names: Collection[str]) -> Iterator[Verdict]:
+    """The first answer shows which duties the service has. Of those, the basic and the named ones are checked."""
+
+    def chosen(duties: Sequence[Duty]) -> list[Duty]:
+        return [duty for duty in duties if duty in _BASIC or duty.__name__ in names]
+
+    try:
+        yield from check_duties(side, chosen(DUTIES))
+    except HostedCheckout:
+        side.balance = None
+        yield from check_duties(side, chosen(checkout_duties.DUTIES))
 
 
 def check_duties(side: OrdersSide, duties: Sequence[Duty]) -> Iterator[Verdict]:
@@ -23,7 +40,7 @@ def check_duties(side: OrdersSide, duties: Sequence[Duty]) -> Iterator[Verdict]:
             yield Verdict(duty.__name__, "skipped", f"needs {blocker}")
             continue
         verdict = _check(side, duty)
-        if verdict.outcome == "broken" and duty in BASIC_DUTIES:
+        if verdict.outcome == "broken" and duty in _BASIC:
             blocker = verdict.duty
         yield verdict
     if side.malformed:

@@ -25,11 +25,21 @@ class Request:
     amount: Decimal
     attempt: int = 1
     is_reversal: bool = False
+    expire: bool = False
+    currency: str | None = None
     extra: dict[str, object] = field(default_factory=dict)
     timestamp_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
 
     def reversal(self) -> Self:
-        return replace(self, is_reversal=True)
+        return replace(self, is_reversal=True, expire=False)
+
+    def expiry(self) -> Self:
+        return replace(self, is_reversal=True, expire=True)
+
+    def is_answered_by(self, answer: "Answer") -> bool:
+        if answer.status == ResultStatus.CHARGED and self.expire:
+            return True
+        return answer.status != ResultStatus.REPORT and answer.is_to_reversal == self.is_reversal
 
     @property
     def route(self) -> Route:
@@ -37,11 +47,15 @@ class Request:
 
     def record(self) -> dict[str, object]:
         record = {"orderSn": self.order_sn, "userId": self.user_id, "amount": f"{self.amount:.2f}"}
-        pay_fields = {} if self.is_reversal else {"timestamp": self.timestamp_ms, "attempt": self.attempt}
-        return {**record, **pay_fields, **self.extra}
+        if self.is_reversal:
+            return {**record, **({"expire": True} if self.expire else {}), **self.extra}
+        item = {"goodsId": 1, "name": "Seckill check", "quantity": 1, "reference": None, "currency": self.currency}
+        return {**record, "timestamp": self.timestamp_ms, "attempt": self.attempt, **item, **self.extra}
 
     def __str__(self) -> str:
-        what = "the reversal" if self.is_reversal else f"attempt {self.attempt}"
+        what = (
+            "the expire request" if self.expire else "the reversal" if self.is_reversal else f"attempt {self.attempt}"
+        )
         return f"{what} of order {self.order_sn}"
 
 
@@ -52,6 +66,8 @@ class Answer:
     attempt: int | None
     payment_ref: str | None
     reason: str | None
+    url: str | None = None
+    refunded: Decimal | None = None
 
     @classmethod
     def of(cls, record: ResultRecord) -> Self:
@@ -61,6 +77,8 @@ class Answer:
             record.get("attempt"),
             record.get("paymentRef"),
             record.get("errorMessage"),
+            record.get("paymentUrl"),
+            record.get("refundedAmount"),
         )
 
     @property
@@ -70,4 +88,4 @@ class Answer:
     def __str__(self) -> str:
         fields = {"attempt": self.attempt, "paymentRef": self.payment_ref, "errorMessage": self.reason}
         details = ", ".join(f"{name} {value!r}" for name, value in fields.items() if value)
-        return self.status.name.lower() + (f" ({details})" if details else "")
+        return self.status.name.lower().replace("_", " ") + (f" ({details})" if details else "")

@@ -31,11 +31,12 @@ Stock an item, give a buyer money, and order:
   {curl} {url}/api/users/alice/top-ups -d '{{"amount": "500.00"}}'
   {curl} {url}/api/orders -d '{{"goodsId": 100, "userId": "alice"}}'"""
 BY_CARD = """\
-Stock an item and order it, then open the order's paymentUrl in a browser:
+Stock an item, order it, and read the order. Open its paymentUrl, which takes a moment to appear:
 
   KEY={key}
   {curl} -X PUT {url}/api/goods/100 -d '{{"name": "Sneakers", "price": "99.00", "stock": 50}}'
-  {curl} '{url}/api/orders?wait=10' -d '{{"goodsId": 100, "userId": "alice"}}'"""
+  {curl} {url}/api/orders -d '{{"goodsId": 100, "userId": "alice"}}'
+  {curl} '{url}/api/orders?userId=alice'"""
 NO_PAYMENTS = """
 
 No payments worker runs, so orders stay pending until your service answers them. Its broker:

@@ -93,6 +93,35 @@ class ToyService:
         return self.reversals.setdefault(order_sn, {"status": 3 if order_sn in self.charges else 2})
 
 
+class ToyCheckout:
+    """A hosted checkout in memory, correct but for one `fault`. A buyer pays by making the file that its URL names."""
+
+    def __init__(self, folder, fault):
+        self.folder, self.fault = folder, fault
+        self.pages, self.ended = {}, {}
+
+    def results_for(self, queue, body):
+        parsed = json.loads(body)
+        decide = self.pay if queue == topology.PAY.queue else self.reverse
+        return [{"orderSn": parsed["orderSn"], **decide(parsed)}]
+
+    def pay(self, record):
+        order_sn = record["orderSn"]
+        if order_sn in self.ended and self.fault != "opens after a void":
+            return {"status": 1, "attempt": record["attempt"]}
+        if order_sn not in self.pages or self.fault == "opens a page for each repeat":
+            self.pages[order_sn] = self.folder / uuid.uuid4().hex
+        url = None if self.fault == "omits the URL" else self.pages[order_sn].as_uri()
+        return {"status": 4, "attempt": record["attempt"], "paymentUrl": url}
+
+    def reverse(self, record):
+        order_sn = record["orderSn"]
+        paid = order_sn in self.pages and self.pages[order_sn].exists()
+        if paid and record.get("expire") and self.fault != "refunds on expiry":
+            return {"status": 0}
+        return self.ended.setdefault(order_sn, {"status": 3 if paid else 2})
+
+
 @contextmanager
 def serving(namespace, service):
     stop = threading.Event()
@@ -221,6 +250,33 @@ def test_a_missing_answer_breaks_the_duty_by_name(test_broker, fault, duty, deta
         report, error = check(test_broker, *FUNDED, "--timeout", "2", "--only", only)
     assert detail in report["broken"][duty]
     assert duty in error
+
+
+@pytest.mark.parametrize(
+    ("fault", "duty", "detail"),
+    [
+        ("omits the URL", "checkout_opened", "no paymentUrl"),
+        ("opens a page for each repeat", "duplicate_answered_alike", "at another paymentUrl"),
+        ("opens after a void", "no_checkout_after_void", "was awaiting buyer"),
+        ("refunds on expiry", "expiry_keeps_payment", "was refunded"),
+        ("hears of no payment", "payment_reported", "no result 0"),
+        ("leaves a voided page open", "no_money_kept_after_void", "no refund"),
+    ],
+)
+def test_a_faulty_hosted_checkout_breaks_the_duty_by_name(test_broker, tmp_path, fault, duty, detail):
+    pay = """sh -c 'touch "${0#file://}"'"""
+    with serving(test_broker, ToyCheckout(tmp_path, fault)):
+        report, error = check(test_broker, "--user", "alice", "--timeout", "2", "--pay-with", pay, "--only", duty)
+    assert detail in report["broken"][duty]
+    assert error == f"Broken duties: {duty}"
+
+
+def test_the_built_in_card_payments_pass(system):
+    shop = system(roles=["payments"], cards=True, provider_poll_seconds=0.3)
+    pay = "curl --silent --fail --noproxy 127.0.0.1 --request POST"
+    report, error = check(shop, "--user", "alice", "--amount", "1.00", "--currency", "usd", "--pay-with", pay, *PATIENT)
+    assert (report["broken"], report["skipped"], error, len(report["ok"])) == ({}, {}, None, 15)
+    assert shop.stripe.account.held() == {}
 
 
 def test_with_no_service_it_exits_1_and_needs_no_database_or_secret(test_broker):

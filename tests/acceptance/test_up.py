@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import httpx
 import psutil
+import pytest
 
 from common.discovery import running_environment
 from sandbox.embedded.ports import free_port
@@ -119,3 +120,27 @@ def test_an_unreachable_database_is_told_in_one_line(terminal, servers):
 
     assert_one_line_failure(done, "database")
     assert "secret" not in done.stderr
+
+
+@pytest.mark.long
+def test_up_with_cards_keeps_a_checkout_over_a_restart_and_can_leave_payments_out(terminal):
+    def order_now():
+        key = {"Authorization": f"Bearer {running_environment(terminal.home)['SECKILL_SERVICE_KEY']}"}
+        return httpx.get(f"http://127.0.0.1:{port}/api/orders/{order['orderSn']}", headers=key).json()
+
+    port = free_port()
+    up = terminal.start("up", "--cards", "--without", "payments", "--port", port, until=READY)
+    [order] = run_printed_commands(up.output())["items"]
+    assert (order["status"], order["currency"]) == ("pending", "USD")
+    assert "amqp://" in up.output()
+    up.stop()
+
+    up = terminal.start("up", "--cards", "--port", port, until=READY)
+    url = wait_until(lambda: order_now()["paymentUrl"])
+    up.stop()
+
+    up = terminal.start("up", "--cards", "--port", port, until=READY)
+    assert httpx.post(url).status_code == 303
+    wait_until(lambda: order_now()["status"] == "paid")
+    assert "1. Differences: 0." in terminal.run("reconcile").stdout
+    assert_one_line_failure(terminal.run("setup", env={"SECKILL_CURRENCY": "EUR"}), "currency cannot change")

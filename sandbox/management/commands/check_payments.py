@@ -1,3 +1,5 @@
+import shlex
+import shutil
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
 from decimal import Decimal
@@ -8,11 +10,11 @@ from django.core.management.base import BaseCommand, CommandError
 from kombu import Connection
 from pydantic import TypeAdapter, ValidationError
 
+from common import currency
 from common.messaging import broker
 from common.values import Price, explain
-from sandbox.conformance.duties import BASIC_DUTIES, DUTIES
 from sandbox.conformance.orders_side import BrokerInUse, OrdersSide
-from sandbox.conformance.run import check_duties
+from sandbox.conformance.run import NAMES, check_service
 
 # The most orders that any duty needs charged at once.
 CHARGES_AT_ONCE = 2
@@ -23,28 +25,38 @@ class Command(BaseCommand):
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        names = [duty.__name__ for duty in DUTIES]
         parser.add_argument("--broker", required=True, type=_url, metavar="URL", help="a test broker")
         parser.add_argument("--user", required=True, help="a funded test account; every charge is reversed")
         parser.add_argument("--amount", type=_money, default="0.01", help="of each order (default 0.01)")
         parser.add_argument("--balance", type=_money, help="the account's exact balance, to check how much money moves")
         parser.add_argument("--timeout", type=_seconds, default=10, help="seconds for an answer (default 10)")
-        parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="DUTY", help=", ".join(names))
+        parser.add_argument("--currency", type=currency.parse, help="to put in pay records")
+        parser.add_argument(
+            "--pay-with", type=_command, default=[], metavar="COMMAND", help="pays the paymentUrl given after it"
+        )
+        parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="DUTY", help=", ".join(NAMES))
 
     def handle(self, *args: Any, **options: Any) -> None:
         amount, balance = options["amount"], options["balance"]
         if balance is not None and balance < CHARGES_AT_ONCE * amount:
             raise CommandError(f"--balance must be at least {CHARGES_AT_ONCE} times --amount.")
-        duties = [duty for duty in DUTIES if duty in BASIC_DUTIES or duty.__name__ in options["only"]]
         connection = Connection(options["broker"], heartbeat=0, connect_timeout=broker.CONNECT_SECONDS)
         verdicts = []
         try:
             with broker.translating_errors():
                 connection.ensure_connection(max_retries=0)
                 broker.bound_waits(connection)
-                side = OrdersSide(connection, options["user"], amount, balance, options["timeout"])
+                side = OrdersSide(
+                    connection,
+                    options["user"],
+                    amount,
+                    balance,
+                    options["timeout"],
+                    options["currency"],
+                    options["pay_with"],
+                )
                 side.listen()
-                for verdict in check_duties(side, duties):
+                for verdict in check_service(side, options["only"]):
                     verdicts.append(verdict)
                     detail = f": {verdict.detail}" if verdict.detail else ""
                     self.stdout.write(f"{verdict.outcome:<8}{verdict.duty}{detail}")
@@ -68,6 +80,13 @@ def _url(text: str) -> str:
     if url.scheme not in ("amqp", "amqps") or not url.hostname:
         raise ArgumentTypeError("must be amqp://USER:PASSWORD@HOST/VHOST, or amqps://")
     return text
+
+
+def _command(text: str) -> list[str]:
+    words = shlex.split(text)
+    if not words or not shutil.which(words[0]):
+        raise ArgumentTypeError("must start with a program that can be run")
+    return words
 
 
 def _money(text: str) -> Decimal:

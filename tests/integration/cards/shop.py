@@ -30,9 +30,9 @@ class Shop:
         assert by_hand.status(order_sn) == "awaiting_buyer"
         return order_sn
 
-    def buy(self):
+    def buy(self, **fields):
         """Returns the order's number and its PaymentIntent."""
-        order_sn = self.check_out()
+        order_sn = self.check_out(**fields)
         intent = self.pay(order_sn)
         self.hear()
         assert by_hand.status(order_sn) == "paid"

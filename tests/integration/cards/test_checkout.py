@@ -1,12 +1,15 @@
 """From the pay request until the order is paid or ends."""
 
+import io
 import json
 
 import pytest
+from django.core.management import CommandError, call_command
 
 from orders import changes
 from payments import notifications
 from payments.cards import calls, due
+from payments.cards.facts import provider_facts
 from payments.models import Checkout, Notification
 from payments.providers.base import Hint
 from sandbox.stripe_stand_in import Outage
@@ -224,13 +227,26 @@ def test_an_outage_neither_declines_nor_voids(shop, outage):
     shop.assert_in_order()
 
 
-def test_a_session_that_the_provider_does_not_know_is_not_void(shop):
+def test_a_session_that_the_provider_does_not_know_is_void_only_on_an_operator_s_word(shop):
     order_sn = shop.check_out()
     shop.account.objects.clear()
     shop.pass_deadline(order_sn)
     shop.run()
     assert shop.ledger(order_sn) == []
     assert "No such checkout.session" in Checkout.objects.get().last_error
+    assert "No such checkout.session" in provider_facts().cause
+
+    call_command("give_up_checkout", order_sn, stdout=io.StringIO())
+    shop.run()
+    assert (status(order_sn), counts()) == ("closed", (1, 0, 0))
+    shop.assert_in_order()
+
+
+def test_a_session_that_the_provider_knows_cannot_be_given_up(shop):
+    order_sn = shop.check_out()
+    with pytest.raises(CommandError, match="The provider knows"):
+        call_command("give_up_checkout", order_sn)
+    assert shop.ledger(order_sn) == []
 
 
 def test_an_amount_that_the_provider_refuses_is_declined(shop):

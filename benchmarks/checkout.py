@@ -1,0 +1,66 @@
+"""Winners who all need a pay page at once, from a provider with Stripe's rate limit."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+
+from benchmarks.sales import Unsound, sale, wait_until
+from benchmarks.throughput import Figures
+from sandbox.embedded.servers import Servers
+from sandbox.stripe_stand_in import StandIn
+
+LIMIT, LATENCY_SECONDS = 25, 0.3
+CANCELS = 5
+
+COUNTS = """
+    SELECT count(*) FILTER (WHERE status = 0), count(*) FILTER (WHERE failure_reason IS NOT NULL),
+        count(*) FILTER (WHERE payment_url IS NOT NULL)
+    FROM orders
+"""
+ONE_AT_CHECKOUT = "SELECT order_sn::text FROM orders WHERE payment_url IS NOT NULL LIMIT 1"
+
+
+def url_rate(servers: Servers, winners: int = 1000) -> Figures:
+    """Timed from the first order until the last has its URL. Meanwhile some buyers at checkout cancel."""
+    with (
+        StandIn(calls_per_second=LIMIT, latency=LATENCY_SECONDS) as stripe,
+        sale(servers, stripe.environment()) as running,
+    ):
+        running.open(buyers=0, stock=winners)
+        stripe.notify(running.stack.url)
+        running.stack.start()
+        wait_until(lambda: stripe.api.calls, "the payments worker's first call")
+        key = {"Authorization": f"Bearer {running.stack.service_key}"}
+        with httpx.Client(base_url=running.stack.url, headers=key, timeout=60, trust_env=False) as api:
+
+            def order(buyer: int) -> None:
+                api.post("/api/orders", json={"goodsId": 1, "userId": f"b{buyer}"}).raise_for_status()
+
+            def cancel(after_seconds: float) -> float:
+                time.sleep(max(0, started + after_seconds - time.monotonic()))
+                wait_until(lambda: running.row(ONE_AT_CHECKOUT), "a buyer at checkout")
+                [order_sn], asked = running.row(ONE_AT_CHECKOUT), time.monotonic()
+                api.post(f"/api/orders/{order_sn}/cancel").raise_for_status()
+                if (ended := api.get(f"/api/orders/{order_sn}?wait=30&until=final").json())["status"] != "closed":
+                    raise Unsound(f"A cancelled order is {ended['status']}.")
+                return time.monotonic() - asked
+
+            started = time.monotonic()
+            with ThreadPoolExecutor(32) as buyers:
+                list(buyers.map(order, range(winners)))
+            with ThreadPoolExecutor(1) as canceller:
+                cancels = canceller.map(cancel, [winners / LIMIT * n / (CANCELS + 1) for n in range(1, CANCELS + 1)])
+                wait_until(lambda: not running.row(COUNTS)[0], "every winner's URL")
+                rate = winners / (time.monotonic() - started)
+                slowest_cancel = max(cancels)
+        _, declined, at_checkout = running.row(COUNTS)
+        if at_checkout + declined != winners - CANCELS:
+            raise Unsound(f"Only {at_checkout} of {winners} winners are at checkout.")
+        return {
+            "URLs/s": rate,
+            "% of the limit": 100 * rate / LIMIT,
+            "declined": declined,
+            "429s": sum(count for (_, status), count in stripe.api.calls.items() if status == 429),
+            "slowest cancel ms": slowest_cancel * 1000,
+        }

@@ -1,0 +1,34 @@
+from argparse import ArgumentParser
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.core.management import BaseCommand, CommandError
+
+from common.databases import PAYMENTS
+from common.requirements import require
+from payments.cards import requests
+from payments.models import Checkout, CheckoutState
+from payments.providers import provider
+from payments.providers.base import UnknownPayment
+
+
+class Command(BaseCommand):
+    help = "Treat open checkouts that the provider does not know as unpaid, as after a change from test to live keys."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("order_sns", metavar="ORDER_SN", nargs="+", type=UUID)
+
+    def handle(self, *args: Any, order_sns: list[UUID], **options: Any) -> None:
+        require("Giving up a checkout", databases=(PAYMENTS,))
+        for order_sn in order_sns:
+            checkout = Checkout.objects.filter(order_sn=order_sn, state=CheckoutState.OPEN).first()
+            if checkout is None:
+                self.stdout.write(f"{order_sn}: has no open checkout")
+                continue
+            with suppress(UnknownPayment):
+                provider().look_up(checkout.session_ref or "")
+                raise CommandError(f"The provider knows the checkout of {order_sn}, so cancel the order instead.")
+            requests.give_up(checkout.pk)
+            self.stdout.write(f"{order_sn}: given up as unpaid")

@@ -1,0 +1,148 @@
+"""The adapter, and the stand-in against the SDK's types, which Stripe generates from its OpenAPI document."""
+
+import re
+import time
+from decimal import Decimal
+
+import pytest
+import stripe as sdk
+from django.core.exceptions import ImproperlyConfigured
+
+from payments.providers import provider
+from payments.providers.base import BadNotification, KeySpent, Purchase, Refused, Throttled
+from payments.providers.stripe_checkout import DISPUTE_STATES, EVENTS
+from sandbox.stripe_stand_in import Outage, StandIn, pages
+from sandbox.stripe_stand_in.api import PARAMETERS
+from sandbox.stripe_stand_in.webhooks import signature
+
+RESOURCES = {
+    "checkout.session": sdk.checkout.Session,
+    "payment_intent": sdk.PaymentIntent,
+    "charge": sdk.Charge,
+    "refund": sdk.Refund,
+    "dispute": sdk.Dispute,
+    "event": sdk.Event,
+}
+
+
+def purchase(amount="10.00", currency="USD", name="Item", quantity=1):
+    return Purchase("an-order", 1, Decimal(amount), currency, name, quantity, "http://127.0.0.1/back")
+
+
+def allowed_values(resource, field):
+    return set(re.findall(r"'([\w.]+)'", str(resource.__annotations__[field])))
+
+
+def test_the_stand_in_s_objects_have_only_fields_and_states_of_the_sdk(stripe):
+    account = stripe.account
+    intent = account.pay(provider().open(purchase(), "1").ref)
+    provider().close(provider().open(purchase(), "2").ref)
+    for account.new_refunds in ("succeeded", "pending", "failed"):
+        account.refund(intent, 100)
+    account.close_dispute(account.dispute(intent)["id"], "won")
+    assert account.objects.keys() == RESOURCES.keys()
+    for kind, resource in RESOURCES.items():
+        for each in account.objects[kind].values():
+            assert each.keys() <= resource.__annotations__.keys()
+            for field in each.keys() & {"object", "status", "payment_status", "mode", "type", "pending_reason"}:
+                if values := allowed_values(resource, field):
+                    assert each[field] in values
+    assert set(EVENTS) <= allowed_values(sdk.Event, "type")
+    left_out = allowed_values(sdk.Dispute, "status") ^ DISPUTE_STATES.keys()
+    assert left_out == {"prevented", "warning_closed", "warning_needs_response", "warning_under_review"}
+
+
+def test_the_stand_in_takes_only_parameters_of_the_sdk():
+    from stripe.params import DisputeListParams, EventListParams, RefundCreateParams, RefundListParams, checkout
+
+    types = {
+        "POST checkout/sessions": checkout.SessionCreateParams,
+        "GET checkout/sessions/ID": checkout.SessionRetrieveParams,
+        "POST checkout/sessions/ID/expire": checkout.SessionExpireParams,
+        "POST refunds": RefundCreateParams,
+        "GET checkout/sessions": checkout.SessionListParams,
+        "GET refunds": RefundListParams,
+        "GET disputes": DisputeListParams,
+        "GET events": EventListParams,
+    }
+    for endpoint, names in PARAMETERS.items():
+        assert names <= types[endpoint].__annotations__.keys()
+
+
+def test_an_idempotency_key_replays_its_answer_even_a_500(stripe):
+    assert provider().open(purchase(), "a") == provider().open(purchase(), "a")
+    with pytest.raises(KeySpent, match="400"):
+        provider().open(purchase("11.00"), "a")
+    for stripe.api.outage in (Outage.FAILING, None):
+        with pytest.raises(KeySpent, match="500"):
+            provider().open(purchase(), "b")
+
+
+def test_the_rate_limit_is_for_each_endpoint_and_spends_no_key(stripe):
+    stripe.api.calls_per_second = 1
+    session = provider().open(purchase(), "a")
+    with pytest.raises(Throttled):  # noqa: PT012  However slow this machine is, one of these comes too soon.
+        for number in range(100):
+            provider().open(purchase(), key := f"b{number}")
+    provider().close(session.ref)
+    stripe.api.calls_per_second = 1000
+    provider().open(purchase(), key)
+
+
+@pytest.mark.parametrize(
+    ("currency", "amount", "minor_units"),
+    [("USD", "19.99", 1999), ("JPY", "500.00", 500), ("MGA", "9000.00", 9000), ("ISK", "500.00", 50000)],
+)
+def test_amounts_reach_stripe_in_its_own_units(stripe, currency, amount, minor_units):
+    session = provider().open(purchase(amount, currency), "a")
+    stripe.account.pay(session.ref)
+    assert stripe.account.held() == {"an-order": minor_units}
+    payment = provider().look_up(session.ref)
+    assert (payment.amount, payment.currency) == (Decimal(amount), currency)
+
+
+@pytest.mark.parametrize(("amount", "currency"), [("100.50", "JPY"), ("0.49", "USD")])
+def test_an_amount_that_cannot_be_charged_is_refused(stripe, amount, currency):
+    with pytest.raises(Refused):
+        provider().open(purchase(amount, currency), "a")
+
+
+def test_an_item_s_name_stays_text(stripe):
+    name = "<b>A&B=[1]</b> {amount} 靴"
+    session = stripe.account.get("checkout.session", provider().open(purchase(name=name), "a").ref)
+    assert "&lt;b&gt;A&amp;B=[1]&lt;/b&gt; {amount} 靴" in pages.checkout(session)
+
+
+@pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b"{}", b'{"type": "refund.created"}'])
+@pytest.mark.parametrize("header", [None, "", "t=1", "t=x,v1=", "t=1,v1=é", f"t={'9' * 5000},v1=a", "signed"])
+def test_a_malformed_notification_is_refused(stripe, body, header):
+    header = signature(body, stripe.webhook_secret, time.time()) if header == "signed" else header
+    with pytest.raises(BadNotification):
+        provider().verify(body, lambda name: header)
+
+
+def test_a_stand_in_with_a_journal_remembers_its_money(stripe, tmp_path):
+    with StandIn(journal=tmp_path / "journal") as first:
+        line = {"quantity": 1, "price_data": {"currency": "usd", "unit_amount": 900, "product_data": {"name": "A"}}}
+        session = first.account.create_session({"mode": "payment", "client_reference_id": "o", "line_items": {0: line}})
+        first.account.refund(first.account.pay(session["id"]), 200)
+    assert StandIn(journal=tmp_path / "journal").account.held() == {"o": 700}
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "named"),
+    [
+        ("PAYMENT_PROVIDER", "strype", "SECKILL_PAYMENT_PROVIDER must be"),
+        ("PAYMENT_PROVIDER", "decimal.Decimal", "SECKILL_PAYMENT_PROVIDER must be"),
+        ("CURRENCY", None, "need SECKILL_CURRENCY"),
+        ("STRIPE_SECRET_KEY", "", "needs SECKILL_STRIPE_SECRET_KEY"),
+        ("STRIPE_WEBHOOK_SECRET", "", "needs SECKILL_STRIPE_WEBHOOK_SECRET"),
+        ("CHECKOUT_RETURN_URL", "", "needs SECKILL_CHECKOUT_RETURN_URL"),
+        ("CHECKOUT_RETURN_URL", "/thanks", "SECKILL_CHECKOUT_RETURN_URL must be"),
+    ],
+)
+def test_a_wrong_setting_is_named(stripe, settings, setting, value, named):
+    setattr(settings, setting, value)
+    with pytest.raises(ImproperlyConfigured, match=named):  # noqa: PT012
+        provider().check_worker_settings()
+        provider().check_web_settings()
