@@ -1,8 +1,10 @@
 """The route for the provider's webhooks."""
 
+from common.web.exchange import Answer
 from common.web.routing import Access, Request, Routes
 from common.web.threads import Threads
 from payments import notifications
+from payments.providers import provider
 
 routes = Routes()
 
@@ -11,7 +13,7 @@ _threads = Threads("notifications", count=2, backlog=1000)
 
 
 @routes.post("/api/payments/notifications", Access.PUBLIC, max_body=notifications.MAX_BODY_BYTES)
-async def take_notification(request: Request, body: bytes) -> dict[str, bool]:
+async def take_notification(request: Request, body: bytes) -> Answer:
     if hints := notifications.verify(body, request.header):
         await _threads.run(notifications.keep, hints)
-    return {"received": True}
+    return Answer(200, [("content-type", "text/plain; charset=utf-8")], provider().acknowledgement.encode())

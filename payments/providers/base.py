@@ -116,6 +116,8 @@ class Hint:
 class Provider(ABC):
     """One instance serves a process, from many threads. Each call needs a timeout of its own."""
 
+    acknowledgement = ""  # The body that answers a notification.
+
     def check_worker_settings(self) -> None:  # noqa: B027
         """Raise ImproperlyConfigured if a setting that the calls need is missing."""
 

@@ -94,8 +94,8 @@ def test_an_order_stays_until_the_provider_can_tell(shop, wallet):
     reaches(shop, order_sn, "awaiting_buyer")
     wallet.can_tell = False
     shop.pass_deadline(order_sn)
-    shop.take_requests()
-    wait_until(lambda: Checkout.objects.get().failures, timeout=8)
+    wait_until(shop.take_requests)
+    wait_until(lambda: Checkout.objects.get().failures)
     assert (shop.ledger(order_sn), provider_facts().waiting["close"]) == ([], 1)
     wallet.scan(order_sn)
     reaches(shop, order_sn, "paid")
