@@ -93,8 +93,8 @@ def test_no_webhook_pays_for_anything(shop):
     assert post("evt_currency", rightly, currency="eur") == 200
 
     looked_up = """
-        SELECT count(*) FILTER (WHERE taken), count(*), max(call) FROM notification JOIN checkout ON session_ref = ref
-        WHERE ref = %s
+        SELECT count(*) FILTER (WHERE taken) AS taken, count(*), max(call)
+        FROM notification JOIN checkout ON session_ref = ref WHERE ref = %s
     """
     wait_until(lambda: tuple(shop.sql("payments", looked_up, [session["id"]])[0]) == (2, 2, None))
     assert (entries(shop, order), shop.order(order["orderSn"])["status"]) == (0, "awaiting_buyer")
@@ -122,7 +122,7 @@ def test_an_outage_is_named_and_declines_nobody(shop, outage, named):
         assert named in shop.seckill("status", check=False).stdout
     shop.stripe.api.outage = None
     for order in orders:
-        assert shop.wait_for_status(order["orderSn"], "awaiting_buyer")["attempt"] == 1
+        assert entries(shop, shop.wait_for_status(order["orderSn"], "awaiting_buyer")) == 0
     wait_until(lambda: trouble(shop) is None)
 
 
