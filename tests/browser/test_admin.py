@@ -236,7 +236,7 @@ def test_nothing_is_off_the_screen_with_long_ids_and_names(shop, page, visit, wi
     for path in ("", f"orders/order/{order_sn}/change/", *lists):
         visit(path)
         assert page.evaluate(CUT_OFF) == [], path
-        assert width == 390 or not page.locator(".stacked").count(), path
+        assert width == 390 or not page.locator(".as-blocks").count(), path
 
 
 @pytest.mark.long

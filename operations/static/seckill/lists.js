@@ -10,8 +10,8 @@ for (const table of document.querySelectorAll("#result_list, #timeline table")) 
   }
   const fit = () => {
     const room = table.parentNode.clientWidth;
-    table.classList.remove("stacked");
-    table.classList.toggle("stacked", room < NARROW_PX || table.offsetWidth > room);
+    table.classList.remove("as-blocks");
+    table.classList.toggle("as-blocks", room < NARROW_PX || table.offsetWidth > room);
   };
   fit();
   addEventListener("resize", fit);
