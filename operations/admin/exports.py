@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django import forms
@@ -13,8 +14,6 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import content_disposition_header
 
-from common.databases import UNAVAILABLE
-from operations.admin import outages
 from operations.admin.lists import ListAdmin
 from operations.exporting import Export, Period, parse_moment
 
@@ -66,19 +65,12 @@ class ExportingAdmin(ListAdmin):
         return TemplateResponse(request, "admin/seckill/export.html", context)
 
     def _download(self, body: Iterator[bytes], kind: str, period: Period, extension: str) -> StreamingHttpResponse:
+        """The web role takes the whole body before it sends any, so a failure midway gives no short file."""
         disposition = content_disposition_header(True, self.export.file_name(period, extension))
         return StreamingHttpResponse(body, content_type=kind, headers={"Content-Disposition": disposition})
 
     def _csv(self, period: Period) -> Iterator[bytes]:
         chunks = self.export.csv(period)
         header = next(chunks)  # Fails here, with a page that says why, if the database is down.
-
-        def body() -> Iterator[bytes]:
-            yield codecs.BOM_UTF8 + header.encode()  # Without the mark, Excel misreads every non-ASCII name.
-            try:
-                yield from (chunk.encode() for chunk in chunks)
-            except UNAVAILABLE as error:
-                # The status has long been sent, and a short file must not pass for a whole one.
-                yield f"THIS EXPORT IS INCOMPLETE. {outages.explain(self.database, error)}\r\n".encode()
-
-        return body()
+        # Without the mark, Excel misreads every non-ASCII name.
+        return chain([codecs.BOM_UTF8 + header.encode()], map(str.encode, chunks))

@@ -64,6 +64,9 @@ def test_importing_again_shows_old_and_new_first_and_leaves_history(shop, page, 
     log_in(shop)
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{shop.url}/admin/import/goods/")
+    with page.expect_download() as template:
+        page.get_by_role("link", name="CSV").click()
+    assert template.value.path().read_text("utf-8-sig").startswith("id,name,price,stock,limit_per_user,")
     choose_file(page, "id,name,price,stock,paused\n7,Lamp,¥5.00,10,\n".encode())
     expect(page.locator("#changes tbody td")).to_have_text(["7", "price", "50.00", "5.00", "7", "paused", "yes", "no"])
     page.screenshot(path=tmp_path / "changes.png", full_page=True)

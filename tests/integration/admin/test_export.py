@@ -1,6 +1,6 @@
 import csv
 import io
-import zipfile
+import tempfile
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -141,7 +141,7 @@ def test_today_is_the_shops_day(settings, monkeypatch):
 
 def test_a_workbook_has_ids_as_text_and_amounts_and_times_as_such(databases, tmp_path):
     item()
-    paid("007", reference="=1+1 <b> & _x0041_")
+    paid("007", reference="=1+1 <b> & \uffff")
     Order.objects.update(refunded_amount="2.50", disputed=True)
     shop = {"SECKILL_TIME_ZONE": "Asia/Shanghai", "SECKILL_CURRENCY": "CNY"}
     done = databases.seckill("export", "orders", "--format", "xlsx", "--output", tmp_path, env=shop)
@@ -153,7 +153,7 @@ def test_a_workbook_has_ids_as_text_and_amounts_and_times_as_such(databases, tmp
     assert list(row) == [column.heading for column in exporting.ORDERS.columns]
     shown = ("userId", "goodsId", "quantity", "amount", "currency", "refundedAmount", "disputed", "failureReason")
     assert [row[name].value for name in shown] == ["007", "1", 1, 10, "CNY", 2.5, "true", None]
-    assert (row["reference"].data_type, row["reference"].value) == ("s", "=1+1 <b> & _x005F_x0041_")
+    assert (row["reference"].data_type, row["reference"].value) == ("s", "=1+1 <b> & \ufffd")
     local = Order.objects.get().created_at.replace(tzinfo=None) + timedelta(hours=8)
     assert abs(row["createdAt"].value - local) <= timedelta(milliseconds=1)
     assert "Asia/Shanghai" in row["createdAt"].number_format
@@ -169,16 +169,18 @@ def test_rows_beyond_a_sheet_go_on_further_sheets(monkeypatch, count, sizes):
     assert [row for sheet in sheets for row in sheet] == [(number, str(amount)) for number, amount in rows]
 
 
-def test_a_workbook_is_sent_as_it_is_made_and_cannot_be_opened_if_the_database_fails():
+def test_a_workbook_that_is_abandoned_or_fails_leaves_no_file(monkeypatch, tmp_path):
     def rows():
-        yield from ([order_sn] for order_sn in new_order_sns(timezone.now(), 10_000))
+        yield from [["a"]] * 10
         raise OperationalError
 
-    sent = io.BytesIO()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    abandoned, failing = (xlsx.workbook("orders", ["orderSn"], rows()) for _ in range(2))
+    assert (next(abandoned), next(failing), len(list(tmp_path.iterdir()))) == (b"", b"", 2)
+    abandoned.close()
     with pytest.raises(OperationalError):
-        sent.writelines(xlsx.workbook("orders", ["orderSn"], rows()))
-    assert sent.tell() > xlsx.PIECE_BYTES
-    assert not zipfile.is_zipfile(sent)
+        next(failing)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_failed_export_leaves_the_earlier_file(databases, tmp_path):

@@ -1,6 +1,7 @@
 from contextlib import contextmanager
 
-from django.db import connections
+import pytest
+from django.db import OperationalError, connections
 
 from common.messaging import dead_letters
 from common.messaging.publisher import publisher
@@ -51,12 +52,12 @@ def test_pages_say_when_the_payments_database_is_not_configured(operator, monkey
     assert_pages_explain(operator, order_sn, "SECKILL_PAYMENTS_DATABASE_URL is not set")
 
 
-def test_a_download_that_is_cut_short_says_so(operator, databases):
+def test_a_download_that_is_cut_short_fails_instead_of_ending(operator, databases):
     item()
     paid()
     download = operator.get(f"{LEDGER}export/", {"download": "1"})
-    with payments_down(databases):
-        assert b"THIS EXPORT IS INCOMPLETE" in b"".join(download.streaming_content).splitlines()[-1]
+    with payments_down(databases), pytest.raises(OperationalError):
+        list(download.streaming_content)
 
 
 def test_a_dead_letter_stays_open_when_there_is_no_broker(operator, settings):
