@@ -70,6 +70,7 @@ PAYMENTS = Export(
         Column("attempt", "attempt", lambda attempt: attempt or ""),
         Column("reason", "reason", cells.text),
         _CURRENCY,
+        Column("providerRef", "provider_ref", cells.text),
     ],
     ["trantype", "status"],
     {
@@ -78,6 +79,10 @@ PAYMENTS = Export(
         (TranType.TOP_UP, PayStatus.SUCCEEDED): "top-ups",
         (TranType.CHARGE, PayStatus.DECLINED): "declines (no money moved)",
         (TranType.VOID, PayStatus.SUCCEEDED): "voids (no money moved)",
+        (TranType.LATE_PAYMENT, PayStatus.SUCCEEDED): "late payments (money in)",
+        (TranType.FAILED_REFUND, PayStatus.SUCCEEDED): "failed refunds (money back in)",
+        (TranType.DISPUTE, PayStatus.SUCCEEDED): "disputes (money out)",
+        (TranType.DISPUTE_WON, PayStatus.SUCCEEDED): "disputes won (money back in)",
     },
 )
 

@@ -17,7 +17,7 @@ from orders import changes
 from orders.models import Entry, Order
 from orders.numbers import new_order_sns
 from payments import accounts
-from payments.models import Pay
+from payments.models import REPEATABLE_BY_CARD, Pay, TranType
 from tests.integration.admin.support import LEDGER, ORDERS, answer, declined, item, paid
 
 
@@ -112,6 +112,18 @@ def test_the_admin_streams_the_file_and_shows_the_audits_totals(operator, databa
     ]
     assert money["charged"] in shown.text
     assert "is not a date or time" in operator.get(f"{LEDGER}export/", {"start": "soon", "download": "1"}).text
+
+
+def test_card_entries_have_their_providers_id_and_every_type_has_a_total(databases, settings):
+    settings.CURRENCY = "EUR"
+    [order_sn] = new_order_sns(timezone.now(), 1)
+    for kind in REPEATABLE_BY_CARD:
+        Pay.objects.create(xid=order_sn, attempt=None, user_id="ann", amount=kind, trantype=kind, provider_ref="pi_1")
+    rows = rows_of("".join(exporting.PAYMENTS.csv(Period(), totals := exporting.PAYMENTS.no_totals())))
+    assert [row["type"] for row in rows] == ["refund", "late_payment", "failed_refund", "dispute", "dispute_won"]
+    assert {(row["providerRef"], row["currency"], row["attempt"]) for row in rows} == {("pi_1", "EUR", "")}
+    assert [total.amount for total in totals.lines() if total.rows] == [row["amount"] for row in rows]
+    assert {kind for kind, _ in exporting.PAYMENTS.groups} == set(TranType)
 
 
 def test_an_empty_table_gives_the_headings(databases):

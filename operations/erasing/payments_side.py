@@ -1,0 +1,50 @@
+"""Erasing a buyer in the payments database."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from common.databases import PAYMENTS, transactional
+from operations.erasing.buyer import Buyer, CannotErase, Counts, UsedMeanwhile
+from operations.erasing.pseudonyms import is_pseudonym
+from payments import ledger
+from payments.cards.books import Books
+from payments.models import Checkout, DeadLetter, Pay, User
+
+
+def earlier_pseudonym(order_sns: Collection[str]) -> str | None:
+    """The one that a run gave these orders' entries, if it ended between the two commits."""
+    entries = ledger.entries_by_order(order_sns).values()
+    return next((entry.user_id for history in entries for entry in history if is_pseudonym(entry.user_id)), None)
+
+
+def details(user_id: str) -> list[str | None]:
+    keys = Pay.objects.filter(user_id=user_id, idempotency_key__isnull=False).values_list("idempotency_key", flat=True)
+    return [*User.objects.filter(id=user_id).values_list("name", flat=True), *keys]
+
+
+@transactional(PAYMENTS)
+def erase(buyer: Buyer) -> Counts:
+    """All but the account, which is then empty."""
+    Books()  # Card work copies the id from a checkout to the ledger. Its lock comes before an account's.
+    if balance := ledger.lock_balances([buyer.id]).get(buyer.id):
+        raise CannotErase(f"they have a balance of {balance}. Pay it out, and record that as a negative top-up.")
+    entries = Pay.objects.filter(user_id=buyer.id)
+    order_sns = {*buyer.order_sns, *entries.filter(xid__isnull=False).values_list("xid", flat=True)}
+    if order_sns and User.objects.filter(id=buyer.id).exists():
+        User.objects.get_or_create(id=buyer.pseudonym)  # A paid order can still be refunded.
+    checkouts = Checkout.objects.filter(order_sn__in=order_sns, user_id=buyer.id)
+    return Counter(
+        {
+            "ledger entries": entries.update(user_id=buyer.pseudonym, idempotency_key=None),
+            "checkouts": checkouts.update(user_id=buyer.pseudonym),
+            "dead letters": buyer.out_of_dead_letters(DeadLetter.objects.all()),
+        }
+    )
+
+
+@transactional(PAYMENTS)
+def delete_account(user_id: str) -> int:
+    ledger.lock_balances([user_id])
+    if Pay.objects.filter(user_id=user_id).exists():
+        raise UsedMeanwhile
+    return User.objects.filter(id=user_id).delete()[0]
