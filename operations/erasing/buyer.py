@@ -36,7 +36,8 @@ class Buyer:
         self._spellings = _spellings(user_id)
         self._replacements = {each: ERASED for detail in details if detail for each in _spellings(detail)}
         self._replacements |= dict.fromkeys(self._spellings, pseudonym)
-        self._id, self._any = _as_words(self._spellings), _as_words(self._replacements)
+        self._id = _as_words(self._spellings)
+        self._edited: dict[str, str] = {}
         self._id_as_a_user = re.compile(rf'("(?i:user_?id)"\s*:\s*)("?)(?:{self._id.pattern})\2')
 
     def is_named_in(self, text: str) -> bool:
@@ -45,7 +46,10 @@ class Buyer:
 
     def out_of_text(self, text: str) -> str:
         """For a text that is known to be about them."""
-        return self._any.sub(lambda found: self._replacements[found[0]], text)
+        if text not in self._edited:  # A script may have left thousands of orders, with the same few reasons.
+            present = _as_words([self.id, *(detail for detail in self._replacements if detail in text)])
+            self._edited[text] = present.sub(lambda found: self._replacements[found[0]], text)
+        return self._edited[text]
 
     def out_of_record(self, value: Any, key: str = "") -> Any:
         """For JSON that we wrote about one of their orders or entries."""

@@ -29,7 +29,8 @@ def erase_user(user_id: str, *, orders_only: bool = False) -> Counts:
 def _erase(user_id: str, orders_only: bool) -> Counts:
     orders, entries = orders_side.lock_finished(user_id)
     order_sns = {str(order.pk) for order in orders}
-    details = [*(order.reference for order in orders), *(row.idempotency_key for row in [*orders, *entries])]
+    details = [detail for order in orders for detail in (order.reference, order.idempotency_key)]
+    details += [entry.idempotency_key for entry in entries]
     if orders_only:
         return orders_side.erase(Buyer(user_id, new_pseudonym(), order_sns, details), orders, entries)
     pseudonym = payments_side.earlier_pseudonym(order_sns) or new_pseudonym()

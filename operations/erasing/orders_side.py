@@ -3,25 +3,49 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import orjson
 from django.contrib.admin.models import LogEntry
 from django.db.models import Q
 
 from common import limits
-from common.databases import ORDERS, as_array, query
+from common.databases import ORDERS, as_array, as_json, query
 from common.messaging.outbox.models import FINISHED
 from operations.erasing.buyer import Buyer, CannotErase, Counts
 from operations.models import Notice
-from orders.models import DeadLetter, Entry, EntryStatus, LocalMessage, Order, Webhook
+from orders.models import DeadLetter, Entry, EntryStatus, Order
 from orders.models.order import FINAL
 from orders.outbox import kinds, outbox
 
-BATCH = 500
+ERASE_ORDERS = """
+    UPDATE orders SET user_id = %(pseudonym)s, reference = NULL, idempotency_key = NULL, failure_reason = r.reason
+    FROM jsonb_to_recordset(%(rows)s) AS r (sn uuid, reason text) WHERE order_sn = r.sn
+"""
 
 # A message's or an event's id begins with its order's or entry's. ";" is the character after ":".
-ROWS_OF_KEYS = """
-    SELECT found.id FROM unnest(%(keys)s::text[]) AS key, LATERAL (
-        SELECT id FROM {table} WHERE {column} > key || ':' AND {column} < key || ';' OFFSET 0
+_LOCK_ROWS_OF_KEYS = """
+    SELECT found.* FROM unnest(%(keys)s::text[]) AS key, LATERAL (
+        SELECT id, {columns} FROM {table} WHERE {name} > key || ':' AND {name} < key || ';' {condition}
+        FOR NO KEY UPDATE
     ) AS found
+"""
+# A shared row holds no record, and may be waiting for other buyers' answers.
+LOCK_MESSAGES = _LOCK_ROWS_OF_KEYS.format(
+    columns=f"""jsonb_build_object('content', content, 'before_replays', before_replays,
+        'last_error', last_error)::text, message_id, business_type, status IN {FINISHED}""",
+    table="local_message",
+    name="message_id",
+    condition=f"AND business_type <> '{kinds.PAYS}'",
+)
+LOCK_WEBHOOKS = _LOCK_ROWS_OF_KEYS.format(columns="content::text", table="webhook", name="event_id", condition="")
+
+REWRITE_MESSAGES = """
+    UPDATE local_message AS m SET content = r.content, before_replays = r.before_replays, last_error = r.last_error
+    FROM jsonb_to_recordset(%(rows)s) AS r (id bigint, content jsonb, before_replays jsonb, last_error text)
+    WHERE m.id = r.id
+"""
+REWRITE_WEBHOOKS = """
+    UPDATE webhook SET content = r.content
+    FROM jsonb_to_recordset(%(rows)s) AS r (id bigint, content jsonb) WHERE webhook.id = r.id
 """
 
 
@@ -39,12 +63,11 @@ def lock_finished(user_id: str) -> tuple[list[Order], list[Entry]]:
 
 def erase(buyer: Buyer, orders: Sequence[Order], entries: Sequence[Entry]) -> Counts:
     keys = [str(row.pk) for row in (*orders, *entries)]
-    for order in orders:
-        order.user_id, order.reference, order.idempotency_key = buyer.pseudonym, None, None
-        order.failure_reason = (
-            order.failure_reason and buyer.out_of_text(order.failure_reason)[: limits.MAX_TEXT_LENGTH]
-        )
-    Order.objects.bulk_update(orders, ["user_id", "reference", "idempotency_key", "failure_reason"], BATCH)
+    reasons = [
+        {"sn": order.pk, "reason": (why := order.failure_reason) and buyer.out_of_text(why)[: limits.MAX_TEXT_LENGTH]}
+        for order in orders
+    ]
+    query(ORDERS, ERASE_ORDERS, pseudonym=buyer.pseudonym, rows=as_json(reasons))
     Entry.objects.filter(pk__in=[entry.pk for entry in entries]).update(user_id=buyer.pseudonym, idempotency_key=None)
     return Counter(
         {
@@ -59,26 +82,21 @@ def erase(buyer: Buyer, orders: Sequence[Order], entries: Sequence[Entry]) -> Co
 
 
 def _erase_messages(buyer: Buyer, keys: Sequence[str]) -> int:
-    # A shared row holds no record, and may be waiting for other buyers' answers.
-    own = LocalMessage.objects.filter(id__in=_ids("local_message", "message_id", keys)).exclude(
-        business_type=kinds.PAYS.name
-    )
-    messages = list(own.select_for_update(no_key=True).order_by("id"))
     requests = {kind.name for kind in outbox.requests}
-    for message in messages:
-        if message.business_type in requests and message.status not in FINISHED:  # It may bring money back to them.
-            raise CannotErase(f"the request {message} has no answer yet. Wait for it, or replay it.")
-        message.content = buyer.out_of_record(message.content)
-        message.before_replays = buyer.out_of_record(message.before_replays)
-        message.last_error = buyer.out_of_record(message.last_error, "last_error")
-    return LocalMessage.objects.bulk_update(messages, ["content", "before_replays", "last_error"], BATCH)
+    rows = []
+    for id, fields, message_id, kind, is_finished in query(ORDERS, LOCK_MESSAGES, keys=as_array(keys)):
+        if kind in requests and not is_finished:  # It may bring money back to them.
+            raise CannotErase(f"the request {message_id} has no answer yet. Wait for it, or replay it.")
+        rows.append({"id": id, **buyer.out_of_record(orjson.loads(fields))})
+    query(ORDERS, REWRITE_MESSAGES, rows=as_json(rows))
+    return len(rows)
 
 
 def _erase_webhooks(buyer: Buyer, keys: Sequence[str]) -> int:
-    webhooks = list(Webhook.objects.filter(id__in=_ids("webhook", "event_id", keys)))
-    for webhook in webhooks:
-        webhook.content = buyer.out_of_record(webhook.content)
-    return Webhook.objects.bulk_update(webhooks, ["content"], BATCH)
+    found = query(ORDERS, LOCK_WEBHOOKS, keys=as_array(keys))
+    rows = [{"id": id, "content": buyer.out_of_record(orjson.loads(content))} for id, content in found]
+    query(ORDERS, REWRITE_WEBHOOKS, rows=as_json(rows))
+    return len(rows)
 
 
 def _erase_log(buyer: Buyer, keys: Sequence[str]) -> int:
@@ -100,8 +118,4 @@ def _erase_notices(buyer: Buyer) -> int:
     notices = [notice for notice in Notice.objects.filter(text__contains=buyer.id) if buyer.is_named_in(notice.text)]
     for notice in notices:
         notice.text = buyer.out_of_text(notice.text)
-    return Notice.objects.bulk_update(notices, ["text"], BATCH)
-
-
-def _ids(table: str, column: str, keys: Sequence[str]) -> list[int]:
-    return [id for (id,) in query(ORDERS, ROWS_OF_KEYS.format(table=table, column=column), keys=as_array(keys))]
+    return Notice.objects.bulk_update(notices, ["text"])

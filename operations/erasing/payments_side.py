@@ -29,7 +29,7 @@ def erase(buyer: Buyer) -> Counts:
     if balance := ledger.lock_balances([buyer.id]).get(buyer.id):
         raise CannotErase(f"they have a balance of {balance}. Pay it out, and record that as a negative top-up.")
     entries = Pay.objects.filter(user_id=buyer.id)
-    order_sns = {*buyer.order_sns, *entries.filter(xid__isnull=False).values_list("xid", flat=True)}
+    order_sns = {*buyer.order_sns, *(str(xid) for xid in entries.values_list("xid", flat=True) if xid)}
     if order_sns and User.objects.filter(id=buyer.id).exists():
         User.objects.get_or_create(id=buyer.pseudonym)  # A paid order can still be refunded.
     checkouts = Checkout.objects.filter(order_sn__in=order_sns, user_id=buyer.id)

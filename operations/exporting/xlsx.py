@@ -54,7 +54,7 @@ def _cell(sheet: Any, value: object) -> object:
         cell = WriteOnlyCell(sheet, timezone.make_naive(value))
         cell.number_format = f'yyyy-mm-dd hh:mm:ss "{settings.TIME_ZONE}"'
     elif isinstance(value, Decimal) and len(value.as_tuple().digits) <= SPREADSHEET_DIGITS:
-        cell = WriteOnlyCell(sheet, value)
+        cell = WriteOnlyCell(sheet, value)  # type: ignore[arg-type]
         cell.number_format = "0.00"
     else:
         text = ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")

@@ -14,7 +14,9 @@ import webencodings  # type: ignore[import-untyped]
 from common import limits
 from operations.importing.columns import HEADER_WITHIN_ROWS, Columns
 from operations.importing.faults import BadFile, quoted
-from operations.importing.workbooks import Row, workbook_rows
+from operations.importing.workbooks import Number, Row, Unreadable, workbook_rows
+
+__all__ = ["DEFAULT_ENCODING", "ENCODINGS", "Number", "Source", "Unreadable", "WrongEncoding"]
 
 DEFAULT_ENCODING = "utf-8"
 # What a spreadsheet's plain "CSV" is, by the language of the computer that saved it.

@@ -313,3 +313,17 @@ def test_the_ledger_allows_a_pseudonym_and_no_other_change(databases):
         ledger.update(user_id=new_pseudonym())
     with pytest.raises(IntegrityError, match="append-only"):
         ledger.delete()
+
+
+@pytest.mark.long
+def test_a_script_that_left_twenty_thousand_orders_is_erased_within_the_transactions_bounds(databases, settings):
+    settings.ORDER_EVENTS = True
+    item(stock=20_000)
+    for batch in range(20):
+        wanted = [intake.OrderRequest(1, ID, 1, f"{MARK}-{batch}-{n}", f"{MARK}-key-{batch}-{n}") for n in range(1000)]
+        order_sns = [order["orderSn"] for order in intake.place_orders(wanted)]
+        asked = [{"orderSn": order_sn, "userId": ID, "amount": "10.00"} for order_sn in order_sns]
+        deliver("result", *(body for _, body in deliver("pay", *asked)))
+        changes.cancel(order_sns)
+    assert erase_user(ID) == {"orders": 20_000, "messages": 60_000, "ledger entries": 20_000}
+    assert_forgotten(databases)

@@ -12,6 +12,7 @@ import pytest
 
 from common import limits
 from operations.exporting import cells
+from operations.importing import workbooks
 from operations.importing.columns import IGNORE
 from operations.importing.faults import BadFile
 from operations.importing.resources import GoodsResource, UsersResource
@@ -317,9 +318,10 @@ def test_a_file_past_a_limit_is_refused(monkeypatch):
         ("styles.xml", b"</fonts>", b"<xf/>"),
     ],
 )
-def test_a_small_workbook_of_millions_of_elements_is_refused_in_little_memory(part, after, element):
+def test_a_small_workbook_of_a_million_elements_is_refused_in_little_memory(part, after, element, monkeypatch):
+    monkeypatch.setattr(workbooks, "MAX_HELD_ELEMENTS", 20_000)  # Tracing memory makes each element slow.
     # The comments keep it from packing more than a hundred times, which is refused on its own account.
-    flood = b"".join(element * 1000 + b"<!--%s-->" % sha256(b"%d" % n).hexdigest().encode() for n in range(2000))
+    flood = b"".join(element * 1000 + b"<!--%s-->" % sha256(b"%d" % n).hexdigest().encode() for n in range(1000))
     content = with_sheet_xml(workbook([HEADER]), lambda xml: xml.replace(after, after + flood, 1), part)
     tracemalloc.start()
     try:
