@@ -10,7 +10,9 @@ function init(args)
     tokens = {}
     for line in io.lines(args[5]) do tokens[#tokens + 1] = line end
   end
-  head = "POST /api/orders HTTP/1.1\r\nHost: " .. wrk.host .. "\r\nContent-Type: application/json\r\n"
+  local path = wrk.path == "/" and "/api/orders" or wrk.path
+  head = "POST " .. path .. " HTTP/1.1\r\nHost: " .. wrk.host .. "\r\nContent-Type: application/json\r\n"
+  if wrk.headers["Origin"] then head = head .. "Origin: " .. wrk.headers["Origin"] .. "\r\n" end
 end
 
 function request()

@@ -1,0 +1,122 @@
+"""A shop whose pages call the API themselves: CORS, and an RS256 token for each buyer."""
+
+import asyncio
+import functools
+import itertools
+import statistics
+import time
+from collections import defaultdict
+
+import jwt
+import uvloop
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from benchmarks import usage, wrk
+from benchmarks.bystanders import timed_bystanders
+from benchmarks.sales import Sale, Unsound, sale
+from benchmarks.throughput import PAID_AND_SPAN, Figures
+from sandbox.embedded.servers import Servers
+from sandbox.load import shop
+from sandbox.load.client import Connection, Target, share_out
+
+ORIGIN = "https://shop.example"
+# Signing takes a millisecond, so buyers come round again. A web process remembers 20,000 tokens, and has
+# forgotten each by then: every order pays for a verification.
+BUYERS = 25_000
+LATE = ("cancel", 409)  # The order was paid first.
+
+
+@functools.cache
+def _signed(buyers: int) -> tuple[dict[str, str], list[str]]:
+    """The settings, and a token for each buyer."""
+    key = rsa.generate_private_key(65537, 2048)
+    settings = {
+        "SECKILL_JWT_PUBLIC_KEY": key.public_key()
+        .public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        .decode(),
+        "SECKILL_JWT_AUDIENCE": "seckill",
+        "SECKILL_CORS_ORIGINS": ORIGIN,
+    }
+    claims = {
+        "iss": "https://login.example",
+        "aud": "seckill",
+        "iat": int(time.time()),
+        "exp": int(time.time()) + 86400,
+    }
+    return settings, [jwt.encode(claims | {"sub": f"b{n}"}, key, "RS256", {"kid": "one"}) for n in range(buyers)]
+
+
+def _open(running: Sale, buyers: int) -> None:
+    running.open(buyers=buyers, stock=10**7)
+    running.orders.execute("UPDATE goods SET price = 0.01, limit_per_user = 10000")  # Still checked for each order.
+    running.stack.start()
+
+
+def paid_rate(servers: Servers, seconds: int, buyers: int = BUYERS) -> Figures:
+    """As `hot`."""
+    settings, tokens = _signed(buyers)
+    with sale(servers, settings) as running:
+        _open(running, buyers)
+        (file := running.stack.log_dir / "tokens").write_text("\n".join(tokens))
+        before = usage.cpu_seconds(running)
+        load = wrk.order(running.stack.url, "", seconds=seconds, buyers=buyers, tokens=file, origin=ORIGIN)
+        if load.refusals or load.failures:
+            raise Unsound(f"Not every order was accepted: {load}")
+        running.wait_until_settled()
+        web = usage.cpu_seconds(running)["web"] - before["web"]
+        paid, span = running.row(PAID_AND_SPAN)
+    return {"paid/s": paid / span, "µs/order, web": web / paid * 1e6}
+
+
+def crowd(servers: Servers, seconds: int, buyers: int = BUYERS, connections: int = 2000) -> Figures:
+    """Each visit polls the items. Then one in three enters a raffle and reads the entry, and the others order
+    and wait. One visit in ten cancels. Visits follow each other with no pause."""
+    settings, tokens = _signed(buyers)
+    with sale(servers, settings) as running:
+        _open(running, buyers)
+        target = Target(running.stack.url, running.stack.service_key)
+        raffle = {"name": "Raffle", "price": "1", "stock": 100, "line": "raffle", "startsAt": "2100-01-01T00:00:00Z"}
+        asyncio.run(shop.call(target, "PUT", "/api/goods/2", raffle))
+        with timed_bystanders(running) as bystanders:
+            figures = uvloop.run(_visit(target, tokens, seconds, connections))
+        running.wait_until_settled()
+        [paid] = running.row("SELECT count(paid_at) FROM orders")
+    return figures | {"paid/s": paid / seconds} | bystanders
+
+
+async def _visit(target: Target, tokens: list[str], seconds: int, connections: int) -> Figures:
+    waits: dict[str, list[float]] = defaultdict(list)
+    retries = 0
+    started = time.monotonic()
+
+    async def visit(connection: Connection, number: int) -> None:
+        async def ask(kind: str, method: str, path: str, body: object = None, key: str = "") -> dict[str, str]:
+            nonlocal retries
+            request = target.encode(method, path, body, key=key, token=tokens[number % len(tokens)])
+            request = request.replace(b"\r\n", b"\r\nOrigin: %b\r\n" % ORIGIN.encode(), 1)
+            asked = time.monotonic()
+            exchange = await connection.insist(request, asked + 60)
+            if exchange.reply is None or (exchange.reply.status > 202 and (kind, exchange.reply.status) != LATE):
+                raise Unsound(f"{method} {path}: {exchange}")
+            retries += exchange.attempts - 1
+            waits[kind].append(time.monotonic() - asked)
+            return exchange.reply.json()
+
+        for path in ("/api/goods", "/api/goods/1", "/api/goods/2"):
+            await ask("poll", "GET", path)
+        if number % 3:
+            order = await ask("order", "POST", "/api/orders", {"goodsId": 1}, key=f"cart-{number}")
+            path, reading = f"/api/orders/{order['orderSn']}", "?wait=10"
+        else:
+            entry = await ask("enter", "POST", "/api/entries", {"goodsId": 2})
+            path, reading = f"/api/entries/{entry['entryId']}", ""
+        if number % 10 == 0:
+            await ask("cancel", "POST", f"{path}/cancel")
+        await ask("wait" if reading else "read an entry", "GET", path + reading)
+
+    visits = itertools.takewhile(lambda _: time.monotonic() < started + seconds, itertools.count())
+    await share_out(visits, visit, [target], connections)
+    rate = sum(map(len, waits.values())) / (time.monotonic() - started)
+    slowest = {f"p99 ms, {kind}": statistics.quantiles(times, n=100)[98] * 1000 for kind, times in waits.items()}
+    return {"requests/s": rate, "503s": retries, **slowest}
