@@ -4,6 +4,7 @@ from decimal import Decimal
 
 MAX_BODY_BYTES = 16 * 1024  # A hundred times the largest honest API request.
 BODY_SECONDS = 10.0  # For a whole body to arrive.
+IDLE_CONNECTION_SECONDS = 75.0  # By default. Above a load balancer's usual 60, so that it closes first.
 MAX_PARAMETERS = 1000  # In a query string; Django's own limit.
 MAX_IMPORT_BYTES = 50 * 1024 * 1024  # About a million users as CSV.
 MAX_UNPACKED_BYTES = 128 * 1024 * 1024  # A workbook's XML: about 700,000 users.

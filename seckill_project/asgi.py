@@ -16,12 +16,14 @@ def build() -> Any:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "seckill_project.settings")
     wsgi: Any = get_wsgi_application()
     # These need the settings and the models, which Django has only now loaded.
+    from common.web import tokens
     from common.web.django_pages import DjangoPages
     from common.web.front import Application
     from payments import notifications
     from seckill_project.api import SERVED
 
     notifications.prepare()
+    tokens.configured()  # Starts to fetch an identity provider's keys.
     use_role_deadline()
     end_with_parent()
     # A batch keeps thousands of objects alive, which the default threshold would scan again and again.

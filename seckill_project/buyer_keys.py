@@ -1,39 +1,67 @@
-"""The key that verifies buyers' tokens. Its type fixes the algorithms, so a token cannot choose its own."""
+"""The settings that say who signs buyers' tokens: a shared secret, public keys, or an identity provider's JWKS."""
 
+import re
+from ipaddress import ip_address
 from typing import Any
+from urllib.parse import urlsplit
 
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from django.core.exceptions import ImproperlyConfigured
 
+from common.web.signing_keys import Key, public_key
 from seckill_project.environment import Environment
+
+SIGNERS = ("SECKILL_JWT_SECRET", "SECKILL_JWT_PUBLIC_KEY", "SECKILL_JWT_JWKS_URL")
+
+
+def fixed_keys(env: Environment) -> list[Key]:
+    secret = env.text("SECKILL_JWT_SECRET")
+    if secret.startswith("-----BEGIN"):
+        raise ImproperlyConfigured("SECKILL_JWT_SECRET is a shared secret; a PEM key goes in SECKILL_JWT_PUBLIC_KEY.")
+    expected = "RSA, EC or Ed25519 public keys or certificates in PEM"
+    public: list[Key] = env.parsed("SECKILL_JWT_PUBLIC_KEY", [], _public_keys, expected)
+    given = [name for name in SIGNERS if env.text(name)]
+    if len(given) > 1:
+        raise ImproperlyConfigured(f"Set {given[0]} or {given[1]}, not both.")
+    # A provider signs for other applications too, and often for other tenants.
+    if given and not (secret or env.text("SECKILL_JWT_AUDIENCE") or env.text("SECKILL_JWT_ISSUER")):
+        raise ImproperlyConfigured(f"SECKILL_JWT_AUDIENCE or SECKILL_JWT_ISSUER is required with {given[0]}.")
+    return [Key(secret.encode(), ["HS256"])] if secret else public
 
 
 def key_and_algorithms(env: Environment) -> tuple[Any, list[str]]:
-    secret = env.text("SECKILL_JWT_SECRET")
-    public = env.parsed("SECKILL_JWT_PUBLIC_KEY", None, _public_key, "an RSA, EC or Ed25519 public key in PEM")
-    if secret.startswith("-----BEGIN"):
-        raise ImproperlyConfigured("SECKILL_JWT_SECRET is a shared secret; a PEM key goes in SECKILL_JWT_PUBLIC_KEY.")
-    if public is None:
-        return (secret.encode(), ["HS256"]) if secret else (None, [])
-    if secret:
-        raise ImproperlyConfigured("Set SECKILL_JWT_SECRET or SECKILL_JWT_PUBLIC_KEY, not both.")
-    if not env.text("SECKILL_JWT_AUDIENCE"):
-        raise ImproperlyConfigured("SECKILL_JWT_AUDIENCE is required with SECKILL_JWT_PUBLIC_KEY.")
-    return public
+    """Of the first fixed key."""
+    return next(((key.material, key.algorithms) for key in fixed_keys(env)), (None, []))
 
 
 def jwks_url(env: Environment) -> str:
-    return env.web_url("SECKILL_JWT_JWKS_URL")
+    url = env.web_url("SECKILL_JWT_JWKS_URL")
+    if url.startswith("http:") and not _is_loopback(urlsplit(url).hostname or ""):
+        raise ImproperlyConfigured("SECKILL_JWT_JWKS_URL must be an https URL, or an http one on loopback.")
+    return url
 
 
-def _public_key(pem: str) -> tuple[Any, list[str]]:
-    key = load_pem_public_key(pem.replace("\\n", "\n").encode())
-    match key:
-        case rsa.RSAPublicKey():
-            return key, ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
-        case ec.EllipticCurvePublicKey():
-            return key, [{384: "ES384", 521: "ES512"}.get(key.key_size, "ES256")]
-        case ed25519.Ed25519PublicKey():
-            return key, ["EdDSA"]
-    raise ValueError
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _public_keys(text: str) -> list[Key]:
+    blocks = re.split(r"(?=-----BEGIN )", text.replace("\\n", "\n"))[1:]
+    if not blocks:
+        raise ValueError
+    try:
+        return [public_key(_load(block.encode())) for block in blocks]
+    except UnsupportedAlgorithm:
+        raise ValueError from None
+
+
+def _load(pem: bytes) -> object:
+    """A certificate only carries the key: its dates and its issuer are not looked at."""
+    if pem.startswith(b"-----BEGIN CERTIFICATE"):
+        return x509.load_pem_x509_certificate(pem).public_key()
+    return load_pem_public_key(pem)

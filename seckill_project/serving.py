@@ -11,6 +11,7 @@ import threading
 from django.core.management import CommandError
 from granian import Granian
 from granian.constants import HTTPModes, Interfaces, Loops
+from granian.http import HTTP1Settings
 from granian.log import LogLevels
 
 from common import limits
@@ -18,7 +19,14 @@ from common import limits
 MAX_CONNECTIONS = 60_000  # Per process. Every buyer who holds a `wait` has one.
 
 
-def serve(target: str, host: str, port: int, workers: int, interface: Interfaces = Interfaces.RSGI) -> None:
+def serve(
+    target: str,
+    host: str,
+    port: int,
+    workers: int,
+    interface: Interfaces = Interfaces.RSGI,
+    idle_seconds: float = limits.IDLE_CONNECTION_SECONDS,
+) -> None:
     address = _free_address(host, port)
     with contextlib.suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -30,6 +38,8 @@ def serve(target: str, host: str, port: int, workers: int, interface: Interfaces
         workers=workers,
         interface=interface,
         http=HTTPModes.http1,
+        # This clock starts when the last answer is sent, so it limits an idle connection too.
+        http1_settings=HTTP1Settings(header_read_timeout=round(idle_seconds * 1000)),
         loop=Loops.uvloop,
         websockets=False,
         backlog=8192,

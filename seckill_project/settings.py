@@ -55,11 +55,13 @@ STRIPE_API_BASE = _env.web_url("SECKILL_STRIPE_API_BASE").rstrip("/")
 
 # The API.
 SERVICE_KEYS = [key.encode() for key in _env.words("SECKILL_SERVICE_KEY")]
+JWT_KEYS = buyer_keys.fixed_keys(_env)
 JWT_KEY, JWT_ALGORITHMS = buyer_keys.key_and_algorithms(_env)
 JWT_AUDIENCE = _env.text("SECKILL_JWT_AUDIENCE") or None
 JWT_ISSUER = _env.text("SECKILL_JWT_ISSUER") or None
 JWT_JWKS_URL = buyer_keys.jwks_url(_env)
 CORS_ORIGINS = [origin.rstrip("/") for origin in _env.words("SECKILL_CORS_ORIGINS")]
+IDLE_CONNECTION_SECONDS = _env.seconds("SECKILL_IDLE_CONNECTION_SECONDS", limits.IDLE_CONNECTION_SECONDS, _DAY)
 INTAKE_QUEUE_SIZE = _env.integer("SECKILL_INTAKE_QUEUE_SIZE", 10_000, 1, 1_000_000)
 BUYER_REQUESTS_PER_SECOND = _env.integer("SECKILL_BUYER_REQUESTS_PER_SECOND", 100, 0, 1_000_000)
 

@@ -53,11 +53,11 @@ class Batcher(Generic[T, R]):
         queue = self._queues[urgent]
         if len(queue) >= self._capacity:
             raise problems.overloaded()
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[R | Refusal] = loop.create_future()
-        queue.append((time.monotonic(), request, future, urgent))
         if self._runner is None:
-            self._runner = loop.create_task(self._run())
+            self._runner = asyncio.create_task(self._run())
+        # `get_running_loop` would make a system call for each request.
+        future: asyncio.Future[R | Refusal] = self._runner.get_loop().create_future()
+        queue.append((time.monotonic(), request, future, urgent))
         return future
 
     async def _run(self) -> None:

@@ -6,10 +6,10 @@ from http import HTTPStatus
 from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter
-from typing_extensions import is_typeddict
 
-from common.refusals import Code
+from common.refusals import Code, Refusal
 from common.web import idempotency, problems
+from common.web.exchange import Answer
 from common.web.routing import Access, Created, Route
 
 _SECURITY = {
@@ -70,7 +70,7 @@ def _successes(route: Route, schemas: Json) -> dict[int, Json]:
     for shape in get_args(returned) or [returned]:
         if get_origin(shape) is Created:
             [shapes[201]] = get_args(shape)
-        elif is_typeddict(shape):
+        elif not issubclass(shape, Refusal | Answer):
             shapes[route.status] = shape
     return {
         status: {"description": HTTPStatus(status).phrase, "content": _content(shape, schemas)}

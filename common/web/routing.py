@@ -27,6 +27,7 @@ from common import limits, tracing
 from common.refusals import Code, Refusal
 from common.values import explain, load_json
 from common.web import idempotency, problems, rate_limit, tokens
+from common.web.buyer_tokens import NotSigned
 from common.web.exchange import JSON, Answer, Headers, Malformed, Request
 from common.web.routes import Body
 
@@ -94,10 +95,15 @@ class Route:
         authorization = request.header("authorization") or ""
         if self.access is Access.PUBLIC:
             caller = tokens.SHOP if tokens.is_service_key(authorization) else tokens.ANYONE
-        elif (caller := tokens.recall(authorization) or await tokens.verify(authorization)).buyer is not None:
-            rate_limit.count_request(caller.buyer)
-            if self.access is Access.SERVICE:
-                raise Refusal(Code.FORBIDDEN, "This route needs the service key.")
+        else:
+            try:
+                caller = tokens.configured().identify(authorization)
+            except NotSigned:
+                caller = await tokens.configured().identify_by_newer_keys(authorization)
+            if caller.buyer is not None:
+                rate_limit.count_request(caller.buyer)
+                if self.access is Access.SERVICE:
+                    raise Refusal(Code.FORBIDDEN, "This route needs the service key.")
         # Read even if it is not wanted, or the connection could not be used again.
         body = b"" if self.method == "GET" else await request.body(self._max_body)
         return await self.handle(**self._arguments(request, caller, in_path, body))

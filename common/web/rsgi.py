@@ -1,6 +1,7 @@
 """Requests and answers on Granian's own interface, which costs a quarter less for each request than its ASGI."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
@@ -11,6 +12,29 @@ from common.web.exchange import Answer, Request, cut_off, too_slow
 
 # RSGI withholds the value of a header that is not ASCII. Given this instead, it is refused and not overlooked.
 UNREADABLE = "\xff"
+
+
+class _Deadlines:
+    """Cancels each read of a body that takes too long. A timer for each would add a tenth to an order's cost."""
+
+    def __init__(self) -> None:
+        self.started: dict[Any, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(self, reading: Any) -> None:
+        self.started[reading] = time.monotonic()
+        if self._timer is None:
+            self._cancel_late_ones()
+
+    def _cancel_late_ones(self) -> None:
+        too_old = time.monotonic() - limits.BODY_SECONDS
+        for reading in [reading for reading, started in self.started.items() if started < too_old]:
+            del self.started[reading]
+            reading.cancel()
+        self._timer = asyncio.get_running_loop().call_later(1, self._cancel_late_ones) if self.started else None
+
+
+_deadlines = _Deadlines()
 
 
 class RsgiRequest(Request):
@@ -51,13 +75,18 @@ class RsgiRequest(Request):
             return await super().body(limit)
         if not length:
             return b""
+        reading = self._protocol()
+        _deadlines.watch(reading)
         try:
-            async with asyncio.timeout(limits.BODY_SECONDS):
-                body: bytes = await self._protocol()
+            body: bytes = await reading
         except ProtocolClosed:
             raise cut_off() from None
-        except TimeoutError:
+        except asyncio.CancelledError:
+            if reading in _deadlines.started:
+                raise
             raise too_slow() from None
+        finally:
+            _deadlines.started.pop(reading, None)
         return body
 
 

@@ -1,16 +1,19 @@
 """Who is calling: the shop's back end with a service key, or one buyer with a JWT."""
 
-import hmac
+import asyncio
+import functools
+import time
+from collections.abc import Sequence
+from hmac import compare_digest
 from typing import NamedTuple
 
-import jwt
 from django.conf import settings
-from pydantic import TypeAdapter
 
 from common.refusals import Code, Refusal
-from common.values import UserId
+from common.web import buyer_tokens, problems
+from common.web.signing_keys import FETCH_SECONDS, FixedKeys, Key, PublishedKeys
 
-_USER_ID: TypeAdapter[str] = TypeAdapter(UserId)
+REMEMBERED_TOKENS = 20_000  # A buyer who polls is verified once. About 20 MB with an identity provider's tokens.
 
 
 class Caller(NamedTuple):
@@ -34,43 +37,60 @@ SHOP = Caller(None)
 ANYONE = Caller("")  # On a public route. No user has this id.
 
 
+class Tokens:
+    """Each method takes the value of an Authorization header."""
+
+    def __init__(self, service_keys: Sequence[bytes], signers: FixedKeys, expected: buyer_tokens.Expected) -> None:
+        self._service_keys, self._signers, self._expected = service_keys, signers, expected
+        self._verified: dict[str, tuple[Caller, int, Sequence[Key]]] = {}
+
+    def is_service_key(self, authorization: str) -> bool:
+        token = _token(authorization)
+        for key in self._service_keys:  # noqa: SIM110 (a generator would double the cost)
+            if compare_digest(token, key):
+                return True
+        return False
+
+    def identify(self, authorization: str) -> Caller:
+        """By the keys that are known now."""
+        if self.is_service_key(authorization):
+            return SHOP
+        keys = self._signers.keys
+        if (known := self._verified.get(authorization)) and known[2] is keys and known[1] > time.time():
+            return known[0]
+        if not (token := _token(authorization)):
+            raise Refusal(Code.UNAUTHORIZED, "Send the header Authorization: Bearer <service key or buyer token>.")
+        if not keys and not isinstance(self._signers, PublishedKeys):
+            raise Refusal(Code.UNAUTHORIZED, "This is not the service key, and buyer tokens are not set up.")
+        buyer, expires = buyer_tokens.buyer_in(token, keys, self._expected)
+        if len(self._verified) >= REMEMBERED_TOKENS:
+            self._verified.clear()
+        caller = Caller(buyer)
+        self._verified[authorization] = caller, expires, keys
+        return caller
+
+    async def identify_by_newer_keys(self, authorization: str) -> Caller:
+        """For after `NotSigned`: the provider may have changed its key."""
+        if fetching := self._signers.refresh():
+            await asyncio.wait([asyncio.wrap_future(fetching)], timeout=FETCH_SECONDS)
+        if not self._signers.keys:
+            raise problems.unavailable("The identity provider's keys could not be fetched from SECKILL_JWT_JWKS_URL.")
+        return self.identify(authorization)
+
+
+def _token(authorization: str) -> bytes:
+    return authorization[7:].encode("latin-1") if authorization[:7].lower() == "bearer " else b""
+
+
+@functools.cache
+def configured() -> Tokens:
+    signers = PublishedKeys(settings.JWT_JWKS_URL) if settings.JWT_JWKS_URL else FixedKeys(settings.JWT_KEYS)
+    return Tokens(settings.SERVICE_KEYS, signers, buyer_tokens.Expected(settings.JWT_ISSUER, settings.JWT_AUDIENCE))
+
+
 def is_service_key(authorization: str) -> bool:
-    token = authorization[7:].encode("latin-1")
-    return authorization[:7].lower() == "bearer " and any(hmac.compare_digest(token, k) for k in settings.SERVICE_KEYS)
-
-
-def recall(authorization: str) -> Caller | None:
-    return SHOP if is_service_key(authorization) else None
-
-
-async def verify(authorization: str) -> Caller:
-    return identify(authorization.encode("latin-1"))
+    return configured().is_service_key(authorization)
 
 
 def identify(authorization: bytes) -> Caller:
-    scheme, _, token = authorization.partition(b" ")
-    if scheme.lower() != b"bearer" or not token:
-        raise Refusal(Code.UNAUTHORIZED, "Send the header Authorization: Bearer <service key or buyer token>.")
-    for key in settings.SERVICE_KEYS:
-        if hmac.compare_digest(token, key):
-            return SHOP
-    return Caller(_buyer_in(token))
-
-
-def _buyer_in(token: bytes) -> str:
-    if settings.JWT_KEY is None:
-        raise Refusal(Code.UNAUTHORIZED, "This is not the service key, and buyer tokens are not set up.")
-    try:
-        claims = jwt.decode(
-            token,
-            settings.JWT_KEY,
-            algorithms=settings.JWT_ALGORITHMS,
-            audience=settings.JWT_AUDIENCE,
-            # A numeric subject is a user id too, and a token fresh from a fast clock is valid.
-            options={"require": ["exp", "sub"], "verify_sub": False, "verify_iat": False},
-        )
-        return _USER_ID.validate_python(claims["sub"])
-    except jwt.ExpiredSignatureError:
-        raise Refusal(Code.UNAUTHORIZED, "The buyer's token has expired.") from None
-    except (jwt.PyJWTError, ValueError, TypeError, OverflowError):
-        raise Refusal(Code.UNAUTHORIZED, "This is neither the service key nor a valid buyer's token.") from None
+    return configured().identify(authorization.decode("latin-1"))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
+import orjson
 from django.utils import timezone
 from pydantic import Field, StrictBool, StrictInt, model_validator
 from typing_extensions import TypedDict
@@ -79,7 +80,15 @@ def load_items(ids: Sequence[int]) -> list[ItemDocument | Refusal]:
 
 @reconnecting(ORDERS)
 def load_pages(wanted: Sequence[tuple[int, bool]]) -> list[ItemPage]:
-    pages = {key: _page_after(*key) for key in set(wanted)}
+    return [_page_after(*key) for key in wanted]
+
+
+def load_encoded_pages(wanted: Sequence[tuple[int, bool]]) -> list[ItemPage]:
+    """A crowd shares a page, so its items are turned into JSON once."""
+    distinct = list(set(wanted))
+    pages: dict[Any, Any] = dict(zip(distinct, load_pages(distinct), strict=True))
+    for page in pages.values():
+        page["items"] = orjson.Fragment(orjson.dumps(page["items"]))
     return [pages[key] for key in wanted]
 
 
@@ -103,7 +112,7 @@ def save(goods_id: int, body: ItemTerms) -> ItemDocument | Created[ItemDocument]
 
 
 _items: SharedReads[int, ItemDocument] = SharedReads(load_items)
-_pages: SharedReads[tuple[int, bool], ItemPage] = SharedReads(load_pages, PAGES_IN_A_BATCH)
+_pages: SharedReads[tuple[int, bool], ItemPage] = SharedReads(load_encoded_pages, PAGES_IN_A_BATCH)
 
 
 @routes.get("/api/goods", Access.PUBLIC)

@@ -2,6 +2,7 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
+from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 from django.db import connections
 
@@ -31,4 +32,4 @@ class Command(BaseCommand):
         connections.close_all()
         self.stdout.write(f"Serving on http://{host}:{port}")
         self.stdout.flush()
-        serve("seckill_project.asgi:application", host, port, workers)
+        serve("seckill_project.asgi:application", host, port, workers, idle_seconds=settings.IDLE_CONNECTION_SECONDS)

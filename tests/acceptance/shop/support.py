@@ -125,6 +125,7 @@ def another_web(system, *command, env=None):
         try:
             process.start()
             process.wait_until(answers)
+            client.process = process
             yield client
         finally:
             process.kill()
