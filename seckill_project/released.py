@@ -37,9 +37,12 @@ def readyz(request: HttpRequest) -> HttpResponse:
     return through_django(request)
 
 
+_RELEASED_PATH = re.compile(r"/readyz|/api/(docs|openapi\.json|(orders|users).*|goods(/\{id\}(/restock)?)?)")
+
 API_URLS = [
     path(re.sub(r"\{(\w+)\}", r"<path:\1>", template[1:]), through_django)
     for template in sorted({route.path for route in SERVED})
+    if _RELEASED_PATH.fullmatch(template)
 ]
 
 

@@ -31,8 +31,6 @@ PUBLIC_PAGES = {
     "/api/openapi.json",
     "/api/goods",
     "/api/goods/1",
-    "/api/goods/1/draw",
-    "/api/drops/1",
     "/healthz",
     "/readyz",
 }
@@ -69,9 +67,7 @@ def test_no_url_that_django_serves_is_open_by_accident(anonymous):
     csrf = {"X-CSRFToken": anonymous.get("/admin/login/").cookies["csrftoken"]}
     for url in urls:
         for method in ("GET", "POST", "PUT"):
-            if url == "/admin/login/" or (
-                url in PUBLIC_PAGES and (method == "GET" or not re.search("goods|drops", url))
-            ):
+            if url == "/admin/login/" or (url in PUBLIC_PAGES and (method == "GET" or "goods" not in url)):
                 continue
             answer = anonymous.request(method, url, headers=csrf)
             to_login = answer.headers.get("Location", "").startswith("/admin/login/")
