@@ -5,7 +5,8 @@ import time
 from payments.providers.base import Throttled, Unavailable
 
 MAX_IN_FLIGHT = 32
-BURST_SECONDS = 0.2  # Calls that could not start are made up for only this long, so that none come as a burst.
+BURST_SECONDS = 0.2  # Of calls that may start together after a quiet time.
+CATCH_UP_SECONDS = 0.7  # Likewise with a backlog, so that a slow step of the runner wastes none of the limit.
 FAILURES_OF_AN_OUTAGE = 3  # In a row. From then on, one call at a time finds out whether it is over.
 THROTTLED_PAUSE_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 2.0
@@ -26,7 +27,8 @@ class Pace:
 
     def room(self) -> int:
         now = time.monotonic()
-        self._tokens = min(self._tokens + (now - self._filled_at) * self._rate, 1 + self._rate * BURST_SECONDS)
+        most = 1 + self._rate * (CATCH_UP_SECONDS if self._tokens < 1 else BURST_SECONDS)
+        self._tokens = min(self._tokens + (now - self._filled_at) * self._rate, most)
         self._filled_at = now
         if now < self._paused_until:
             return 0

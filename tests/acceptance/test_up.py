@@ -18,8 +18,8 @@ READY = "Press Ctrl-C"
 
 def assert_one_line_failure(done, cause):
     assert done.returncode == 1
-    [line] = done.stderr.splitlines()
-    assert cause in line
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    assert cause in done.stderr
 
 
 def run_printed_commands(greeting):

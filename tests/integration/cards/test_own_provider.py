@@ -134,7 +134,7 @@ def test_calls_keep_to_the_rate_and_slow_down_in_an_outage(monkeypatch):
     pace = pacing.Pace(25)
     assert 249 <= calls_in(10, "an answer") <= 251
     Clock.now += 100
-    assert pace.room() == 6
+    assert (pace.room(), pace.room()) == (18, 6)
     assert calls_in(60, Unavailable("down")) < 60
     assert str(pace.outage()) == "down"
     assert calls_in(10, "an answer") >= 200
