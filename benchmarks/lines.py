@@ -65,9 +65,7 @@ def draw(servers: Servers, seconds: int, entries: int, units: int = 5000) -> Fig
         running.orders.execute(FILL_THE_RAFFLE, {"entries": entries})
         running.stack.start()
         running.orders.execute("UPDATE goods SET starts_at = now() + interval '3 s'")
-        megabytes = usage.product_megabytes(running)
         figures = _watch_the_draw(running, units)
-        figures["MB more at most"] -= megabytes
         running.wait_until_settled()
         if running.row(PAID_AND_SPAN)[0] != units:
             raise Unsound("Not every winner has paid.")
@@ -112,7 +110,7 @@ def _watch_the_draw(running: Sale, units: int) -> Figures:
             return {
                 "ms to the first winner": first * 1000,
                 "ms to the last": elapsed * 1000,
-                "MB more at most": megabytes,
+                "MB at most": megabytes,
             }
         time.sleep(0.05)
     raise Unsound(f"Only {served} of {units} winners had an order {elapsed:.0f} s after the start.")

@@ -1,8 +1,15 @@
 """Drops, raffles and waiting lists over HTTP, served by the real workers."""
 
 import hashlib
+import os
+import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
 
 from tests.acceptance.shop import support
 from tests.acceptance.shop.support import as_buyer, new_buyer, new_item, problem
@@ -84,6 +91,21 @@ def test_a_raffle_is_drawn_served_and_can_be_checked_by_anyone(shop, anonymous):
     )
     assert "All 1,050 entries stand in the order" in checked.stdout
     assert "has position 1,050" in checked.stdout
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ["curl", "jq", "sha256sum"])), reason="needs curl, jq and sha256sum")
+def test_the_manuals_shell_lines_check_a_draw(shop):
+    item = new_item(shop, stock=0, line="raffle", startsAt=in_seconds(3600))
+    for _ in range(12):
+        enter(shop.api, item, new_buyer()).raise_for_status()
+    shop.api.put(f"/api/goods/{item}", json={"startsAt": in_seconds(0.2)}).raise_for_status()
+    wait_until(lambda: shop.item(item)["drawSeed"])
+    [script] = re.findall(r"```sh\n(SEED=.*?)```", (Path(__file__).parents[3] / "docs/drops.md").read_text(), re.DOTALL)
+
+    env = {"PATH": os.environ["PATH"], "URL": shop.url}
+    printed = subprocess.check_output(["sh", "-c", script.replace("/42", f"/{item}")], env=env, text=True)
+
+    assert printed == f"{shop.item(item)['drawCommitment']}  -\nin order\n"
 
 
 def test_the_next_in_line_is_woken_with_an_order_when_a_buyer_cancels(shop, anonymous):
