@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import disturbances, drain, latency, sold_out, throughput
+from benchmarks import browsers, checkout, disturbances, drain, front, latency, lines, sold_out, throughput
 from benchmarks.chart import bar_chart
 from benchmarks.sales import Unsound, on_released_code
 from benchmarks.throughput import OLD_ORDERS, Figures, paid_rate
@@ -36,16 +36,30 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "idle": lambda servers, seconds: latency.steady(servers, 5, seconds // 3),
     "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds, watch_every=10),
     "steady-all-wait": lambda servers, seconds: latency.steady(servers, 2000, seconds),
+    "browsers": browsers.paid_rate,
+    "crowd": browsers.crowd,
+    "polling": lambda servers, seconds: front.polling(servers, seconds // 2),
+    "routes": lambda servers, seconds: front.route_rates(servers, 100 * seconds),
+    "stalled-clients": lambda servers, seconds: front.stalled_clients(servers, seconds // 2),
+    "long-history": lines.beside_a_long_history,
+    "sizes": lines.drop_rate,
+    "entries": lines.entry_rate,
+    "draw": lambda servers, seconds: lines.draw(servers, seconds // 4, 1_000_000),
+    "draw-small": lambda servers, seconds: lines.draw(servers, seconds // 4, 100_000),
+    "checkout": lambda servers, _: checkout.url_rate(servers),
     "bad-messages": lambda servers, _: disturbances.bad_messages(servers),
     "snapshot": lambda servers, seconds: disturbances.held_snapshot(servers, 6 * seconds),
     "soak": lambda servers, _: throughput.soak(servers),
 }
 ONCE = {"history", "snapshot", "soak"}  # Filling and auditing millions of rows takes minutes.
 RELEASED = "released "
+NOT_RELEASED = {"crowd", "sizes", "entries", "draw", "draw-small", "checkout", "port", "celery-outbox", "jaiminho"}
 
 RATIOS = [
     ("hot: paid/s", "port: paid/s"),
     *((f"{name}: paid/s", "hot: paid/s") for name in ("jwt", "items", "declines", "history")),
+    *((f"{name}: paid/s", "hot: paid/s") for name in ("browsers", "sizes", "long-history")),
+    ("entries: entries/s", "hot: paid/s"),
     *(
         (f"{ours}: records/s", f"{peer}: records/s")
         for ours in ("drain", "drain-single")
@@ -103,7 +117,7 @@ def measure(names: list[str], repeat: int, seconds: int, released: bool) -> dict
     with throwaway_servers() as servers:
         for round_number in range(1, repeat + 1):
             for name in [name for name in names if name not in ONCE or round_number == repeat]:
-                if released:
+                if released and name not in NOT_RELEASED:
                     with on_released_code(servers):
                         note(round_number, f"{RELEASED}{name}", RUNS[name](servers, seconds))
                 note(round_number, name, RUNS[name](servers, seconds))

@@ -30,6 +30,14 @@ KEEP_ONCE = """
         status = CASE dead_letter.status WHEN 'discarded' THEN 'discarded' ELSE 'open' END
 """
 
+# For each service's migration. PostgreSQL's default compression takes up to a second for the largest body.
+COMPRESS_QUICKLY = """
+    DO $$ BEGIN
+        ALTER TABLE dead_letter ALTER body SET COMPRESSION lz4;
+    EXCEPTION WHEN feature_not_supported THEN NULL;
+    END $$
+"""
+
 
 class DeadLetterStatus(models.TextChoices):
     OPEN = "open"
