@@ -8,6 +8,7 @@ import orjson
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, OperationalError, connections, transaction
 from psycopg import errors
+from psycopg.types.datetime import TimestamptzLoader
 
 ORDERS = "default"  # Also holds the staff and beat tables, which Django expects under this name.
 PAYMENTS = "payments"
@@ -48,6 +49,8 @@ def query_each(alias: str, statements: Iterable[str], /, **params: object) -> li
     """The rows of each statement, in one round trip. Each takes its own snapshot, after the one before it ended."""
     arguments: Mapping[str, Any] = params
     with connections[alias].cursor() as cursor:
+        # psycopg's own loader, which is in C. Django's only adds the session's time zone again, in Python.
+        cursor.cursor.adapters.register_loader("timestamptz", TimestamptzLoader)
         cursor.execute(";".join(statements), arguments)
         return [result.fetchall() if result.pgresult.nfields else [] for result in cursor.cursor.results()]
 
