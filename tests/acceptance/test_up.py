@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import socket
@@ -59,6 +60,9 @@ def test_a_first_session_with_up_and_a_second_terminal(terminal):
 
     assert json.loads(terminal.run("audit", "--json").stdout)["totals"]["orders"]["paid"] == 1
     assert_one_line_failure(terminal.run("up", "--port", free_port()), "Another seckill command")
+
+    [web] = [child for child in psutil.Process(up.pid).children() if "serve" in child.cmdline()]
+    assert web.cmdline()[-2:] == ["--workers", str(min(len(os.sched_getaffinity(0)), 4))]
 
     [beat] = beats(up)
     beat.kill()

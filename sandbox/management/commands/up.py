@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from common.arguments import port_number, whole_number
+from sandbox.running.roles import MOST_WEB_WORKERS, web_workers_for_this_machine
 from sandbox.running.supervision import interrupt_on_signals
 from sandbox.running.up import run_everything
 
@@ -13,7 +14,12 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--port", type=port_number, default=8000, help="of the API and admin (8000)")
-        parser.add_argument("--workers", type=whole_number(1, 64), default=1, help="web processes (1)")
+        parser.add_argument(
+            "--workers",
+            type=whole_number(1, 64),
+            default=web_workers_for_this_machine(),
+            help=f"web processes (one for each core, up to {MOST_WEB_WORKERS})",
+        )
         parser.add_argument("--cards", action="store_true", help="pay on the page of a stand-in for Stripe")
         parser.add_argument(
             "--without", choices=["payments"], action="append", default=[], help="leave a role to your own service"
