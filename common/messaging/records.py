@@ -15,6 +15,7 @@ from common.values import OrderSn, explain, load_json
 
 # Explaining and storing millions one by one would outlast the task's time limit, on every delivery.
 MAX_REJECTED_PER_BODY = 2000
+MAX_BAD_IN_A_ROW = 10_000  # Then the rest of the body is not even read.
 # Commas and opening brackets. Each can cost 100 bytes of memory, and the largest body of real records has 900,000.
 MAX_VALUES_PER_BODY = 1_500_000
 
@@ -65,7 +66,7 @@ class Reader(Generic[RecordT]):
         return records, rejected
 
     def _read_one(self, body: bytes) -> tuple[list[RecordT], list[Rejected]]:
-        """A body with too many bad records is kept whole. After that many in a row, its rest is not even read."""
+        """A body with too many bad records is kept whole."""
         if len(body) < MAX_VALUES_PER_BODY:  # Nearly every body is small and all good, and this is twice as fast.
             parsed = load_json(body)
             with suppress(ValidationError):
@@ -81,7 +82,7 @@ class Reader(Generic[RecordT]):
                 count, in_a_row = count + 1, in_a_row + 1
                 if count <= MAX_REJECTED_PER_BODY:
                     bad.append(Rejected(text.encode(), explain(error), self._key_in(candidate)))
-                elif in_a_row > MAX_REJECTED_PER_BODY:
+                elif in_a_row > MAX_BAD_IN_A_ROW:
                     return good, [Rejected(body, f"{in_a_row} bad records in a row. The first fault: {bad[0].cause}")]
         if count > MAX_REJECTED_PER_BODY:
             bad = [Rejected(body, f"{count} bad records, of which the first: {bad[0].cause}")]
