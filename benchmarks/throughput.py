@@ -14,7 +14,7 @@ from sandbox.embedded.servers import Servers
 
 Figures = dict[str, float]
 
-BUYERS_PER_SECOND = 14_000  # Accounts for each second of load, so that none comes twice. Raise it on a faster machine.
+BUYERS_PER_SECOND = 16_000  # Accounts for each second of load, so that none comes twice. Raise it on a faster machine.
 OLD_ORDERS = 2_000_000
 
 PAID_AND_SPAN = """

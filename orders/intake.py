@@ -106,18 +106,21 @@ class _Batch:
         self._traced: list[tuple[OrderDocument, str | None, str]] = []
 
         ids = {request.goods_id for request in requests}
-        keys = [{"u": r.user_id, "k": r.idempotency_key} for r in requests if r.idempotency_key is not None]
         lock = lock_items(CAN_SELL_DIRECTLY if direct else CAN_SELL, len(ids))
-        # Items are read before keys: whoever sees the last unit gone also sees the order that took it.
-        statements = [lock, READ_OFFERS, FIND_ORDERS_BY_KEY] if keys else [lock, READ_OFFERS]
-        locked, offers, *earlier = query_each(ORDERS, statements, ids=as_array(ids), keys=as_json(keys), direct=direct)
+        locked, offers = query_each(ORDERS, [lock, READ_OFFERS], ids=as_array(ids), direct=direct)
         self._locked = {goods_id for (goods_id,) in locked}
         self._offers = {row[0]: Offer(*row) for row in offers}
-        self._by_key = {(row[1], row[-1]): order_document(row) for rows in earlier for row in rows}
 
         self._limited = {id: offer for id, offer in self._offers.items() if id in self._locked and offer.limits_buyers}
-        user_ids = {r.user_id for r in requests if r.goods_id in self._limited} if self._limited else ()
+        user_ids = {r.user_id for r in requests if r.goods_id in self._limited} if self._limited else set()
         self.buyers = Buyers(user_ids, self._limited.values())
+
+        # Keys are read after items: whoever sees the last unit gone also sees the order that took it.
+        newcomers = user_ids - self.buyers.orders_read.keys()  # With no order, they have no key either.
+        keyed = [r for r in requests if r.idempotency_key is not None and r.user_id not in newcomers]
+        keys = [{"u": r.user_id, "k": r.idempotency_key} for r in keyed]
+        earlier = query(ORDERS, FIND_ORDERS_BY_KEY, keys=as_json(keys)) if keys else []
+        self._by_key = {(row[1], row[-1]): order_document(row) for row in earlier}
 
     @property
     def placed(self) -> int:

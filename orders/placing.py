@@ -48,7 +48,7 @@ def new_order(
     goods_id: int, user_id: str, quantity: int, reference: str | None, price: Decimal, now: datetime
 ) -> OrderDocument:
     return {
-        "orderSn": "",  # Numbered when written.
+        "orderSn": "",  # Set when it is written.
         "userId": user_id,
         "goodsId": goods_id,
         "quantity": quantity,
@@ -64,7 +64,7 @@ def new_order(
         "paymentUrl": None,
         "refundedAmount": "0.00",
         "disputed": False,
-        "currency": settings.CURRENCY,
+        "currency": None,  # Set when it is written.
     }
 
 
@@ -77,13 +77,13 @@ def write_traced(traced: list[tuple[OrderDocument, str | None, str]]) -> None:
 
 def write(accepted: list[tuple[OrderDocument, str | None]], *, share: bool = True) -> None:
     """Number and store orders, each with its idempotency key. The caller holds their items' locks."""
-    now = accepted[0][0]["createdAt"]
+    now, currency = accepted[0][0]["createdAt"], settings.CURRENCY
     # Sorted by key, two batches that share keys on different items cannot deadlock on the unique index.
     accepted.sort(key=lambda entry: (entry[0]["userId"], entry[1] or ""))
     order_sns = new_order_sns(now, len(accepted))
     rows = []
     for (order, key), order_sn in zip(accepted, order_sns, strict=True):
-        order["orderSn"] = order_sn
+        order["orderSn"], order["currency"] = order_sn, currency
         rows.append(
             {
                 "sn": order_sn,
@@ -101,9 +101,9 @@ def write(accepted: list[tuple[OrderDocument, str | None]], *, share: bool = Tru
         WRITE_WITH_A_SHARED_MESSAGE if share else WRITE_WITH_A_MESSAGE_EACH,
         orders=as_json(rows),
         now=now,
-        currency=settings.CURRENCY,
+        currency=currency,
         first=min(order_sns),
         last=max(order_sns),
         count=len(rows),
     )
-    outbox.nudge_after_commit()
+    outbox.nudge_after_commit(len(rows))

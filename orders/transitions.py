@@ -157,7 +157,7 @@ def apply(
 
 def update(sql: str, /, **params: object) -> list[Moved]:
     """Run a guarded update of `orders AS o`."""
-    return [Moved(*row) for row in query(ORDERS, f"{sql} {_RETURNING_MOVED}", **params)]
+    return list(map(Moved._make, query(ORDERS, f"{sql} {_RETURNING_MOVED}", **params)))
 
 
 def _that_took(edge: Edge, matched: list[Moved]) -> list[Moved]:

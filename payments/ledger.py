@@ -9,7 +9,7 @@ from common.databases import PAYMENTS, as_array, as_json, query
 from payments.models import PayStatus, TranType
 
 
-@dataclass(slots=True)
+@dataclass  # With slots, orjson would write it at half the speed.
 class Entry:
     xid: str
     attempt: int | None

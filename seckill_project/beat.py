@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import time
 from typing import Any
 
 from celery import signals
@@ -18,10 +19,12 @@ from seckill_project.celery import exiting_on_wrong_settings
 logger = logging.getLogger(__name__)
 
 DEFAULT_EXPIRE_SECONDS = 60
+ASK_FOR_CHANGES_SECONDS = 1
 
 
 class Scheduler(DatabaseScheduler):
     producer = None  # Celery's own connection has no deadlines, and waits up to 30 s between tries.
+    _asked_at = 0.0
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         with exiting_on_wrong_settings():
@@ -34,6 +37,13 @@ class Scheduler(DatabaseScheduler):
             super().setup_schedule()
         except UNAVAILABLE as error:
             self._read_again_later(error)
+
+    def schedule_changed(self) -> bool:
+        """The library asks the database at each look at the schedule, which is several times for every tick."""
+        if time.monotonic() - self._asked_at < ASK_FOR_CHANGES_SECONDS:
+            return False
+        self._asked_at = time.monotonic()
+        return bool(super().schedule_changed())
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         try:

@@ -17,7 +17,7 @@ SERVERS = pytest.StashKey[Servers]()
 
 
 def pytest_configure(config):
-    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+    if config.getoption("numprocesses") and not (config.getoption("collectonly") or hasattr(config, "workerinput")):
         return  # This process only hands out tests, and its workers would inherit its settings.
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)

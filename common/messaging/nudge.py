@@ -19,6 +19,8 @@ EXPIRE_SECONDS = 2
 # three services a commit.
 BUSY_GAP_SECONDS = 0.04
 BURST = 5
+# Transactions of many hundreds of records mean that the machine is full. Fewer scans then leave it more time.
+GAP_PER_RECORD_SECONDS = 0.0003
 
 
 class Nudger:
@@ -31,9 +33,11 @@ class Nudger:
     def _start_afresh(self) -> None:
         self._wanted = threading.Event()
         self._started = threading.Lock()
+        self._gap = BUSY_GAP_SECONDS
 
-    def nudge(self) -> None:
+    def nudge(self, records: int = 1) -> None:
         if settings.BROKER_URLS:
+            self._gap = max(BUSY_GAP_SECONDS, records * GAP_PER_RECORD_SECONDS)
             self._wanted.set()
             if self._started.acquire(blocking=False):
                 threading.Thread(target=self._run, name="nudge", daemon=True).start()
@@ -42,7 +46,7 @@ class Nudger:
         earliest = 0.0
         while self._wanted.wait():
             now = time.monotonic()
-            earliest = max(earliest + BUSY_GAP_SECONDS, now - BURST * BUSY_GAP_SECONDS)
+            earliest = max(earliest + self._gap, now - BURST * BUSY_GAP_SECONDS)
             time.sleep(max(0.0, earliest - now))
             self._wanted.clear()
             try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
+import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from common import limits
@@ -67,9 +68,11 @@ class Reader(Generic[RecordT]):
 
     def _read_one(self, body: bytes) -> tuple[list[RecordT], list[Rejected]]:
         """A body with too many bad records is kept whole."""
-        if len(body) < MAX_VALUES_PER_BODY:  # Nearly every body is small and all good, and this is twice as fast.
-            parsed = load_json(body)
-            with suppress(ValidationError):
+        # Nearly every body is small and all good, and this is three times as fast. An amount that is a JSON
+        # number becomes a float here, which no shape accepts, and is then read exactly below.
+        if len(body) < MAX_VALUES_PER_BODY:
+            with suppress(ValueError):
+                parsed = orjson.loads(body)
                 return list(map(self._validate, parsed if isinstance(parsed, list) else [parsed])), []
         good: list[RecordT] = []
         bad: list[Rejected] = []

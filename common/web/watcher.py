@@ -16,7 +16,7 @@ from common.web.exchange import Request
 logger = logging.getLogger(__name__)
 
 CAPACITY = 50_000  # Held requests; past it, a request is answered at once.
-SHORTEST_PAUSE_SECONDS = 0.001
+SHORTEST_PAUSE_SECONDS = 0.003
 LONGEST_PAUSE_SECONDS = 0.1
 PAUSE_PER_KEY_SECONDS = 0.00005  # Ten times the cost of looking, so polls take a tenth of a core.
 UNWATCHED_SECONDS = 0.5  # Most waits are shorter, and are spared the cost of noticing that the client has left.

@@ -59,8 +59,8 @@ class Outbox:
             self.query(WRITE_UNLESS_THERE, kind=kind.name, rows=as_json(rows))
             self.nudge_after_commit()
 
-    def nudge_after_commit(self) -> None:
-        transaction.on_commit(self._nudger.nudge, using=self.alias)
+    def nudge_after_commit(self, records: int = 1) -> None:
+        transaction.on_commit(lambda: self._nudger.nudge(records), using=self.alias)
 
     def finish(
         self, kind: MessageKind, notes: Mapping[str, str | None], status: MessageStatus = MessageStatus.SUCCEEDED
