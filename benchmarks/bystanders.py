@@ -11,18 +11,19 @@ import httpx
 
 from benchmarks.sales import Sale
 from benchmarks.throughput import Figures
-from sandbox.running import staff
+from sandbox.running.roles import SECKILL
 
 PAUSE_SECONDS = 0.25
 
 
 @contextmanager
 def logged_in(running: Sale) -> Iterator[httpx.Client]:
-    staff.ensure_superuser(running.stack, password := secrets.token_urlsafe())
+    name, password = "benchmark", secrets.token_urlsafe()
+    create = [*SECKILL, "createsuperuser", "--no-input", "--username", name, "--email", ""]
+    running.stack.program("staff", create, {"DJANGO_SUPERUSER_PASSWORD": password}).run()
     with httpx.Client(base_url=running.stack.url, timeout=30, trust_env=False) as client:
         token = client.get("/admin/login/").cookies["csrftoken"]
-        form = {"username": staff.USERNAME, "password": password, "csrfmiddlewaretoken": token}
-        client.post("/admin/login/", data=form)
+        client.post("/admin/login/", data={"username": name, "password": password, "csrfmiddlewaretoken": token})
         yield client
 
 
