@@ -1,7 +1,7 @@
 """The admin, its static files and the metrics: Django, on threads that no client can hold.
 
 A thread starts once the whole body is here, and writes its whole answer before any is sent. So a slow or
-silent client costs a connection and a temporary file. Strangers have threads of their own.
+silent client costs a connection and a temporary file. Strangers and exports have threads of their own.
 """
 
 import asyncio
@@ -38,7 +38,8 @@ Wsgi = Callable[[dict[str, Any], Callable[..., Any]], Any]
 class DjangoPages:
     def __init__(self, wsgi: Wsgi) -> None:
         self._wsgi = wsgi
-        self._staff = Threads("staff", count=6, backlog=500)  # Each may hold a connection to each database.
+        self._staff = Threads("staff", count=5, backlog=500)  # Each may hold a connection to each database.
+        self._exports = Threads("exports", count=1, backlog=50)  # More would only compete for the interpreter.
         self._strangers = Threads("strangers", count=2, backlog=50)
         self._sessions: Batcher[str, bool] = Batcher(are_live, settings.INTAKE_QUEUE_SIZE)
 
@@ -56,11 +57,15 @@ class DjangoPages:
             watching = asyncio.ensure_future(request.gone())
             watching.add_done_callback(lambda _: left.set())
             try:
-                threads = self._staff if known else self._strangers
                 loop = asyncio.get_running_loop()
-                return await threads.run(self._run, _environ(request, body), left, loop)
+                return await self._threads_for(request, known).run(self._run, _environ(request, body), left, loop)
             finally:
                 watching.cancel()
+
+    def _threads_for(self, request: Request, known: bool) -> Threads:
+        if not known:
+            return self._strangers
+        return self._exports if request.path.endswith("/export/") and request.query else self._staff
 
     async def _is_known(self, request: Request) -> bool:
         """This only chooses the threads. Django decides what the caller may see."""

@@ -52,7 +52,7 @@ def pages(environ, start_response):
             yield environ["wsgi.input"].read()
         case "/long":
             yield from (b"%07d\n" % line * 8192 for line in range(1000))
-        case "/endless":
+        case "/endless" | "/export/":
             seen["downloads"] += 1
             try:
                 for _ in range(6000):

@@ -88,6 +88,16 @@ def test_strangers_cannot_take_the_threads_of_staff_and_their_downloads_stop_whe
     wait_until(lambda: site.seen("downloads") == 0 and site.post("/form").status_code == 200)
 
 
+def test_exports_take_turns_and_leave_the_admin_its_threads(site):
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(site.begin("GET /export/?download=1", STAFF))
+        wait_until(lambda: site.seen("downloads"))
+        assert site.post("/form", content="pause", headers=STAFF).text == "pause"
+        assert site.seen("downloads") == 1
+    wait_until(lambda: site.seen("downloads") == 0)
+
+
 def test_a_download_that_is_not_read_holds_little_memory_and_arrives_whole(site):
     before = site.megabytes()
     with site.stream("GET", "/long", headers=STAFF) as download:
