@@ -147,4 +147,8 @@ def test_up_with_cards_keeps_a_checkout_over_a_restart_and_can_leave_payments_ou
     assert httpx.post(url).status_code == 303
     wait_until(lambda: order_now()["status"] == "paid")
     assert "1. Differences: 0." in terminal.run("reconcile").stdout
-    assert_one_line_failure(terminal.run("setup", env={"SECKILL_CURRENCY": "EUR"}), "currency cannot change")
+    refused = terminal.run("setup", env={"SECKILL_CURRENCY": "EUR"})
+    [which_servers, cause] = refused.stderr.splitlines()
+    assert refused.returncode == 1
+    assert "uses the embedded servers" in which_servers
+    assert "currency cannot change" in cause
