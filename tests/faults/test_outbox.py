@@ -36,6 +36,13 @@ def test_a_claimed_message_is_left_alone_until_its_lease_expires(shop):
     assert (message(order_sn).status, message(order_sn).retry_count) == (MessageStatus.SENT, 0)
 
 
+def test_a_short_reply_timeout_leaves_the_broker_time_to_confirm(shop, settings):
+    settings.REPLY_TIMEOUT_SECONDS = 0.001
+    [order_sn] = place()
+    sender.claim_due()
+    assert message(order_sn).next_retry_time - message(order_sn).sent_time == timedelta(seconds=2)
+
+
 def test_a_reply_that_overtakes_the_confirm_is_not_overwritten(shop):
     [order_sn] = place()
     claimed = sender.claim_due()

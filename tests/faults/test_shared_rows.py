@@ -1,12 +1,16 @@
 """One outbox row for the orders of one intake transaction."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
+from django.db import connection, transaction
 from django.db.models.functions import Now
 
+from common.databases import ORDERS, query
 from operations.audit import orders_side
 from operations.timeline import trace
 from orders import changes, settlement, tasks
@@ -14,6 +18,9 @@ from orders.models import LocalMessage, MessageStatus, Tally, tallies
 from orders.outbox import sender
 from tests.faults.rig import PAY, records_in
 from tests.faults.selling import message, open_shop, place, place_together
+from tests.harness import wait_until
+
+WAITING_FOR_ME = "SELECT pid FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"
 
 
 @pytest.fixture
@@ -69,6 +76,26 @@ def test_each_order_counts_it_down_once_whatever_moves_it(shop):
 
     answer(0, last)
     assert shared() == (MessageStatus.SUCCEEDED, 0)
+
+
+def test_a_cancel_that_holds_it_during_the_confirm_gets_no_neighbour_sent_twice(shop):
+    cancelled, waiting = place_together(2)
+    claimed = sender.claim_due()
+
+    def deliver():
+        with closing(connection):
+            sender.deliver(claimed)
+
+    with ThreadPoolExecutor(1) as another_process, transaction.atomic():
+        changes.cancel([cancelled])
+        delivering = another_process.submit(deliver)
+        wait_until(lambda: delivering.done() or query(ORDERS, WAITING_FOR_ME))
+    delivering.result()
+
+    assert shared() == (MessageStatus.SENT, 1)
+    shop.take(PAY)
+    LocalMessage.objects.update(next_retry_time=Now())
+    assert waiting not in sent(shop)
 
 
 def test_only_its_unanswered_orders_are_resent_and_then_have_rows_of_their_own(shop):

@@ -40,7 +40,7 @@ def place(user_id="ann", goods_id=1, **fields):
 def send():
     """What a sender would publish now, as (kind, body)."""
     claimed = sorted(sender.claim_due())
-    sender.mark_sent([message.id for message in claimed])
+    sender.mark_sent(claimed)
     return [
         (RECEIVER.get(message.kind, message.kind), record.encode())
         for message in claimed

@@ -15,9 +15,9 @@ def test_parallel_senders_claim_each_message_once_and_never_keep_each_other_from
 
     def send_all(_):
         ids = []
-        while claimed := [message.id for message in sender.claim_due(limit=100)]:
+        while claimed := sender.claim_due(limit=100):
             sender.mark_sent(claimed)
-            ids += claimed
+            ids += [message.id for message in claimed]
         connections.close_all()
         return ids
 

@@ -1,5 +1,6 @@
 """The sender: claim what is due under a lease, publish it, and mark what the broker confirmed."""
 
+import functools
 import logging
 import time
 from collections import defaultdict
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 CLAIM_SIZE = 2000
 ROWS_UNPACKED_AT_ONCE = 20  # Bounds the records in memory, however many each row stands for.
 RUN_SECONDS = 5  # Then the task returns, so that its worker can stop or do other work.
+SHORTEST_LEASE_SECONDS = 2  # A busy broker may take this long to confirm, however short the reply timeout is.
 
 
 class Claimed(NamedTuple):
@@ -60,19 +62,27 @@ CLAIM_DUE_MESSAGES = f"""
     {RETURNING_CLAIMED}
 """
 
-# The reply can overtake the confirm, so only rows still sending become sent. A locked row is being answered;
-# if that fails, its lease runs out. "+ 0" keeps the planner on the primary key.
-MARK_SENT = f"""
+_MARK_SENT = f"""
     UPDATE {{table}} SET updated_time = now(), last_error = NULL,
         status = CASE
             WHEN business_type <> ALL (%(requests)s::text[]) THEN {MessageStatus.SUCCEEDED}
             WHEN retry_count >= {MAX_TRIES} THEN {MessageStatus.NEEDS_ATTENTION}
             ELSE {MessageStatus.SENT} END
+"""
+
+# The reply can overtake the confirm, so only rows still sending become sent. A locked row is being answered;
+# if that fails, its lease runs out. "+ 0" keeps the planner on the primary key.
+MARK_SENT_UNLESS_LOCKED = f"""
+    {_MARK_SENT}
     WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM {{table}} WHERE id = ANY (%(ids)s::bigint[]) AND status + 0 = {MessageStatus.SENDING}
         FOR NO KEY UPDATE SKIP LOCKED
     ))
+    RETURNING id
 """
+
+# A row for many records may be locked for the answer to only one. Waiting for a single row cannot deadlock.
+MARK_SENT_WHEN_FREE = f"{_MARK_SENT} WHERE id = %(id)s AND status + 0 = {MessageStatus.SENDING}"
 
 # No try is used up. The pause grows with the row's age, so that unsendable rows cannot crowd out new ones.
 RELEASE_UNSENT = f"""
@@ -114,7 +124,7 @@ class Sender:
             firsts=as_array(f"%:{kind}:1" for kind in kinds if kind.ordering is Ordering.FIRST),
             apart=as_array(kind.name for kind in kinds if kind.ordering is Ordering.OWN_KIND),
             limit=limit,
-            lease=settings.REPLY_TIMEOUT_SECONDS,
+            lease=max(settings.REPLY_TIMEOUT_SECONDS, SHORTEST_LEASE_SECONDS),
         )
         return [Claimed(*row) for row in rows]
 
@@ -135,13 +145,18 @@ class Sender:
             self.outbox.tallies.add("send.failed", len(failures))
             rows = as_json([{"id": id, "error": error} for id, error in failures.items()])
             self._in_transaction(self.outbox.query)(RELEASE_UNSENT, rows=rows, longest=settings.REPLY_TIMEOUT_SECONDS)
-        self.mark_sent([message.id for message in claimed if message.id not in failures])
+        self.mark_sent([message for message in claimed if message.id not in failures])
         return confirmed
 
-    def mark_sent(self, ids: Sequence[int]) -> None:
-        if ids:
-            requests = as_array(kind.name for kind in self.outbox.requests)
-            self._in_transaction(self.outbox.query)(MARK_SENT, ids=as_array(ids), requests=requests)
+    def mark_sent(self, messages: Sequence[Claimed]) -> None:
+        if not messages:
+            return
+        requests = as_array(kind.name for kind in self.outbox.requests)
+        mark = functools.partial(self._in_transaction(self.outbox.query), requests=requests)
+        marked = {id for (id,) in mark(MARK_SENT_UNLESS_LOCKED, ids=as_array(message.id for message in messages))}
+        for message in messages:
+            if message.id not in marked and self.outbox.kinds[message.kind].unpack:
+                mark(MARK_SENT_WHEN_FREE, id=message.id)
 
     def records_of(self, kind: MessageKind, messages: Sequence[Claimed]) -> Iterator[list[tuple[int, str]]]:
         """The records to publish, each with its row's id, in portions."""
