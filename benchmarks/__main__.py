@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import browsers, checkout, disturbances, drain, front, latency, lines, sold_out, throughput
+from benchmarks import checkout, crowd, disturbances, drain, front, latency, lines, sold_out, throughput
 from benchmarks.chart import bar_chart
 from benchmarks.sales import Unsound, on_released_code
 from benchmarks.throughput import OLD_ORDERS, Figures, paid_rate
@@ -22,7 +22,7 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "hot": paid_rate,
     "hot-2": lambda servers, seconds: paid_rate(servers, seconds, web_workers=2),
     "port": throughput.straight_port_rate,
-    "jwt": lambda servers, seconds: paid_rate(servers, seconds, buyer_tokens=True),
+    "jwt": lambda servers, seconds: paid_rate(servers, seconds, signed_with="HS256"),
     "items": lambda servers, seconds: paid_rate(servers, seconds, items=1000),
     "declines": lambda servers, seconds: paid_rate(servers, seconds, poor_percent=10),
     "history": lambda servers, seconds: paid_rate(servers, seconds, old_orders=OLD_ORDERS),
@@ -36,8 +36,8 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "idle": lambda servers, seconds: latency.steady(servers, 5, seconds // 3),
     "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds, watch_every=10),
     "steady-all-wait": lambda servers, seconds: latency.steady(servers, 2000, seconds),
-    "browsers": browsers.paid_rate,
-    "crowd": browsers.crowd,
+    "browsers": lambda servers, seconds: paid_rate(servers, seconds, signed_with="RS256"),
+    "crowd": crowd.crowd,
     "polling": lambda servers, seconds: front.polling(servers, seconds // 2),
     "routes": lambda servers, seconds: front.route_rates(servers, 100 * seconds),
     "stalled-clients": lambda servers, seconds: front.stalled_clients(servers, seconds // 2),

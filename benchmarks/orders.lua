@@ -1,15 +1,12 @@
 -- wrk script: one POST /api/orders for each buyer, with the buyers in scattered order.
--- Arguments: service key, buyers, items, "keyed" or "keyless", and optionally a file of one JWT per buyer.
+-- Arguments: service key, buyers, items, "keyed" or "keyless", and optionally a file of buyers' JWTs to use in turn.
 local STRIDE = 1000003 -- A prime, so that stepping by it meets every buyer once.
 local sent = 0
 local key, buyers, items, keyed, tokens, head
 
 function init(args)
   key, buyers, items, keyed = args[1], tonumber(args[2]), tonumber(args[3]), args[4] == "keyed"
-  if args[5] then
-    tokens = {}
-    for line in io.lines(args[5]) do tokens[#tokens + 1] = line end
-  end
+  tokens = args[5] and io.lines(args[5])
   local path = wrk.path == "/" and "/api/orders" or wrk.path
   head = "POST " .. path .. " HTTP/1.1\r\nHost: " .. wrk.host .. "\r\nContent-Type: application/json\r\n"
   if wrk.headers["Origin"] then head = head .. "Origin: " .. wrk.headers["Origin"] .. "\r\n" end
@@ -17,12 +14,12 @@ end
 
 function request()
   sent = sent + 1
-  local buyer = sent * STRIDE % buyers
-  local body = string.format('{"goodsId":%d,"userId":"b%d"}', sent % items + 1, buyer)
+  local user = tokens and "" or string.format(',"userId":"b%d"', sent * STRIDE % buyers)
+  local body = string.format('{"goodsId":%d%s}', sent % items + 1, user)
   return string.format(
     "%sAuthorization: Bearer %s\r\n%sContent-Length: %d\r\n\r\n%s",
     head,
-    tokens and tokens[buyer + 1] or key,
+    tokens and tokens() or key,
     keyed and string.format("Idempotency-Key: cart-%d\r\n", sent) or "",
     #body,
     body

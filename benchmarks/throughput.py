@@ -1,13 +1,11 @@
 """Paid orders a second: from the first order accepted over HTTP until the last is paid."""
 
-import secrets
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jwt
-
-from benchmarks import history, usage, wrk
+from benchmarks import history, logins, usage, wrk
 from benchmarks.peers import straight_port
 from benchmarks.sales import Sale, Unsound, namespace, sale, wait_until
 from sandbox.embedded.servers import Servers
@@ -15,6 +13,7 @@ from sandbox.embedded.servers import Servers
 Figures = dict[str, float]
 
 BUYERS_PER_SECOND = 16_000  # Accounts for each second of load, so that none comes twice. Raise it on a faster machine.
+BROWSERS_PER_SECOND = 10_000
 OLD_ORDERS = 2_000_000
 
 PAID_AND_SPAN = """
@@ -34,20 +33,21 @@ def paid_rate(
     *,
     items: int = 1,
     poor_percent: int = 0,
-    buyer_tokens: bool = False,
+    signed_with: str | None = None,
     old_orders: int = 0,
     single_results: bool = False,
     web_workers: int = 1,
 ) -> Figures:
-    buyers = BUYERS_PER_SECOND * seconds
-    secret = secrets.token_urlsafe(32)
-    settings = {"SECKILL_JWT_SECRET": secret, "SECKILL_CLOSE_DELAY_SECONDS": "5"}  # Closing is part of the load.
+    """With `signed_with`, each order comes from a browser, with a token that the server has not seen before."""
+    buyers = (BROWSERS_PER_SECOND if signed_with == "RS256" else BUYERS_PER_SECOND) * seconds
+    settings, signed = logins.sign(signed_with, buyers) if signed_with else ({}, [])
+    settings = settings | {"SECKILL_CLOSE_DELAY_SECONDS": "5"}  # Closing is part of the load.
     role_env = {"payments": {"SECKILL_RECORDS_PER_MESSAGE": "1"}} if single_results else {}
     with sale(servers, settings, role_env=role_env, web_workers=web_workers) as running:
         if old_orders:
             history.fill(running.stack.env, old_orders)
         running.open(buyers=buyers, stock=buyers, items=items, poor_percent=poor_percent)
-        tokens = _write_tokens(running.stack.log_dir / "tokens", buyers, secret) if buyer_tokens else None
+        tokens = _write_scattered(running.stack.log_dir / "tokens", signed) if signed else None
         running.stack.start()
         before, bytes_before = usage.cpu_seconds(running), usage.bytes_written(running)
         load_until_settled(running, seconds, buyers, items, tokens)
@@ -103,7 +103,6 @@ def _require_all_accepted(load: wrk.Load) -> None:
         raise Unsound(f"Not every order was accepted: {load}")
 
 
-def _write_tokens(path: Path, buyers: int, secret: str) -> Path:
-    expiry = int(time.time()) + 3600
-    path.write_text("".join(jwt.encode({"sub": f"b{n}", "exp": expiry}, secret) + "\n" for n in range(buyers)))
+def _write_scattered(path: Path, tokens: list[str]) -> Path:
+    path.write_text("\n".join(random.Random(1).sample(tokens, len(tokens))))
     return path

@@ -5,6 +5,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.logins import ORIGIN
+
 SCRIPT = Path(__file__).with_name("orders.lua")
 
 
@@ -29,10 +31,9 @@ def order(
     items: int = 1,
     keyed: bool = True,
     tokens: Path | None = None,
-    origin: str | None = None,
 ) -> Load:
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{SCRIPT}"]
-    options += [f"-HOrigin: {origin}"] if origin else []
+    options += [f"-HOrigin: {ORIGIN}"] if tokens else []
     arguments = [service_key, buyers, items, "keyed" if keyed else "keyless", *([tokens] if tokens else [])]
     output = subprocess.check_output(["wrk", *options, url, "--", *map(str, arguments)], timeout=seconds + 60)
     return Load(**json.loads(output.splitlines()[-1]))

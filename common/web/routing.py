@@ -92,6 +92,9 @@ class Route:
         return outcome
 
     async def outcome(self, request: Request, in_path: dict[str, str]) -> object:
+        # Read even if it is not wanted, or the connection could not be used again. Read first, because starting
+        # a read wakes the server's thread, which would fall asleep again during each check of a signature.
+        body = b"" if self.method == "GET" else await request.body(self._max_body)
         authorization = request.header("authorization") or ""
         if self.access is Access.PUBLIC:
             caller = tokens.SHOP if tokens.is_service_key(authorization) else tokens.ANYONE
@@ -104,8 +107,6 @@ class Route:
                 rate_limit.count_request(caller.buyer)
                 if self.access is Access.SERVICE:
                     raise Refusal(Code.FORBIDDEN, "This route needs the service key.")
-        # Read even if it is not wanted, or the connection could not be used again.
-        body = b"" if self.method == "GET" else await request.body(self._max_body)
         return await self.handle(**self._arguments(request, caller, in_path, body))
 
     def _headers(self, request: Request) -> Headers:

@@ -38,27 +38,23 @@ ANYONE = Caller("")  # On a public route. No user has this id.
 
 
 class Tokens:
-    """Each method takes the value of an Authorization header."""
+    """Each public method takes the value of an Authorization header."""
 
     def __init__(self, service_keys: Sequence[bytes], signers: FixedKeys, expected: buyer_tokens.Expected) -> None:
         self._service_keys, self._signers, self._expected = service_keys, signers, expected
-        self._verified: dict[str, tuple[Caller, int, Sequence[Key]]] = {}
+        self._verified: dict[bytes, tuple[Caller, int, Sequence[Key]]] = {}
 
     def is_service_key(self, authorization: str) -> bool:
-        token = _token(authorization)
-        for key in self._service_keys:  # noqa: SIM110 (a generator would double the cost)
-            if compare_digest(token, key):
-                return True
-        return False
+        return self._is_service_key(_token(authorization))
 
     def identify(self, authorization: str) -> Caller:
         """By the keys that are known now."""
-        if self.is_service_key(authorization):
+        if self._is_service_key(token := _token(authorization)):
             return SHOP
         keys = self._signers.keys
-        if (known := self._verified.get(authorization)) and known[2] is keys and known[1] > time.time():
+        if (known := self._verified.get(token)) and known[2] is keys and known[1] > time.time():
             return known[0]
-        if not (token := _token(authorization)):
+        if not token:
             raise Refusal(Code.UNAUTHORIZED, "Send the header Authorization: Bearer <service key or buyer token>.")
         if not keys and not isinstance(self._signers, PublishedKeys):
             raise Refusal(Code.UNAUTHORIZED, "This is not the service key, and buyer tokens are not set up.")
@@ -66,7 +62,7 @@ class Tokens:
         if len(self._verified) >= REMEMBERED_TOKENS:
             self._verified.clear()
         caller = Caller(buyer)
-        self._verified[authorization] = caller, expires, keys
+        self._verified[token] = caller, expires, keys
         return caller
 
     async def identify_by_newer_keys(self, authorization: str) -> Caller:
@@ -76,6 +72,12 @@ class Tokens:
         if not self._signers.keys:
             raise problems.unavailable("The identity provider's keys could not be fetched from SECKILL_JWT_JWKS_URL.")
         return self.identify(authorization)
+
+    def _is_service_key(self, token: bytes) -> bool:
+        for key in self._service_keys:  # noqa: SIM110 (a generator would double the cost)
+            if compare_digest(token, key):
+                return True
+        return False
 
 
 def _token(authorization: str) -> bytes:

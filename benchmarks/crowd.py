@@ -1,80 +1,33 @@
-"""A shop whose pages call the API themselves: CORS, and an RS256 token for each buyer."""
+"""Browsers that poll, order, enter, wait and cancel, with CORS and an RS256 token each."""
 
 import asyncio
-import functools
 import itertools
 import statistics
 import time
 from collections import defaultdict
 
-import jwt
 import uvloop
-from cryptography.hazmat.primitives.asymmetric import rsa
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from benchmarks import usage, wrk
+from benchmarks import logins
 from benchmarks.bystanders import timed_bystanders
-from benchmarks.sales import Sale, Unsound, sale
-from benchmarks.throughput import PAID_AND_SPAN, Figures
+from benchmarks.sales import Unsound, sale
+from benchmarks.throughput import Figures
 from sandbox.embedded.servers import Servers
 from sandbox.load import shop
 from sandbox.load.client import Connection, Target, share_out
 
-ORIGIN = "https://shop.example"
-# Signing takes a millisecond, so buyers come round again. A web process remembers 20,000 tokens, and has
-# forgotten each by then: every order pays for a verification.
-BUYERS = 25_000
+BUYERS = 25_000  # They come round again, but a web process remembers only 20,000 tokens.
 LATE = ("cancel", 409)  # The order was paid first.
-
-
-@functools.cache
-def _signed(buyers: int) -> tuple[dict[str, str], list[str]]:
-    """The settings, and a token for each buyer."""
-    key = rsa.generate_private_key(65537, 2048)
-    settings = {
-        "SECKILL_JWT_PUBLIC_KEY": key.public_key()
-        .public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
-        .decode(),
-        "SECKILL_JWT_AUDIENCE": "seckill",
-        "SECKILL_CORS_ORIGINS": ORIGIN,
-    }
-    claims = {
-        "iss": "https://login.example",
-        "aud": "seckill",
-        "iat": int(time.time()),
-        "exp": int(time.time()) + 86400,
-    }
-    return settings, [jwt.encode(claims | {"sub": f"b{n}"}, key, "RS256", {"kid": "one"}) for n in range(buyers)]
-
-
-def _open(running: Sale, buyers: int) -> None:
-    running.open(buyers=buyers, stock=10**7)
-    running.orders.execute("UPDATE goods SET price = 0.01, limit_per_user = 10000")  # Still checked for each order.
-    running.stack.start()
-
-
-def paid_rate(servers: Servers, seconds: int, buyers: int = BUYERS) -> Figures:
-    """As `hot`."""
-    settings, tokens = _signed(buyers)
-    with sale(servers, settings) as running:
-        _open(running, buyers)
-        (file := running.stack.log_dir / "tokens").write_text("\n".join(tokens))
-        before = usage.cpu_seconds(running)
-        load = wrk.order(running.stack.url, "", seconds=seconds, buyers=buyers, tokens=file, origin=ORIGIN)
-        if load.refusals or load.failures:
-            raise Unsound(f"Not every order was accepted: {load}")
-        running.wait_until_settled()
-        web = usage.cpu_seconds(running)["web"] - before["web"]
-        paid, span = running.row(PAID_AND_SPAN)
-    return {"paid/s": paid / span, "µs/order, web": web / paid * 1e6}
 
 
 def crowd(servers: Servers, seconds: int, buyers: int = BUYERS, connections: int = 2000) -> Figures:
     """Each visit polls the items. Then one in three enters a raffle and reads the entry, and the others order
     and wait. One visit in ten cancels. Visits follow each other with no pause."""
-    settings, tokens = _signed(buyers)
+    settings, tokens = logins.sign("RS256", buyers)
     with sale(servers, settings) as running:
-        _open(running, buyers)
+        running.open(buyers=buyers, stock=10**7)
+        running.orders.execute("UPDATE goods SET price = 0.01, limit_per_user = 10000")  # Still checked each time.
+        running.stack.start()
         target = Target(running.stack.url, running.stack.service_key)
         raffle = {"name": "Raffle", "price": "1", "stock": 100, "line": "raffle", "startsAt": "2100-01-01T00:00:00Z"}
         asyncio.run(shop.call(target, "PUT", "/api/goods/2", raffle))
@@ -94,7 +47,7 @@ async def _visit(target: Target, tokens: list[str], seconds: int, connections: i
         async def ask(kind: str, method: str, path: str, body: object = None, key: str = "") -> dict[str, str]:
             nonlocal retries
             request = target.encode(method, path, body, key=key, token=tokens[number % len(tokens)])
-            request = request.replace(b"\r\n", b"\r\nOrigin: %b\r\n" % ORIGIN.encode(), 1)
+            request = request.replace(b"\r\n", b"\r\nOrigin: %b\r\n" % logins.ORIGIN.encode(), 1)
             asked = time.monotonic()
             exchange = await connection.insist(request, asked + 60)
             if exchange.reply is None or (exchange.reply.status > 202 and (kind, exchange.reply.status) != LATE):
