@@ -94,9 +94,14 @@ def beside_a_long_history(servers: Servers, seconds: int, orders: int = 100_000)
         one_buyer = background.submit(
             wrk.order, stack.url, stack.service_key, seconds=seconds, buyers=1, connections=16, keyed=False
         )
-        load_until_settled(running, seconds, buyers)
+        others = wrk.order(stack.url, stack.service_key, seconds=seconds, buyers=buyers)
+        running.wait_until_settled()
         paid, span = running.row(PAID_BY_OTHERS)
-        return {"paid/s": paid / span, "answers/s to that buyer": one_buyer.result().rate}
+        return {
+            "paid/s": paid / span,
+            "others turned away": others.refusals + others.failures,
+            "answers/s to that buyer": one_buyer.result().rate,
+        }
 
 
 def _watch_the_draw(running: Sale, units: int) -> Figures:
