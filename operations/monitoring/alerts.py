@@ -62,6 +62,7 @@ def _out_of_sight(status: Status) -> set[str]:
     """Alerts that must not clear merely because their subject cannot be seen."""
     hidden = {
         "payments_dead_letters": status.payments is None,
+        "refund_failed": "payments" in status.unreachable,
         "needs_attention": status.orders is None or status.orders.unanswered.capped,
     }
     return {name for name, is_hidden in hidden.items() if is_hidden}

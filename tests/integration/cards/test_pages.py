@@ -7,7 +7,8 @@ from django.contrib.auth.models import User
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from operations.monitoring import metrics, report
+from operations.models import Notice
+from operations.monitoring import alerts, metrics, report
 from operations.monitoring.status import gather
 from operations.timeline import trace
 from orders import changes
@@ -88,6 +89,21 @@ def test_a_failed_refund_shows_its_cause_and_is_retried_by_a_button(shop, operat
     assert "It has no failed refund." in notices(operator.choose(ORDERS, "retry_refund", order_sn))
     shop.run()
     assert (trace(order_sn).outcome, status().problems) == ("Refunded: 10.00 USD.", [])
+
+
+def test_the_alert_of_a_failed_refund_stays_while_the_payments_database_is_out_of_sight(shop, databases):
+    def told():
+        alerts.watch()
+        return list(Notice.objects.filter(name="refund_failed").order_by("id").values_list("firing", flat=True))
+
+    shop.buy()
+    Checkout.objects.update(refund_problem="refund_failed: lost_or_stolen_card")  # No order shows a stray payment's.
+    assert told() == [True]
+    with databases.connect("payments") as db, db.transaction():
+        db.execute("LOCK TABLE checkout")
+        assert told() == [True]
+    Checkout.objects.update(refund_problem=None)
+    assert told() == [True, False]
 
 
 def test_a_pending_refund_is_neither_failed_nor_overdue(shop, operator, status):
