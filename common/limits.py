@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 MAX_BODY_BYTES = 16 * 1024  # A hundred times the largest honest API request.
+MAX_HEADER_BYTES = 16 * 1024  # A request's target and all its headers.
 BODY_SECONDS = 10.0  # For a whole body to arrive.
 IDLE_CONNECTION_SECONDS = 75.0  # By default. Above a load balancer's usual 60, so that it closes first.
 MAX_PARAMETERS = 1000  # In a query string; Django's own limit.
@@ -13,6 +14,9 @@ MAX_IMPORT_ITEMS = 10_000  # Those that change are locked together.
 MAX_IMPORT_LINES = 2**21  # Empty rows included; twice what a spreadsheet holds.
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024  # RabbitMQ 4's own default.
 MAX_QUANTITY = 10_000  # Units in one order.
+MAX_LINE_ITEMS = 20  # In one order.
+MAX_METADATA_NAMES = 20
+MAX_METADATA_BYTES = 2000  # Its names and values together, in UTF-8.
 MAX_STOCK = 1_000_000_000  # Units in one stock movement, and the largest per-buyer limit.
 MAX_ID = 2**53 - 1  # The largest integer that every JSON reader keeps exact.
 MAX_AMOUNT = Decimal("999999999999.99")  # A price or a top-up.
@@ -23,4 +27,5 @@ MAX_USER_ID_LENGTH = 255  # OpenID Connect's limit on a subject.
 MAX_URL_LENGTH = 5000  # A provider's pay page.
 MAX_KEY_LENGTH = 255  # An Idempotency-Key.
 MAX_TEXT_LENGTH = 200  # A name, a reference or a decline reason.
+MAX_PAY_WITHIN_SECONDS = 30 * 24 * 3600
 MAX_WAIT_SECONDS = 30  # Below the 60 s after which most proxies give up.

@@ -3,6 +3,7 @@
 import base64
 import logging
 import os
+import re
 import ssl
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -84,6 +85,10 @@ class Environment:
         expected = "whsec_ and the base64 of 24 to 64 bytes, or several such with commas between"
         return self.parsed(name, [], lambda _: [_webhook_secret(word) for word in self.words(name)], expected)
 
+    def countries(self, name: str) -> list[str]:
+        expected = "two-letter ISO 3166 codes with commas between, such as DE,AT"
+        return self.parsed(name, [], lambda _: [_country(word) for word in self.words(name)], expected)
+
     def time_zone(self, name: str) -> str:
         return self.parsed(name, "UTC", _time_zone, "an IANA time zone, such as Europe/Berlin")
 
@@ -141,6 +146,12 @@ def _webhook_secret(secret: str) -> str:
         raise ValueError
     _within(len(base64.b64decode(encoded, validate=True)), 24, 64)
     return secret
+
+
+def _country(code: str) -> str:
+    if not re.fullmatch("[A-Za-z]{2}", code):
+        raise ValueError
+    return code.upper()
 
 
 def _is_installed(module: str) -> bool:
