@@ -39,7 +39,16 @@ class Goods(models.Model):
 
     id = models.BigIntegerField(primary_key=True)
     name = models.CharField(max_length=limits.MAX_TEXT_LENGTH)
+    sku = models.CharField(
+        "SKU", max_length=limits.MAX_TEXT_LENGTH, null=True, blank=True, help_text="The shop's own code for it."
+    )
     price = models.DecimalField(max_digits=14, decimal_places=2)
+    shipping = models.DecimalField(
+        max_digits=14, decimal_places=2, null=True, blank=True, help_text="0 if it ships free. Empty if nothing ships."
+    )
+    pay_within_seconds = models.IntegerField(
+        null=True, blank=True, help_text="The time to pay. Empty takes SECKILL_PAY_WITHIN_SECONDS."
+    )
     stock = models.BigIntegerField(default=0, editable=False)
     frozen_stock = models.BigIntegerField(default=0, editable=False)
     sold = models.BigIntegerField(default=0, editable=False)
@@ -80,6 +89,9 @@ class Goods(models.Model):
             models.CheckConstraint(condition=Q(frozen_stock__gte=0), name="frozen_stock_never_negative"),
             models.CheckConstraint(condition=Q(sold__gte=0), name="sold_never_negative"),
             models.CheckConstraint(condition=Q(price__gt=0), name="price_positive"),
+            models.CheckConstraint(condition=Q(shipping__gte=0), name="item_shipping_never_negative"),
+            models.CheckConstraint(condition=Q(pay_within_seconds__gt=0), name="time_to_pay_positive"),
+            models.UniqueConstraint(fields=["sku"], condition=Q(sku__isnull=False), name="one_item_per_sku"),
             models.CheckConstraint(condition=Q(limit_per_user__gt=0), name="limit_per_user_positive"),
             models.CheckConstraint(condition=Q(max_unpaid_orders__gt=0), name="max_unpaid_orders_positive"),
             models.CheckConstraint(condition=Q(ends_at__gt=F("starts_at")), name="sale_ends_after_it_starts"),
