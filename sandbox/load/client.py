@@ -1,4 +1,7 @@
-"""A keep-alive HTTP client light enough to share a machine with the server it loads."""
+"""A keep-alive HTTP client light enough to share a machine with the server it loads.
+
+aiohttp takes five times the CPU for each request, which is more than the server takes to answer it.
+"""
 
 import asyncio
 import random
