@@ -63,7 +63,7 @@ def _configured_secrets() -> list[str | None]:
         settings.STRIPE_SECRET_KEY,
         settings.STRIPE_WEBHOOK_SECRET,
         settings.SECRET_KEY if settings.HAS_SECRET_KEY else None,
-        settings.JWT_KEY.decode() if isinstance(settings.JWT_KEY, bytes) else None,
+        settings.JWT_SECRET,
         *(key.decode() for key in settings.SERVICE_KEYS),
         *(database.get("PASSWORD") for database in settings.DATABASES.values()),
         *(urlsplit(url).password for url in settings.BROKER_URLS),

@@ -1,7 +1,6 @@
 """Every route, and the pages that describe the API."""
 
 import functools
-import json
 
 import orjson
 from django.template.loader import render_to_string
@@ -56,9 +55,7 @@ def _document() -> bytes:
 
 @functools.cache
 def _page() -> bytes:
-    """Swagger UI, which django-ninja ships."""
-    options = json.dumps({"url": "/api/openapi.json", "layout": "BaseLayout", "deepLinking": True})
-    return render_to_string("ninja/swagger.html", {"api": INFO, "swagger_settings": options}).encode()
+    return render_to_string("api_docs.html").encode()
 
 
 SERVED = [*ROUTES, *_docs, *readiness.routes, *notification_route.routes]

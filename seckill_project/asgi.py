@@ -34,4 +34,4 @@ def build() -> Any:
     return Application(SERVED, DjangoPages(wsgi), settings.CORS_ORIGINS)
 
 
-application = on_granian = build()
+application = build()

@@ -2,7 +2,6 @@
 
 import re
 from ipaddress import ip_address
-from typing import Any
 from urllib.parse import urlsplit
 
 from cryptography import x509
@@ -29,11 +28,6 @@ def fixed_keys(env: Environment) -> list[Key]:
     if given and not (secret or env.text("SECKILL_JWT_AUDIENCE") or env.text("SECKILL_JWT_ISSUER")):
         raise ImproperlyConfigured(f"SECKILL_JWT_AUDIENCE or SECKILL_JWT_ISSUER is required with {given[0]}.")
     return [Key(secret.encode(), ["HS256"])] if secret else public
-
-
-def key_and_algorithms(env: Environment) -> tuple[Any, list[str]]:
-    """Of the first fixed key."""
-    return next(((key.material, key.algorithms) for key in fixed_keys(env)), (None, []))
 
 
 def jwks_url(env: Environment) -> str:

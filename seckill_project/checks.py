@@ -12,7 +12,7 @@ HINT = "Make one with `openssl rand -hex 32`."
 def short_secrets(**kwargs: Any) -> list[checks.CheckMessage]:
     secrets = {
         "seckill.W001": ("A key in SECKILL_SERVICE_KEY", settings.SERVICE_KEYS),
-        "seckill.W002": ("SECKILL_JWT_SECRET", [settings.JWT_KEY] if isinstance(settings.JWT_KEY, bytes) else []),
+        "seckill.W002": ("SECKILL_JWT_SECRET", [settings.JWT_SECRET] if settings.JWT_SECRET else []),
     }
     return [
         checks.Warning(f"{name} is shorter than {MIN_SECRET_BYTES} bytes.", hint=HINT, id=id)

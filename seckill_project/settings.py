@@ -58,8 +58,8 @@ STRIPE_API_BASE = _env.web_url("SECKILL_STRIPE_API_BASE").rstrip("/")
 
 # The API.
 SERVICE_KEYS = [key.encode() for key in _env.words("SECKILL_SERVICE_KEY")]
+JWT_SECRET = _env.text("SECKILL_JWT_SECRET")
 JWT_KEYS = buyer_keys.fixed_keys(_env)
-JWT_KEY, JWT_ALGORITHMS = buyer_keys.key_and_algorithms(_env)
 JWT_AUDIENCE = _env.text("SECKILL_JWT_AUDIENCE") or None
 JWT_ISSUER = _env.text("SECKILL_JWT_ISSUER") or None
 JWT_JWKS_URL = buyer_keys.jwks_url(_env)
@@ -128,9 +128,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "axes",
     "django_celery_beat",
-    "ninja",
+    "drf_spectacular_sidecar",  # Only the files of Swagger UI, for /api/docs.
 ]
-MIGRATION_MODULES = {"wiring": None}  # Its old `migrations` path forwards to those of `operations`.
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",

@@ -2,10 +2,7 @@ from django.contrib import admin
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 
-from seckill_project.released import API_URLS
-
 urlpatterns = [
-    *API_URLS,
     path("", include("operations.monitoring.urls")),
     path("admin/import/", include("operations.importing.urls")),
     path("admin/", admin.site.urls),

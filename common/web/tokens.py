@@ -92,7 +92,3 @@ def configured() -> Tokens:
 
 def is_service_key(authorization: str) -> bool:
     return configured().is_service_key(authorization)
-
-
-def identify(authorization: bytes) -> Caller:
-    return configured().identify(authorization.decode("latin-1"))

@@ -40,7 +40,7 @@ def test_a_json_line_is_one_line_and_lists_its_orders():
 )
 def test_secrets_reach_neither_the_message_nor_the_traceback(settings, message, as_json):
     settings.SERVICE_KEYS = [b"new-service-key-0123", b"old-service-key-hunter2"]
-    settings.JWT_KEY = b"jwt-secret-hunter2"
+    settings.JWT_SECRET = "jwt-secret-hunter2"
     settings.SECRET_KEY = "django-secret-hunter2"
     settings.ALERT_WEBHOOK_URL = "https://chat.example/hooks/hunter2"
     line = logged(message, as_json=as_json)

@@ -30,7 +30,8 @@ def test_the_application_runs_under_an_asgi_server_and_imports_only_the_app_conf
             order_sn = order(client, item, buyer, key="cart").json()["orderSn"]
             assert client.get(f"/api/orders/{order_sn}?wait=30").json()["status"] == "paid"
             assert problem(client.post("/api/orders", content=b" " * 20_000)) == (413, "too_large")
-            for path in ("/readyz", "/metrics", "/admin/login/", "/api/docs", "/static/ninja/swagger-ui-bundle.js"):
+            swagger = "/static/drf_spectacular_sidecar/swagger-ui-dist/swagger-ui-bundle.js"
+            for path in ("/readyz", "/metrics", "/admin/login/", "/api/docs", swagger):
                 assert client.get(path).status_code == 200, path
             os.kill(server.pid, signal.SIGINT)
             wait_until(lambda: "imported:" in server.output())

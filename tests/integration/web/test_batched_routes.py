@@ -4,7 +4,6 @@ from decimal import Decimal
 
 import pytest
 from django.db import connections
-from django.test import Client
 
 from common.databases import ORDERS, query
 from common.refusals import Code
@@ -100,8 +99,3 @@ def test_readiness_names_a_full_disk(databases):
         for link in links:
             link.unlink(missing_ok=True)
     assert readiness.probe_for([None]) == [readiness.READY]
-
-
-def test_djangos_test_client_still_reaches_the_routes(place):
-    answer = Client(headers={"Host": "localhost"}).get("/api/goods/1")
-    assert (answer.status_code, answer.json()["name"]) == (200, "Lamp")
