@@ -1,14 +1,17 @@
 """The JSON records between orders and payments. docs/payment-service.md is their contract."""
 
 import re
-from enum import IntEnum
+from decimal import Decimal
+from enum import IntEnum, StrEnum, auto
 from typing import Annotated, NotRequired
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, StringConstraints
 from typing_extensions import TypedDict
 
 from common import limits
 from common.values import OrderAmount, OrderSn, RefundedAmount, UserId
+
+SHIP_TO_FIELDS = ("name", "line1", "line2", "postalCode", "city", "state", "country", "email", "phone")
 
 
 class ResultStatus(IntEnum):
@@ -17,7 +20,23 @@ class ResultStatus(IntEnum):
     VOIDED = 2
     REFUNDED = 3
     AWAITING_BUYER = 4  # Has `attempt` and `paymentUrl`.
-    REPORT = 5  # Unasked: refunds and disputes as they now stand. Has `revision`, and is repeated until its receipt.
+    REPORT = 5  # How the order's refunds and disputes now stand. Has `revision`, and gets a receipt.
+
+
+class RefundStatus(StrEnum):
+    """In the order in which they can follow each other: a refund that succeeded can still fail days later."""
+
+    PENDING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+
+
+class DisputeStatus(StrEnum):
+    """In the order in which they can follow each other: a lost dispute can still be won on appeal."""
+
+    OPEN = auto()
+    LOST = auto()
+    WON = auto()
 
 
 def _storable(text: str | None) -> str | None:
@@ -41,10 +60,28 @@ def _if_well_formed(traceparent: object) -> object:
     return traceparent if isinstance(traceparent, str) and _TRACEPARENT.fullmatch(traceparent) else None
 
 
+def storable_address(address: object) -> dict[str, str] | None:
+    """The known fields, as short printable text. An odd address must never cost a payment."""
+    if not isinstance(address, dict):
+        return None
+    texts = {field: text for field in SHIP_TO_FIELDS if isinstance(text := address.get(field), str)}
+    cleaned = {field: _UNPRINTABLE.sub(" ", text[: limits.MAX_TEXT_LENGTH]).strip() for field, text in texts.items()}
+    return {field: text for field, text in cleaned.items() if text} or None
+
+
+def _signed_amount(value: object) -> Decimal:
+    if isinstance(value, float) or not re.fullmatch(r"-?[0-9]{1,16}(\.[0-9]{1,2})?", str(value)):
+        raise ValueError('must be an amount such as "12.50" or "-12.50"')
+    return Decimal(str(value))
+
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 Traceparent = Annotated[str | None, BeforeValidator(_if_well_formed)]
 Attempt = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_ATTEMPTS)]
 Revision = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
+RefundNumber = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
+NetAmount = Annotated[Decimal, PlainValidator(_signed_amount)]
 PaymentUrl = Annotated[
     str, StringConstraints(strict=True, max_length=limits.MAX_URL_LENGTH), AfterValidator(_safe_to_link)
 ]
@@ -66,14 +103,35 @@ class MoneyRecord(OrderRecord):
     amount: OrderAmount
 
 
+class NumberedRefund(TypedDict):
+    number: RefundNumber
+    refund: OrderAmount
+    paidOutside: NotRequired[StrictBool | None]  # The shop gave it back by other means, so it is only booked.
+
+
+class RefundRecord(OrderRecord, NumberedRefund):
+    """Asks for part of a charge back. With no `amount`, it cannot pass for a reverse request."""
+
+    userId: UserId
+
+
 class ReverseRecord(MoneyRecord):
     expire: NotRequired[StrictBool | None]  # The buyer's time is up: void the order unless they have paid.
     retry: NotRequired[Attempt | None]  # Rises each time that someone asks for a failed refund again.
+    refunds: NotRequired[list[NumberedRefund] | None]  # Asked for earlier. Their own requests may be overtaken.
 
 
 class PayRecord(MoneyRecord):
     attempt: NotRequired[Attempt | None]
     traceparent: NotRequired[Traceparent]  # Of a sampled order. Its result carries it back.
+
+
+class LineItemRecord(TypedDict):
+    goodsId: NotRequired[int | None]
+    sku: NotRequired[Remark]
+    name: NotRequired[Remark]
+    quantity: Annotated[int, Field(strict=True, ge=1, le=limits.MAX_QUANTITY)]
+    price: OrderAmount
 
 
 class CheckoutRecord(PayRecord):
@@ -84,6 +142,16 @@ class CheckoutRecord(PayRecord):
     name: NotRequired[Remark]
     quantity: NotRequired[int | None]
     reference: NotRequired[Remark]
+    lineItems: NotRequired[list[LineItemRecord] | None]  # An order for one item may have only the fields above.
+    shipping: NotRequired[RefundedAmount | None]
+    payWithinSeconds: NotRequired[int | None]
+    shipToCountries: NotRequired[list[str] | None]  # The page asks for an address in one of these.
+
+
+class RefundReport(TypedDict):
+    number: RefundNumber
+    status: RefundStatus
+    reason: NotRequired[Remark]
 
 
 class ResultRecord(OrderRecord):
@@ -92,13 +160,41 @@ class ResultRecord(OrderRecord):
     errorMessage: NotRequired[Remark]
     paymentRef: NotRequired[Remark]
     paymentUrl: NotRequired[PaymentUrl | None]
+    shipTo: NotRequired[Annotated[dict[str, str] | None, PlainValidator(storable_address)]]
+    traceparent: NotRequired[Traceparent]
+    # Only in a report.
     revision: NotRequired[Revision | None]
     refundedAmount: NotRequired[RefundedAmount | None]
+    netAmount: NotRequired[NetAmount | None]  # Negative if a dispute took the whole charge after a refund.
     disputed: NotRequired[StrictBool | None]
-    traceparent: NotRequired[Traceparent]
+    dispute: NotRequired[DisputeStatus | None]
+    refunds: NotRequired[list[RefundReport] | None]  # Every numbered refund so far.
+    refundStatus: NotRequired[RefundStatus | None]  # Of the whole refund. `succeeded` says the same as result 3.
+    retry: NotRequired[Annotated[int, Field(strict=True, ge=0, lt=2**31)] | None]  # The last that was stored, or 0.
 
 
 class ReceiptRecord(OrderRecord):
     """Answers a report, on the reverse queue. With no user and no amount, it cannot pass for a reverse request."""
 
     received: Revision
+
+
+# A service need not send a report's `refundStatus`, `dispute` or `netAmount`. These say what its other fields imply.
+
+
+def refund_status_of(report: ResultRecord) -> RefundStatus | None:
+    if "refundStatus" in report or not (reason := report.get("errorMessage")):
+        return report.get("refundStatus")
+    return RefundStatus.PENDING if reason.startswith("refund_pending") else RefundStatus.FAILED
+
+
+def dispute_of(report: ResultRecord) -> DisputeStatus | None:
+    return report.get("dispute") or (DisputeStatus.OPEN if report.get("disputed") else None)
+
+
+def net_amount_of(report: ResultRecord, order_amount: Decimal) -> Decimal:
+    if (net_amount := report.get("netAmount")) is not None:
+        return net_amount
+    if dispute_of(report) in (DisputeStatus.OPEN, DisputeStatus.LOST):
+        return Decimal(0)
+    return max(Decimal(0), order_amount - (report.get("refundedAmount") or 0))
