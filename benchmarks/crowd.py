@@ -49,7 +49,7 @@ async def _visit(target: Target, tokens: list[str], seconds: int, connections: i
             request = target.encode(method, path, body, key=key, token=tokens[number % len(tokens)])
             request = request.replace(b"\r\n", b"\r\nOrigin: %b\r\n" % logins.ORIGIN.encode(), 1)
             asked = time.monotonic()
-            exchange = await connection.insist(request, asked + 60)
+            exchange = await connection.send_until_answered(request, asked + 60)
             if exchange.reply is None or (exchange.reply.status > 202 and (kind, exchange.reply.status) != LATE):
                 raise Unsound(f"{method} {path}: {exchange}")
             retries += exchange.attempts - 1

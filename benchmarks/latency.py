@@ -58,7 +58,7 @@ async def _buy(target: Target, buyers: int, connections: int, rate: int | None, 
     started = time.monotonic()
 
     async def ask(connection: Connection, request: bytes) -> dict[str, str]:
-        exchange = await connection.insist(request, time.monotonic() + PATIENCE_SECONDS)
+        exchange = await connection.send_until_answered(request, time.monotonic() + PATIENCE_SECONDS)
         if exchange.reply is None:
             raise Unsound(f"A buyer got no answer: {exchange.trouble}")
         waits.retries += exchange.attempts - 1

@@ -136,7 +136,9 @@ async def _try(connection: Connection, each: Try) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
 
     async def post(path: str, body: object, *fair_refusals: str) -> dict[str, Any]:
-        exchange = await connection.insist(connection.target.encode("POST", path, body, key=each.key), deadline)
+        exchange = await connection.send_until_answered(
+            connection.target.encode("POST", path, body, key=each.key), deadline
+        )
         document = exchange.reply.json() if exchange.reply else {"code": exchange.trouble}
         if document.get("code") not in (None, *fair_refusals):
             each.complaint = f"got {document['code']} for POST {path}"

@@ -99,7 +99,7 @@ class Connection:
             self.close()  # A late reply must not be taken for the next request's.
             raise
 
-    async def insist(self, request: bytes, deadline: float) -> Exchange:
+    async def send_until_answered(self, request: bytes, deadline: float) -> Exchange:
         """Repeat a request until it has a definite answer, or `time.monotonic()` reaches `deadline`."""
         exchange = Exchange()
         pause = FIRST_PAUSE_SECONDS

@@ -96,7 +96,7 @@ class Crowd:
         key = purchase.key or f"{self._key_prefix}-{number}"
         body = {"goodsId": purchase.goods_id, "userId": purchase.user_id, "quantity": purchase.quantity}
         request = connection.target.encode("POST", "/api/orders", body, key=key, token=purchase.token)
-        exchange = await connection.insist(request, self.started + self._seconds)
+        exchange = await connection.send_until_answered(request, self.started + self._seconds)
 
         order_sn = None
         if exchange.reply is None:
@@ -110,5 +110,5 @@ class Crowd:
         self.told[told] += 1
         if told == SOLD_OUT and self._join_the_line:
             request = connection.target.encode("POST", "/api/entries", body, key=key, token=purchase.token)
-            reply = (await connection.insist(request, self.started + self._seconds)).reply
+            reply = (await connection.send_until_answered(request, self.started + self._seconds)).reply
             self.entered += reply is not None and reply.status == 202

@@ -76,7 +76,7 @@ async def list_all(target: Target, path: str, **filters: object) -> list[dict[st
 
 async def _call(connection: Connection, method: str, path: str, body: Any, deadline: float) -> dict[str, Any]:
     key = uuid.uuid4().hex if method == "POST" else ""
-    exchange = await connection.insist(connection.target.encode(method, path, body, key=key), deadline)
+    exchange = await connection.send_until_answered(connection.target.encode(method, path, body, key=key), deadline)
     if exchange.reply is None:
         raise ApiError(f"{method} {path} got no answer: {exchange.trouble or 'time ran out'}")
     document = exchange.reply.json()

@@ -57,10 +57,13 @@ def _faults(sale: Sale[Plan]) -> list[str]:
         faults.append(f"{missed:,} orders were neither accepted nor told 'sold out' within {plan.seconds} s.")
     if statuses["pending"]:
         faults.append(f"{statuses['pending']:,} orders were still pending {plan.seconds} s after the last was sent.")
+    elif waiting := statuses["awaiting_buyer"]:
+        cause = "--pay-with did not pay for them" if plan.pay_with else "give --pay-with, a command that pays there"
+        faults.append(f"{waiting:,} orders were left on their pay page: {cause}.")
     elif not missed and item["sold"] != statuses["paid"]:
         faults.append(f"{statuses['paid']:,} orders are paid, but the item counts {item['sold']:,} sold.")
-    if plan.top_ups and (declined := statuses["pay_failed"] + statuses["closed"]):
-        faults.append(f"{declined:,} orders were declined although their buyers had the money.")
+    if (plan.top_ups or plan.pay_with) and (declined := statuses["pay_failed"] + statuses["closed"]):
+        faults.append(f"{declined:,} orders were declined or closed although their buyers meant to pay.")
     if (counted := item["stock"] + item["frozenStock"] + item["sold"]) != plan.units:
         faults.append(f"The item counts {counted:,} units, but {plan.units:,} were stocked.")
     return faults

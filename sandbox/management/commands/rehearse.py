@@ -1,17 +1,31 @@
 import json
+import shlex
+import shutil
 import ssl
+from decimal import Decimal
 from typing import Any
 
 import uvloop
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from pydantic import TypeAdapter
 
 from common.arguments import whole_number
+from common.values import Price
 from sandbox.load.client import Target
 from sandbox.load.shop import ApiError
 from sandbox.rehearsal import report
 from sandbox.rehearsal.sale import Plan, create_item, hold_sale, take_off_sale
 from sandbox.running.supervision import interrupt_on_signals
+
+# With balances the made-up money stays in the ledger, so the price is the least there is. Providers have a minimum,
+# and open only some 25 pay pages a second.
+DEFAULTS = {"orders": 10_000, "price": Decimal("0.01")}
+CARD_DEFAULTS = {"orders": 500, "price": Decimal("100.00")}
+
+
+def price(text: str) -> Decimal:
+    return TypeAdapter(Price).validate_python(text)
 
 
 class Command(BaseCommand):
@@ -21,18 +35,31 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         count = whole_number(1, 1_000_000)
         parser.add_argument("--url", required=True, help="of the deployment, such as https://sale.example.com")
-        parser.add_argument("--orders", type=count, default=10_000, help="to send, for one unit each (10000)")
+        parser.add_argument("--orders", type=count, help="to send, for one unit each (10000, or 500 with --pay-with)")
         parser.add_argument("--units", type=count, help="on sale (half of --orders)")
         parser.add_argument("--buyers", type=count, default=1000, help="who share the orders (1000)")
         parser.add_argument("--connections", type=whole_number(1, 5_000), default=200, help="at once (200)")
         parser.add_argument("--rate", type=count, help="orders a second (as fast as they are answered)")
         parser.add_argument("--seconds", type=whole_number(1, 3600), default=60, help="limit on each stage (60)")
         parser.add_argument("--no-top-ups", action="store_false", dest="top_ups", help="for your own payment service")
+        parser.add_argument("--price", type=price, help="of the item (0.01, or 100.00 with --pay-with)")
+        parser.add_argument(
+            "--pay-with",
+            type=shlex.split,
+            default=[],
+            metavar="COMMAND",
+            help="for cards: is run for each order, with its paymentUrl as the last argument, and pays there",
+        )
         parser.add_argument("--json", action="store_true", dest="as_json")
 
     def handle(self, *args: Any, url: str, as_json: bool, **options: Any) -> None:
+        if (command := options["pay_with"]) and not shutil.which(command[0]):
+            raise CommandError(f"--pay-with: there is no program {command[0]}.")
+        defaults = CARD_DEFAULTS if command else DEFAULTS
+        options |= {name: options[name] or default for name, default in defaults.items()}
+        options["top_ups"] &= not command
         options["units"] = options["units"] or max(1, options["orders"] // 2)
-        names = ("orders", "units", "buyers", "connections", "rate", "seconds", "top_ups")
+        names = ("orders", "units", "buyers", "connections", "rate", "seconds", "top_ups", "price", "pay_with")
         plan = Plan(**{name: options[name] for name in names})
         if plan.rate and plan.orders >= plan.rate * plan.seconds:
             raise CommandError("That many orders at that rate need more time: raise --seconds.")

@@ -89,7 +89,7 @@ def at_once(urls, requests):
         if not isinstance(request, bytes):
             *parts, key = request
             request = connection.target.encode(*parts, key=key)
-        replies[number] = (await connection.insist(request, time.monotonic() + 120)).reply
+        replies[number] = (await connection.send_until_answered(request, time.monotonic() + 120)).reply
 
     asyncio.run(share_out(enumerate(requests), send, targets, len(requests)))
     return [replies[number] for number in range(len(requests))]

@@ -98,7 +98,7 @@ class Errand:
     async def _ask(self, method: str, path: str, body: Any = None, refusal: str | None = None) -> dict[str, Any] | None:
         """The answer's document, or None for the one `refusal` that would be fair."""
         request = self._connection.target.encode(method, path, body, key=self._buyer.key)
-        exchange = await self._connection.insist(request, self._deadline)
+        exchange = await self._connection.send_until_answered(request, self._deadline)
         if exchange.reply is None:
             raise self._complaint(f"gave up on {method} {path}: {exchange.trouble or 'time ran out'}")
         document = exchange.reply.json()
