@@ -4,8 +4,8 @@ import asyncio
 import time
 from contextlib import closing, suppress
 
-from sandbox.drill.errands import CardErrand, Complaint, Errand, Visit
 from sandbox.drill.plan import Buyer, Plan
+from sandbox.drill.visits import CardErrand, Complaint, Errand, Visit
 from sandbox.load import shop
 from sandbox.load.client import Connection, Target, share_out
 from sandbox.stripe_stand_in import StandIn

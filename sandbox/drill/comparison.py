@@ -11,8 +11,8 @@ from common.messaging.outbox.models import FINISHED
 from operations.audit.report import Finding
 from orders.documents import STATUS_NAMES
 from orders.models import OrderStatus
-from sandbox.drill.errands import Visit
 from sandbox.drill.plan import KEEP_THE_GOODS, Plan
+from sandbox.drill.visits import Visit
 
 FINAL = {"paid", "closed", "refunded"}
 

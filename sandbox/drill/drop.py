@@ -13,8 +13,8 @@ from typing import Any
 
 from operations.audit.report import Finding
 from orders.models import EntryStatus, OrderStatus
-from sandbox.drill.books import read
-from sandbox.drill.errands import PATIENCE_SECONDS
+from sandbox.drill.comparison import read
+from sandbox.drill.visits import PATIENCE_SECONDS
 from sandbox.load import shop
 from sandbox.load.client import Connection, Target, share_out
 

@@ -15,7 +15,7 @@ from common.protocol import topology
 from common.protocol.records import ResultStatus
 from orders.outbox import kinds
 from payments.models import PayStatus, TranType
-from sandbox.drill.books import read
+from sandbox.drill.comparison import read
 
 ANSWER_SECONDS = 30
 COPIES = 1000  # Of the newest requests and answers, and as many again from the whole sale.

@@ -11,7 +11,7 @@ from pathlib import Path
 import uvloop
 
 from operations.audit.report import Finding
-from sandbox.drill import books, report
+from sandbox.drill import comparison, report
 from sandbox.drill.drop import Drop
 from sandbox.drill.faults import CARD_DECK, DECK, deal
 from sandbox.drill.plan import draw_plan
@@ -57,9 +57,9 @@ def run_drill(
             audit = stack.audit()
             findings = [
                 *sale.findings,
-                *books.compare(stack.env, plan, sale.buyers.visits),
+                *comparison.compare(stack.env, plan, sale.buyers.visits),
                 *drop.compare(stack.env, cards=cards),
-                *(books.compare_with_provider(stack.env, stand_in.account.held()) if stand_in else ()),
+                *(comparison.compare_with_provider(stack.env, stand_in.account.held()) if stand_in else ()),
                 *(Finding(f"audit {each['check']}", each["subject"], each["detail"]) for each in audit["findings"]),
             ]
             say("")

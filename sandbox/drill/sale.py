@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from operations.audit.report import Finding
-from sandbox.drill import books
+from sandbox.drill import comparison
 from sandbox.drill.buyers import Buyers
 from sandbox.drill.drop import Drop
 from sandbox.drill.faults import Fault, Scene
@@ -101,7 +101,7 @@ class Sale:
 
     async def _strike(self, fault: Fault, scene: Scene, scout: Buyer) -> None:
         # This read holds up the loop, and so the buyers: the rush is still on when the fault lands.
-        under_way = books.count(self._stack.env, books.COUNT_AWAITING_ANSWER)
+        under_way = comparison.count(self._stack.env, comparison.COUNT_AWAITING_ANSWER)
         under_way += self.buyers.admitted - self.buyers.answered
         began = time.monotonic()
         self._note_deaths()  # Before the fault can restart a role and so hide its death.
@@ -125,8 +125,8 @@ class Sale:
     def _count_unfinished(self) -> int:
         """Also the orders whose money has moved at the provider without their knowing yet."""
         env = self._stack.env
-        unheard = list(books.compare_with_provider(env, self._stand_in.account.held())) if self._stand_in else []
-        return books.count(env, books.COUNT_UNFINISHED) + len(unheard)
+        unheard = list(comparison.compare_with_provider(env, self._stand_in.account.held())) if self._stand_in else []
+        return comparison.count(env, comparison.COUNT_UNFINISHED) + len(unheard)
 
     def _note_deaths(self) -> None:
         for name, process in self._stack.processes.items():

@@ -6,7 +6,7 @@ import json
 import threading
 from contextlib import contextmanager
 
-from sandbox.drill import books
+from sandbox.drill import comparison
 from sandbox.drill.buyers import Buyers
 from sandbox.drill.plan import draw_plan
 from sandbox.load.accounts import open_accounts
@@ -85,12 +85,12 @@ class Rig:
     def assert_all_is_well(self):
         wait_until(lambda: self.buyers.left == self.buyers.admitted, timeout=150)
         self.wait_for_rest()
-        assert list(books.compare(self.env, self.plan, self.buyers.visits)) == []
+        assert list(comparison.compare(self.env, self.plan, self.buyers.visits)) == []
         assert [name for name, process in self.stack.processes.items() if process.died] == []
         self.assert_balanced()
 
     def wait_for_rest(self):
-        wait_until(lambda: books.count(self.env, books.COUNT_UNFINISHED) == 0, timeout=150, interval=0.2)
+        wait_until(lambda: comparison.count(self.env, comparison.COUNT_UNFINISHED) == 0, timeout=150, interval=0.2)
 
     def new_item(self, stock=1000):
         return self.put_item(next(_numbers), price="10.00", stock=stock)["id"]

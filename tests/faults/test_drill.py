@@ -12,11 +12,11 @@ from orders import catalog, intake, settlement
 from orders.line import entering, serving
 from orders.models import Order
 from payments import accounts, charging
-from sandbox.drill import books
+from sandbox.drill import comparison
 from sandbox.drill.drop import Drop, Try
-from sandbox.drill.errands import Visit
 from sandbox.drill.faults import DECK, deal
 from sandbox.drill.plan import Buyer, Habit, Item, Plan, draw_plan
+from sandbox.drill.visits import Visit
 from tests.integration import by_hand
 
 
@@ -69,11 +69,11 @@ def test_the_comparison_names_what_differs_from_what_the_buyer_was_told(database
     [order] = intake.place_orders([intake.OrderRequest(item.id, "ann")])
     settlement.settle(charging.charge([{"orderSn": order["orderSn"], "userId": "ann", "amount": item.price}]))
     visits = [Visit(buyer, order["orderSn"], {"paid"})]
-    assert list(books.compare(databases.env, plan, visits)) == []
-    assert "oversold" in {finding.check for finding in books.compare(databases.env, plan, visits * 2)}
+    assert list(comparison.compare(databases.env, plan, visits)) == []
+    assert "oversold" in {finding.check for finding in comparison.compare(databases.env, plan, visits * 2)}
 
     databases.sql(service, damage)
-    assert check in {finding.check for finding in books.compare(databases.env, plan, visits)}
+    assert check in {finding.check for finding in comparison.compare(databases.env, plan, visits)}
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,6 @@ def test_the_providers_money_must_be_exactly_that_of_the_paid_orders(databases):
     by_hand.deliver("result", {"orderSn": paid, "status": 0})
 
     def wrong(held):
-        return [finding.subject for finding in books.compare_with_provider(databases.env, held)]
+        return [finding.subject for finding in comparison.compare_with_provider(databases.env, held)]
 
     assert (wrong({paid: 1000}), wrong({paid: 999}), wrong({paid: 1000, unpaid: 1})) == ([], [paid], [unpaid])
