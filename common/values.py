@@ -9,13 +9,17 @@ from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     PlainValidator,
     StringConstraints,
     ValidationError,
     WithJsonSchema,
+    with_config,
 )
+from typing_extensions import TypedDict
 
 from common import limits
 
@@ -76,8 +80,9 @@ _MONEY_SCHEMA = WithJsonSchema(
 Price = Annotated[Decimal, PlainValidator(_money_between(CENT, limits.MAX_AMOUNT)), _MONEY_SCHEMA]
 SignedAmount = Annotated[Decimal, PlainValidator(_money_between(-limits.MAX_AMOUNT, limits.MAX_AMOUNT)), _MONEY_SCHEMA]
 OpeningBalance = Annotated[Decimal, PlainValidator(_money_between(Decimal(0), limits.MAX_AMOUNT))]
-OrderAmount = Annotated[Decimal, PlainValidator(_money_between(CENT, limits.MAX_ORDER_AMOUNT))]
+OrderAmount = Annotated[Decimal, PlainValidator(_money_between(CENT, limits.MAX_ORDER_AMOUNT)), _MONEY_SCHEMA]
 RefundedAmount = Annotated[Decimal, PlainValidator(_money_between(Decimal(0), limits.MAX_ORDER_AMOUNT))]
+Shipping = Annotated[Decimal, PlainValidator(_money_between(Decimal(0), limits.MAX_AMOUNT)), _MONEY_SCHEMA]
 MoneyText = Annotated[str, Field(pattern=r"^[0-9]+\.[0-9]{2}$", examples=["89.90"])]
 
 Moment = Annotated[datetime, PlainValidator(_moment), WithJsonSchema({"type": "string", "format": "date-time"})]
@@ -93,6 +98,36 @@ Stock = Annotated[int, Field(strict=True, ge=0, le=limits.MAX_STOCK)]
 BuyerLimit = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_STOCK)]
 Text = Annotated[str, StringConstraints(strict=True, max_length=limits.MAX_TEXT_LENGTH, pattern=_PRINTABLE)]
 Name = Annotated[Text, StringConstraints(min_length=1)]
+
+
+@with_config(ConfigDict(extra="forbid", strict=True))
+class ShipTo(TypedDict, total=False):
+    name: Text | None
+    line1: Text | None
+    line2: Text | None
+    postalCode: Text | None
+    city: Text | None
+    state: Text | None
+    country: Text | None
+    email: Text | None
+    phone: Text | None
+
+
+def _small_enough(metadata: dict[str, str]) -> dict[str, str]:
+    if sum(len(name.encode()) + len(value.encode()) for name, value in metadata.items()) > limits.MAX_METADATA_BYTES:
+        raise ValueError(f"may have {limits.MAX_METADATA_BYTES} bytes, names and values together")
+    return metadata
+
+
+_AnyText = Annotated[str, StringConstraints(strict=True, pattern=_PRINTABLE)]
+Metadata = Annotated[
+    dict[_AnyText, _AnyText],
+    Field(max_length=limits.MAX_METADATA_NAMES),
+    AfterValidator(_small_enough),
+    WithJsonSchema(
+        {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": limits.MAX_METADATA_NAMES}
+    ),
+]
 
 
 def explain(error: ValidationError) -> str:

@@ -42,7 +42,8 @@ ORDER_COLUMNS = f"""
     o.order_sn::text, o.user_id, o.goods_id, o.quantity, o.amount::text, o.status, o.failure_reason,
     o.reference, o.payment_ref, o.created_at, o.close_at, o.paid_at, o.finished_at,
     CASE WHEN o.close_at > now() THEN o.payment_url END,
-    coalesce(o.refunded_amount, CASE o.status WHEN {OrderStatus.REFUNDED} THEN o.amount ELSE 0.00 END)::text, o.disputed
+    coalesce(o.refunded_amount, CASE o.status WHEN {OrderStatus.REFUNDED} THEN o.amount ELSE 0.00 END)::text,
+    coalesce(o.dispute <> 'won', false)
 """
 _ORDER_FIELDS = list(OrderDocument.__annotations__)
 

@@ -80,10 +80,9 @@ _AT_CHECKOUT = _REF | {
     "close_at": "coalesce(o.close_at, now() + %(pay_within_ms)s * interval '1 millisecond')",
 }
 _LATE_REFUND = _FIRST_REF | {"refunded_amount": "coalesce(o.refunded_amount, o.amount)"}
-_REPORT = (
-    _FIRST_REF | _REASON | {"report_revision": "r.revision", "refunded_amount": "r.refunded", "disputed": "r.disputed"}
-)
-_ALL_OF_IT = "CASE WHEN o.disputed OR o.failure_reason IS NOT NULL THEN o.refunded_amount END"
+_REPORT = _FIRST_REF | _REASON | {"report_revision": "r.revision", "refunded_amount": "r.refunded"}
+_REPORT |= {"dispute": "CASE WHEN r.disputed THEN 'open' WHEN o.dispute IS NOT NULL THEN 'won' END"}
+_ALL_OF_IT = "CASE WHEN o.dispute <> 'won' OR o.failure_reason IS NOT NULL THEN o.refunded_amount END"
 _REFUNDED = _FIRST_REF | _REVERSED | {"refunded_amount": _ALL_OF_IT}
 _RESTOCK = _NO_REASON | {"restock": "r.restock"}
 _NO_URL = {"payment_url": "NULL"}

@@ -1,13 +1,16 @@
 from common.messaging.outbox.models import MessageStatus
+from orders.models.adjustment import Adjustment
 from orders.models.entry import DrawMark, Entry, EntryStatus
 from orders.models.goods import Drop, Goods, Line, StockMovement
 from orders.models.housekeeping import DeadLetter, Tally, tallies
 from orders.models.message import LocalMessage
-from orders.models.order import Order, OrderStatus
+from orders.models.order import Dispute, Order, OrderStatus, RefundStatus
 from orders.models.webhook import Webhook, WebhookStatus
 
 __all__ = [
+    "Adjustment",
     "DeadLetter",
+    "Dispute",
     "DrawMark",
     "Drop",
     "Entry",
@@ -18,6 +21,7 @@ __all__ = [
     "MessageStatus",
     "Order",
     "OrderStatus",
+    "RefundStatus",
     "StockMovement",
     "Tally",
     "Webhook",

@@ -2,29 +2,32 @@ from decimal import Decimal
 
 from django.db import models
 from django.db.models import Case, F, Q, When
+from django.db.models.expressions import RawSQL
 
 from common import limits
+from orders.line_items import LineItem, from_stored
 from orders.models.goods import Goods
-
-
-class OrderStatus(models.IntegerChoices):
-    """`orders/transitions.py` has every way from one to another."""
-
-    PENDING = 0, "pending"  # Only the payment service's answer, or a cancel, moves it on.
-    PAID = 1, "paid"
-    PAY_FAILED = 2, "pay_failed"  # Holds its stock until the buyer pays again or close_at passes.
-    CLOSED = 3, "closed"
-    REVERSING = 4, "reversing"  # Only the payment service's answer moves it on.
-    REFUNDED = 5, "refunded"
-    AWAITING_BUYER = 6, "awaiting_buyer"  # At the provider's checkout. After close_at, payments is asked to decide.
-
+from orders.statuses import Dispute as Dispute
+from orders.statuses import OrderStatus as OrderStatus
+from orders.statuses import RefundStatus as RefundStatus
 
 FINAL = (OrderStatus.PAID, OrderStatus.CLOSED, OrderStatus.REFUNDED)
 AWAITING_ANSWER = (OrderStatus.PENDING, OrderStatus.REVERSING)
-# The orders whose refund can be tried again. Paying changes none of these columns, so its index costs a sale nothing.
-REFUND_FAILED = Q(failure_reason__isnull=False) & (
-    Q(side_status__in=[OrderStatus.REVERSING.value, OrderStatus.REFUNDED.value])
-    | Q(side_status=OrderStatus.CLOSED.value, report_revision__gt=0)
+
+DISPUTED = Q(dispute__in=[Dispute.OPEN.value, Dispute.LOST.value])
+REFUND_HELD_UP = Q(refund_status__isnull=False)
+REFUND_FAILED = Q(refund_status=RefundStatus.FAILED.value)
+
+# Over the order `o`. `Order.refunded` and `Order.net_amount` say the same in Python.
+REFUNDED_AMOUNT_SQL = (
+    f"coalesce(o.refunded_amount, CASE o.status WHEN {OrderStatus.REFUNDED} THEN o.amount ELSE 0.00 END)"
+)
+NET_AMOUNT_SQL = f"""CASE WHEN o.paid_at IS NOT NULL OR o.charged_while_unpaid
+    THEN o.amount - {REFUNDED_AMOUNT_SQL} - coalesce(o.disputed_amount, 0) ELSE 0.00 END"""
+# The same for a query set.
+REFUNDED_AMOUNT, NET_AMOUNT = (
+    RawSQL(sql.replace("o.", "orders."), [], models.DecimalField(max_digits=18, decimal_places=2))
+    for sql in (REFUNDED_AMOUNT_SQL, NET_AMOUNT_SQL)
 )
 
 
@@ -33,12 +36,20 @@ class Order(models.Model):
     order_sn = models.UUIDField(primary_key=True)
     user_id = models.CharField(max_length=limits.MAX_USER_ID_LENGTH, db_collation="C")
     # A foreign key would run a query for every order. Intake holds the item's lock, and items are never deleted.
-    goods = models.ForeignKey(Goods, on_delete=models.PROTECT, db_constraint=False, db_index=False)
-    quantity = models.IntegerField()
+    goods = models.ForeignKey(Goods, on_delete=models.PROTECT, null=True, db_constraint=False, db_index=False)
+    quantity = models.IntegerField(null=True, help_text="Like the item, empty if there are several line items.")
+    # Read these two through `line_items`.
+    sku = models.TextField(null=True)
+    stored_line_items = models.JSONField(null=True)
+    shipping = models.DecimalField(max_digits=14, decimal_places=2, null=True, help_text="Empty if nothing ships.")
+    ship_to = models.JSONField(null=True)
+    metadata = models.JSONField(null=True)
     amount = models.DecimalField(max_digits=18, decimal_places=2)
     status = models.SmallIntegerField(choices=OrderStatus, db_default=OrderStatus.PENDING.value)
+    # Each update copies the status here, so that its RETURNING can tell which edge the order took.
+    previous_status = models.SmallIntegerField(null=True)
     attempt = models.SmallIntegerField(db_default=1)
-    version = models.SmallIntegerField(db_default=1, help_text="Rises with every change of status.")
+    version = models.SmallIntegerField(db_default=1, help_text="Rises with every change that the API shows.")
     restock = models.BooleanField(db_default=False, help_text="Whether its refund puts the units back on sale.")
     idempotency_key = models.CharField(max_length=limits.MAX_KEY_LENGTH, null=True, db_collation="C")
     reference = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
@@ -48,7 +59,17 @@ class Order(models.Model):
     refunded_amount = models.DecimalField(
         max_digits=18, decimal_places=2, null=True, help_text="As payments reported it. Empty, it follows the status."
     )
-    disputed = models.BooleanField(db_default=False)
+    refund_asked = models.BooleanField(db_default=False, help_text="Whether the shop has asked for a whole refund.")
+    refund_status = models.CharField(
+        max_length=10, choices=RefundStatus, null=True, help_text="Of its whole refund, while that is held up."
+    )
+    charged_while_unpaid = models.BooleanField(
+        db_default=False, help_text="Money arrived without making it paid, as after a cancel."
+    )
+    dispute = models.CharField(max_length=10, choices=Dispute, null=True)
+    disputed_amount = models.DecimalField(
+        max_digits=18, decimal_places=2, null=True, help_text="What disputes have taken and not given back."
+    )
     report_revision = models.IntegerField(db_default=0, help_text="Of the latest report on its refunds and disputes.")
     refund_retries = models.SmallIntegerField(db_default=0)
     shared_message_id = models.BigIntegerField(
@@ -72,6 +93,9 @@ class Order(models.Model):
             ("replay_order", "Can replay order"),
             ("cancel_order", "Can cancel order"),
             ("refund_order", "Can refund order"),
+            ("adjust_order", "Can adjust order"),
+            ("export_order", "Can export orders"),
+            ("view_address", "Can see addresses"),
         ]
         indexes = [
             # Read by the sweep, and by lists filtered by status.
@@ -82,7 +106,7 @@ class Order(models.Model):
             ),
             # Read by `?reference=` and the admin's search. An order without a reference has no entry.
             models.Index(fields=["reference"], condition=Q(reference__isnull=False), name="orders_reference"),
-            models.Index(fields=["order_sn"], condition=REFUND_FAILED, name="orders_refund_failed"),
+            models.Index(fields=["order_sn"], condition=REFUND_HELD_UP, name="orders_refund_held_up"),
         ]
         constraints = [
             # Also finds a buyer's orders, for limits and lists.
@@ -117,6 +141,49 @@ class Order(models.Model):
         if self.refunded_amount is not None:
             return self.refunded_amount
         return self.amount if self.status == OrderStatus.REFUNDED else Decimal("0.00")
+
+    @property
+    def net_amount(self) -> Decimal:
+        """The money that the shop holds now. A dispute after a refund can take it below zero."""
+        if self.paid_at is None and not self.charged_while_unpaid:
+            return Decimal("0.00")
+        return self.amount - self.refunded - (self.disputed_amount or 0)
+
+    @property
+    def disputed(self) -> bool:
+        return self.dispute in (Dispute.OPEN, Dispute.LOST)
+
+    @property
+    def refund_cause(self) -> str | None:
+        """Why its whole refund is pending or has failed, without the state that the API's text begins with."""
+        if self.refund_status is None or self.failure_reason is None:
+            return None
+        return self.failure_reason.removeprefix(f"refund_{self.refund_status}: ")
+
+    @property
+    def line_items(self) -> list[LineItem]:
+        """As the API shows them."""
+        return [line_item for line_item in self.all_line_items if line_item.quantity]
+
+    @property
+    def all_line_items(self) -> list[LineItem]:
+        """With those whose units were all swapped for another item."""
+        if self.goods_id is None or self.quantity is None or self.stored_line_items is not None:
+            return from_stored(self.stored_line_items)
+        price = round((self.amount - (self.shipping or 0)) / self.quantity, 2)
+        return [LineItem(self.goods_id, self.sku, self.quantity, price, ordered=self.quantity)]
+
+
+def with_item(goods_id: int) -> Q:
+    """The orders that have this item among their line items. No index serves it."""
+    return Q(RawSQL(has_item("orders", "%s"), [goods_id] * 2, models.BooleanField()))
+
+
+def has_item(order: str, goods_id: str) -> str:
+    """`with_item` as SQL. Both arguments are SQL too."""
+    path = "'$[*] ? (@.goods_id == $id && @.quantity > 0)'"
+    return f"""coalesce({order}.goods_id = {goods_id},
+        jsonb_path_exists({order}.stored_line_items, {path}, jsonb_build_object('id', {goods_id})))"""
 
 
 def in_status(status: int) -> Q:

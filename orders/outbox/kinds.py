@@ -35,15 +35,18 @@ _PAY = f"""
 """
 _REVERSAL_NUMBER = f"CASE o.status WHEN {OrderStatus.CLOSED} THEN {CORRECTIVE_REVERSAL} ELSE {ASKED_REVERSAL} END"
 
-# The orders of a shared row lie side by side in the primary key. Those still wait whose status never changed.
+# An order never comes back to this state, since paying again raises its attempt.
+WAITS_FOR_FIRST_ANSWER = f"o.status = {OrderStatus.PENDING} AND o.attempt = 1"
+
+# The orders of a shared row lie side by side in the primary key.
 ORDERS_OF_SHARED_ROWS = """
-    SELECT sharing.* FROM local_message AS m, LATERAL (
-        SELECT order_sn, user_id, amount, attempt, goods_id, quantity, reference, version, shared_message_id FROM orders
+    SELECT o.* FROM local_message AS m, LATERAL (
+        SELECT * FROM orders
         WHERE order_sn BETWEEN m.business_key AND (m.content ->> 'last')::uuid AND shared_message_id = m.id OFFSET 0
-    ) AS sharing
+    ) AS o
     WHERE m.id = ANY (%(ids)s::bigint[]) AND m.business_type = 'pays'
 """
-WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND sharing.version = 1"
+WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND {WAITS_FOR_FIRST_ANSWER}"
 
 SHARED_PAY_RECORDS = f"""
     WITH o AS ({WAITING_ON_SHARED_ROWS})
@@ -78,6 +81,8 @@ REFUND_AGAIN = outbox.declare(
         fields=f"{MONEY}, o.refund_retries AS retry",
     )
 )
+# The refund of an adjustment. An outside service may never read its queue, so no other kind waits for it.
+ADJUST = outbox.declare(MessageKind("adjust", topology.REVERSE, topology.RESULT, Ordering.OWN_KIND))
 
 # Timers: after a decline, and at a provider's checkout.
 DELAY = outbox.declare(OrderMessage("delay", lambda _: topology.delay_route(settings.CLOSE_DELAY_MS), fields=_TIMER))
@@ -90,3 +95,14 @@ _EVENT_ROUTES = {event_type: topology.event_route(event_type) for event_type in 
 EVENT = outbox.declare(
     MessageKind("event", lambda event: _EVENT_ROUTES[orjson.loads(event)["type"]], ordering=Ordering.OWN_KIND)
 )
+
+LABELS = {
+    PAY.name: "pay request",
+    PAYS.name: "shared pay requests",
+    REVERSE.name: "reverse request",
+    EXPIRE.name: "expire request",
+    REFUND_AGAIN.name: "refund retry",
+    ADJUST.name: "refund request",
+    DELAY.name: "close timer",
+    DEADLINE.name: "checkout timer",
+}
