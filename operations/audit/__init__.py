@@ -11,7 +11,7 @@ def audit(limit: int = 1000) -> Report:
     """Check all that this process can see. `limit` bounds the findings kept, not those counted."""
     report = Report(limit)
     if is_configured(ORDERS):
-        report.add(chain(orders_side.stock_findings(), orders_side.stuck_findings(), lines.findings()))
+        report.add(chain(orders_side.findings(), lines.findings()))
         report.totals |= orders_side.totals() | lines.totals()
     else:
         report.not_checked.append(f"stock, orders and their charges: {URL_SETTINGS[ORDERS]} is not set")

@@ -4,23 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from common.databases import ORDERS, query
-from common.messaging.outbox.models import FINISHED
 from operations.audit.report import Finding
-from orders.documents import STATUS_NAMES
+from orders.line_items import FROZEN_UNITS, LINE_ITEMS, SOLD_UNITS
 from orders.models import OrderStatus
-from orders.outbox import kinds
+from orders.outbox.reading import LACKS_A_REQUEST
+from orders.statuses import RefundStatus
 
 PAGE = 10_000
 FIRST_UUID = "00000000-0000-0000-0000-000000000000"
 
-_ENDED = f"status IN ({OrderStatus.CLOSED}, {OrderStatus.REFUNDED})"
-
 ITEMS_THAT_DISAGREE = f"""
     WITH held AS (
-        SELECT goods_id AS id,
-            coalesce(sum(quantity) FILTER (WHERE paid_at IS NULL AND NOT {_ENDED}), 0) AS frozen,
-            coalesce(sum(quantity) FILTER (WHERE paid_at IS NOT NULL AND NOT ({_ENDED} AND restock)), 0) AS sold
-        FROM orders GROUP BY goods_id
+        SELECT li.goods_id AS id, sum({FROZEN_UNITS}) AS frozen, sum({SOLD_UNITS}) AS sold
+        FROM orders AS o, {LINE_ITEMS} GROUP BY li.goods_id
     ), stocked AS (SELECT goods_id AS id, sum(quantity) AS units FROM stock_movement GROUP BY goods_id)
     SELECT * FROM (
         SELECT id, g.stock, g.frozen_stock, g.sold,
@@ -32,56 +28,90 @@ ITEMS_THAT_DISAGREE = f"""
     ORDER BY id LIMIT %(page)s
 """
 
-# A declined order needs no message, nor does a buyer at checkout: a constraint gives each a close_at for the sweep.
 ORDERS_THAT_NOTHING_MOVES = f"""
-    SELECT order_sn::text, status FROM orders AS o
-    WHERE order_sn > %(after)s
-        AND (status IN ({OrderStatus.PENDING}, {OrderStatus.REVERSING})
-            OR status = {OrderStatus.AWAITING_BUYER} AND payment_url IS NULL)
-        AND (
-            SELECT id FROM local_message AS m WHERE m.id = o.shared_message_id AND o.version = 1
-                AND m.status NOT IN {FINISHED}
-        ) IS NULL
-        AND (
-            SELECT id FROM local_message AS m
-            WHERE m.message_id = o.order_sn::text || CASE o.status
-                    WHEN {OrderStatus.PENDING} THEN ':{kinds.PAY}:' || o.attempt
-                    WHEN {OrderStatus.REVERSING} THEN ':{kinds.REVERSE}:1' ELSE ':{kinds.EXPIRE}:1' END
-                AND m.status NOT IN {FINISHED}
-        ) IS NULL
-    ORDER BY order_sn LIMIT %(page)s
+    SELECT order_sn::text, status FROM orders AS o WHERE order_sn > %(after)s AND {LACKS_A_REQUEST}
+    ORDER BY o.order_sn LIMIT %(page)s
+"""
+
+# A swap keeps the price that was paid, so the sum holds after any adjustment. The only line item of an order that has
+# no stored ones gets its price from the amount, and cannot disagree with it.
+ORDERS_THAT_DO_NOT_ADD_UP = f"""
+    SELECT o.order_sn::text, o.amount, parts.amount FROM orders AS o, LATERAL (
+        SELECT coalesce(sum(li.quantity * li.price), 0) + coalesce(o.shipping, 0) AS amount FROM {LINE_ITEMS}
+    ) AS parts
+    WHERE o.order_sn > %(after)s AND (o.stored_line_items IS NOT NULL OR o.goods_id IS NULL)
+        AND parts.amount <> o.amount
+    ORDER BY o.order_sn LIMIT %(page)s
+"""
+
+# For each item of an order, what its line items show less what its adjustments did must be nothing.
+LINE_ITEMS_UNLIKE_THEIR_ADJUSTMENTS = f"""
+    WITH returns AS (
+        SELECT a.order_sn, r.* FROM adjustment AS a,
+            jsonb_to_recordset(a.returns) AS r ("goodsId" bigint, quantity int, restock bool, "replaceWith" bigint)
+    ), differences (order_sn, goods_id, swapped_in, returned, written_off) AS (
+        SELECT o.order_sn, li.goods_id, li.quantity - li.ordered, li.returned, li.written_off
+        FROM orders AS o, {LINE_ITEMS} WHERE o.stored_line_items IS NOT NULL
+        UNION ALL
+        SELECT order_sn, "goodsId", CASE WHEN "replaceWith" IS NULL THEN 0 ELSE quantity END,
+            CASE WHEN "replaceWith" IS NULL THEN -quantity ELSE 0 END, CASE WHEN restock THEN 0 ELSE -quantity END
+        FROM returns
+        UNION ALL
+        SELECT order_sn, "replaceWith", -quantity, 0, 0 FROM returns WHERE "replaceWith" IS NOT NULL
+    )
+    SELECT DISTINCT ON (d.order_sn) order_sn::text, goods_id FROM differences AS d WHERE order_sn > %(after)s
+    GROUP BY d.order_sn, goods_id HAVING (sum(swapped_in), sum(returned), sum(written_off)) <> (0, 0, 0)
+    ORDER BY d.order_sn, goods_id LIMIT %(page)s
+"""
+
+ORDERS_WITH_TOO_MUCH_TO_REFUND = f"""
+    SELECT a.order_sn::text, sum(a.refund), coalesce(o.amount, 0)
+    FROM adjustment AS a LEFT JOIN orders AS o ON o.order_sn = a.order_sn
+    WHERE a.order_sn > %(after)s AND a.refund_status <> '{RefundStatus.FAILED}'
+    GROUP BY a.order_sn, o.amount HAVING sum(a.refund) > coalesce(o.amount, 0)
+    ORDER BY a.order_sn LIMIT %(page)s
 """
 
 
-def stock_findings() -> Iterator[Finding]:
-    after = 0
-    while rows := query(ORDERS, ITEMS_THAT_DISAGREE, after=after, page=PAGE):
-        for id, stock, frozen, sold, units, held, paid in rows:
-            if stock is None:
-                yield Finding("item_missing", str(id), f"item {id} has orders but does not exist")
-                continue
-            if stock + frozen + sold != units:
-                detail = f"item {id} has {stock} in stock + {frozen} frozen + {sold} sold, but {units} were stocked"
-                yield Finding("units", str(id), detail)
-            if frozen != held:
-                yield Finding("frozen", str(id), f"item {id} has {frozen} frozen, but unpaid orders hold {held}")
-            if sold != paid:
-                yield Finding("sold", str(id), f"item {id} has {sold} sold, but paid orders hold {paid}")
+def findings() -> Iterator[Finding]:
+    yield from _stock_findings()
+    for order_sn, status in all_rows(ORDERS_THAT_NOTHING_MOVES):
+        yield Finding("stuck", order_sn, f"order {order_sn} is {OrderStatus(status).label} but has no open request")
+    for order_sn, amount, parts in all_rows(ORDERS_THAT_DO_NOT_ADD_UP):
+        detail = f"order {order_sn} has the amount {amount}, but its line items and shipping come to {parts}"
+        yield Finding("line_items", order_sn, detail)
+    for order_sn, goods_id in all_rows(LINE_ITEMS_UNLIKE_THEIR_ADJUSTMENTS):
+        detail = f"order {order_sn} shows other returns or swaps of item {goods_id} than its adjustments made"
+        yield Finding("returns", order_sn, detail)
+    for order_sn, refunds, amount in all_rows(ORDERS_WITH_TOO_MUCH_TO_REFUND):
+        yield Finding("wrong_refund", order_sn, f"order {order_sn} has adjustments that refund {refunds} of {amount}")
+
+
+def all_rows(sql: str, after: object = FIRST_UUID) -> Iterator[Any]:
+    """Those of a statement that is paged by its first column."""
+    while rows := query(ORDERS, sql, after=after, page=PAGE):
+        yield from rows
         after = rows[-1][0]
 
 
-def stuck_findings() -> Iterator[Finding]:
-    after = FIRST_UUID
-    while rows := query(ORDERS, ORDERS_THAT_NOTHING_MOVES, after=after, page=PAGE):
-        for order_sn, status in rows:
-            yield Finding("stuck", order_sn, f"order {order_sn} is {STATUS_NAMES[status]} but has no open request")
-        after = rows[-1][0]
+def _stock_findings() -> Iterator[Finding]:
+    for id, stock, frozen, sold, units, held, paid in all_rows(ITEMS_THAT_DISAGREE, after=0):
+        if stock is None:
+            yield Finding("item_missing", str(id), f"item {id} has orders but does not exist")
+            continue
+        if stock + frozen + sold != units:
+            detail = f"item {id} has {stock} in stock + {frozen} frozen + {sold} sold, but {units} were stocked"
+            yield Finding("units", str(id), detail)
+        if frozen != held:
+            yield Finding("frozen", str(id), f"item {id} has {frozen} frozen, but unpaid orders hold {held}")
+        if sold != paid:
+            yield Finding("sold", str(id), f"item {id} has {sold} sold, but paid orders hold {paid}")
 
 
 def totals() -> dict[str, dict[str, Any]]:
     by_status = dict(query(ORDERS, "SELECT status, count(*) FROM orders GROUP BY status"))
     [units] = query(ORDERS, "SELECT sum(stock), sum(frozen_stock), sum(sold) FROM goods")
     return {
-        "orders": {name: by_status.get(status, 0) for status, name in STATUS_NAMES.items()},
+        "orders": {str(name): by_status.get(status, 0) for status, name in OrderStatus.choices},
         "units": {name: int(count or 0) for name, count in zip(("stock", "frozen", "sold"), units, strict=True)},
     }
