@@ -1,15 +1,17 @@
 """Applying a batch of records to orders, so that a locked row or an unknown order holds up no other."""
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 
-from django.db import OperationalError
-
-from common.databases import ORDERS, is_lock_timeout, query, transactional
+from common.batches import around_locks, locked_rows
+from common.databases import ORDERS, query, transactional
 from common.messaging.inbox import Leftovers
 from common.messaging.records import RecordT, Rejected
 from orders import stock
 
 LOCK_TIMEOUT_MS = 500
+
+_order_sn = itemgetter("orderSn")
 
 # A transaction over records, which returns the numbers of the orders that it matched.
 Step = Callable[[Sequence[RecordT]], Iterable[str]]
@@ -20,29 +22,15 @@ UNKNOWN_ORDERS = """
     WHERE o.found IS NULL
 """
 
-ORDERS_THAT_ARE_LOCKED = """
-    WITH free AS MATERIALIZED (
-        SELECT order_sn FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
-    )
-    SELECT order_sn::text FROM orders
-    WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND order_sn NOT IN (SELECT order_sn FROM free)
-"""
-
 
 def apply(step: Step[RecordT], records: Sequence[RecordT], leftovers: Leftovers[RecordT]) -> None:
     if not records:
         return
-    records = sorted(records, key=lambda record: record["orderSn"])  # The lock order.
-    try:
-        moved = set(step(records))
-    except OperationalError as error:
-        if not is_lock_timeout(error):
-            raise
-        blocked = _held_up([record["orderSn"] for record in records])
-        leftovers.blocked += [record for record in records if record["orderSn"] in blocked]
-        records = [record for record in records if record["orderSn"] not in blocked]
-        moved = set(step(records)) if records else set()
-    if unmoved := [record["orderSn"] for record in records if record["orderSn"] not in moved]:
+    records = sorted(records, key=_order_sn)  # The lock order.
+    moved, blocked = around_locks(lambda free: set(step(free)) if free else set(), records, _order_sn, _held_up)
+    leftovers.blocked += blocked
+    passed_over = moved | set(map(_order_sn, blocked))
+    if unmoved := [record["orderSn"] for record in records if record["orderSn"] not in passed_over]:
         unknown = {order_sn for (order_sn,) in query(ORDERS, UNKNOWN_ORDERS, order_sns=unmoved)}
         leftovers.hopeless += [
             Rejected.record(record, "there is no such order") for record in records if record["orderSn"] in unknown
@@ -51,5 +39,4 @@ def apply(step: Step[RecordT], records: Sequence[RecordT], leftovers: Leftovers[
 
 @transactional(ORDERS)
 def _held_up(order_sns: list[str]) -> set[str]:
-    locked = {order_sn for (order_sn,) in query(ORDERS, ORDERS_THAT_ARE_LOCKED, order_sns=order_sns)}
-    return locked | stock.orders_on_locked_items(order_sns)
+    return locked_rows(ORDERS, "orders", "order_sn", "uuid", order_sns) | stock.orders_on_locked_items(order_sns)

@@ -43,6 +43,7 @@ app.config_from_object("celeryconfig")
 
 @signals.worker_init.connect
 def start_worker(sender: Any, **kwargs: Any) -> None:
+    _take_refunds_with_reversals(sender.app.amqp.queues)
     queues = set(sender.app.amqp.queues.consume_from)
     work = {ORDERS: topology.ORDERS_WORK, PAYMENTS: topology.PAYMENTS_WORK}
     databases = tuple(alias for alias, routes in work.items() if queues & {route.queue for route in routes})
@@ -62,6 +63,14 @@ def start_worker(sender: Any, **kwargs: Any) -> None:
     )
     gc.freeze()  # Children keep sharing the parent's pages, and collections skip them.
     gc.set_threshold(50_000, 10, 10)  # A batch's records would otherwise be scanned again and again.
+
+
+def _take_refunds_with_reversals(queues: Any) -> None:
+    """Whether `-Q` or `-X` chose the queues, neither needs to name that of partial refunds."""
+    if topology.REVERSE.queue in queues.consume_from:
+        queues.select_add(queues[topology.REFUND.queue])
+    elif len(queues.consume_from) > 1:
+        queues.deselect([topology.REFUND.queue])
 
 
 def start_provider_runner(**kwargs: Any) -> None:

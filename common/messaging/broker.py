@@ -12,7 +12,7 @@ from django.conf import settings
 from kombu import Connection
 from kombu.exceptions import KombuError
 
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 CONNECT_SECONDS = 4
 ANSWER_SECONDS = 10
@@ -135,7 +135,7 @@ class KeptConnection(threading.local):
             raise
 
 
-def declare(channel: Any, routes: Iterable[Route]) -> None:
+def declare(channel: Any, routes: Iterable[QueueRoute]) -> None:
     for route in routes:
         route.declaration()(channel).declare()
 

@@ -12,7 +12,7 @@ from kombu import Connection, Message
 
 from common.messaging import broker
 from common.messaging.lanes import Lane, MergedDeliveries
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 from common.messaging.ticks import Tick
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ PAUSE_SECONDS = 1.0  # After a passing fault, before the queue is consumed again
 class RecordTask(Task):
     """A task that is given the raw bodies waiting in the queue of its `route`."""
 
-    route: Route
+    route: QueueRoute
     acks_on_failure = False  # An error that nobody foresaw must not drop the batch.
 
 

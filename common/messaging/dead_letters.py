@@ -13,17 +13,17 @@ from django.db.models.functions import Now
 from common.databases import as_json
 from common.messaging.publisher import Outgoing, publisher
 from common.messaging.records import Rejected, in_chunks
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 logger = logging.getLogger(__name__)
 
 KEEP_ONCE = """
-    INSERT INTO dead_letter (queue, digest, body, cause, order_sn, times_seen)
-    SELECT %(queue)s, digest, body, cause, order_sn, times
+    INSERT INTO dead_letter (queue, digest, body, cause, {key_field}, times_seen)
+    SELECT %(queue)s, digest, body, cause, key, times
     FROM ROWS FROM (
-        jsonb_to_recordset(%(rows)s::jsonb) AS (digest text, cause text, order_sn uuid, times int),
+        jsonb_to_recordset(%(rows)s::jsonb) AS (digest text, cause text, key uuid, times int),
         unnest(%(bodies)b::bytea[])
-    ) AS r (digest, cause, order_sn, times, body)
+    ) AS r (digest, cause, key, times, body)
     ORDER BY digest
     ON CONFLICT (queue, digest) DO UPDATE SET
         times_seen = dead_letter.times_seen + excluded.times_seen, last_seen_at = now(), cause = excluded.cause,
@@ -46,7 +46,8 @@ class DeadLetterStatus(models.TextChoices):
 
 
 class AbstractDeadLetter(models.Model):
-    routes: ClassVar[Sequence[Route]]  # Of the queues that its service consumes.
+    routes: ClassVar[Sequence[QueueRoute]]  # Of the queues that its service consumes.
+    key_field: ClassVar[str] = "order_sn"  # The subclass's UUID field for a record's business key.
 
     queue = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, help_text="SHA-256 of the body.")
@@ -72,6 +73,7 @@ class AbstractDeadLetter(models.Model):
 
 
 def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejected]) -> None:
+    sql = KEEP_ONCE.format(key_field=model.key_field)
     times = Counter(letter.body for letter in rejected)
     letters = list({letter.body: letter for letter in rejected}.values())
     for chunk in in_chunks(letters, 1000):
@@ -79,7 +81,7 @@ def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejecte
             {
                 "digest": hashlib.sha256(letter.body).hexdigest(),
                 "cause": letter.cause.replace("\0", ""),
-                "order_sn": letter.order_sn,
+                "key": letter.key,
                 "times": times[letter.body],
             }
             for letter in chunk
@@ -88,9 +90,9 @@ def keep(model: type[AbstractDeadLetter], queue: str, rejected: Sequence[Rejecte
         database.ensure_connection()
         # Django's cursor would spell a body out in hex, which takes a second for 16 MiB.
         with database.wrap_database_errors, psycopg.Cursor(database.connection) as cursor:
-            cursor.execute(KEEP_ONCE, {"queue": queue, "rows": as_json(rows), "bodies": [each.body for each in chunk]})
+            cursor.execute(sql, {"queue": queue, "rows": as_json(rows), "bodies": [each.body for each in chunk]})
     for letter in letters:
-        logger.warning("Dead letter from %s, order %s: %s", queue, letter.order_sn or "unknown", letter.cause)
+        logger.warning("Dead letter from %s, key %s: %s", queue, letter.key or "unknown", letter.cause)
 
 
 def replay(letters: "models.QuerySet[Any]") -> int:

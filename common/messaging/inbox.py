@@ -9,12 +9,13 @@ from celery.exceptions import Reject
 from django.db import DataError, IntegrityError, close_old_connections
 
 from common import tracing
+from common.batches import halving
 from common.databases import UNAVAILABLE, lost_a_race
 from common.messaging import dead_letters
 from common.messaging.broker import BrokerUnavailable
 from common.messaging.publisher import publisher
 from common.messaging.records import Reader, RecordT, Rejected, encode, in_chunks, key_of
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 from common.tallies import Tallies
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Leftovers(Generic[RecordT]):
 
 @dataclass(frozen=True)
 class Inbox(Generic[RecordT]):
-    route: Route
+    route: QueueRoute
     reader: Reader[RecordT]
     handle: Callable[[Sequence[RecordT]], Leftovers[RecordT] | None]
     dead_letter_model: type[dead_letters.AbstractDeadLetter]
@@ -65,21 +66,22 @@ class Inbox(Generic[RecordT]):
             raise Reject(requeue=True) from None
 
     def _handle_isolating_faults(self, records: Sequence[RecordT], tries_left: int = TRIES) -> list[Rejected]:
-        """Halve a failing batch until the record at fault stands alone."""
-        try:
-            leftovers = self.handle(records) or Leftovers()
-        except Exception as error:
+        def failed(part: Sequence[RecordT], error: Exception) -> list[Rejected]:
             if _is_outage(error):
-                raise
-            if half := len(records) // 2:
-                return self._handle_isolating_faults(records[:half]) + self._handle_isolating_faults(records[half:])
+                raise error
+            [record] = part
             first_line = str(error).partition("\n")[0]
             if isinstance(error, DataError | IntegrityError):
-                return [Rejected.record(records[0], f"refused by the database: {first_line}")]
+                return [Rejected.record(record, f"refused by the database: {first_line}")]
             if tries_left > 1:
-                return self._handle_isolating_faults(records, tries_left - 1)
-            logger.exception("Handling %s from %s failed %d times", key_of(records[0]), self.route.queue, TRIES)
-            return [Rejected.record(records[0], f"failed {TRIES} times: {type(error).__name__}: {first_line}")]
+                return self._handle_isolating_faults(part, tries_left - 1)
+            logger.exception("Handling %s from %s failed %d times", key_of(record), self.route.queue, TRIES)
+            return [Rejected.record(record, f"failed {TRIES} times: {type(error).__name__}: {first_line}")]
+
+        return halving(self._handle, records, may_be_one_item=lambda error: not _is_outage(error), failed=failed)
+
+    def _handle(self, records: Sequence[RecordT]) -> list[Rejected]:
+        leftovers = self.handle(records) or Leftovers()
         if leftovers.blocked:
             publisher.publish_records(self.route, [encode(record) for record in leftovers.blocked])
         return leftovers.hopeless

@@ -9,7 +9,7 @@ from django.conf import settings
 
 from common.messaging import ticks
 from common.messaging.broker import BrokerUnavailable
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ GAP_PER_RECORD_SECONDS = 0.0003
 
 
 class Nudger:
-    def __init__(self, task_name: str, route: Route) -> None:
+    def __init__(self, task_name: str, route: QueueRoute) -> None:
         self._task_name = task_name
         self._route = route
         self._start_afresh()

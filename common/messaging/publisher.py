@@ -12,14 +12,14 @@ from kombu import Connection
 from common.messaging import broker
 from common.messaging.broker import BrokerUnavailable
 from common.messaging.records import body_of, in_chunks
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 PERSISTENT = 2
 
 
 @dataclass(frozen=True)
 class Outgoing:
-    route: Route
+    route: QueueRoute
     body: bytes
     properties: dict[str, Any] = field(default_factory=dict)
 
@@ -27,12 +27,12 @@ class Outgoing:
 class Publisher(broker.KeptConnection):
     def __init__(self) -> None:
         super().__init__()
-        self._declared: set[Route] = set()
+        self._declared: set[QueueRoute] = set()
         self._last_tag = 0
         self._unconfirmed: set[int] = set()
         self._failures: dict[int, str] = {}
 
-    def declare(self, routes: Sequence[Route]) -> None:
+    def declare(self, routes: Sequence[QueueRoute]) -> None:
         """Also those that were declared before. Raises BrokerUnavailable."""
         with self.connected() as connection:
             broker.declare(connection.default_channel, routes)
@@ -58,7 +58,7 @@ class Publisher(broker.KeptConnection):
         if failure := next(filter(None, self.publish(messages)), None):
             raise BrokerUnavailable(failure)
 
-    def publish_records(self, route: Route, encoded_records: Sequence[bytes]) -> None:
+    def publish_records(self, route: QueueRoute, encoded_records: Sequence[bytes]) -> None:
         chunks = in_chunks(encoded_records, settings.RECORDS_PER_MESSAGE)
         self.publish_all([Outgoing(route, body_of(chunk)) for chunk in chunks])
 
@@ -81,6 +81,7 @@ class Publisher(broker.KeptConnection):
                 delivery_mode=PERSISTENT,
                 content_type="application/json",
                 message_id=str(tag),  # A returned message carries no tag.
+                priority=message.route.priority,
                 **message.properties,
             )
             channel.basic_publish(content, message.route.exchange, message.route.key, mandatory=True)

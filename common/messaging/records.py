@@ -12,7 +12,7 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from common import limits
-from common.values import OrderSn, explain, load_json
+from common.values import UUID_PATTERN, explain, load_json
 
 # Explaining and storing millions one by one would outlast the task's time limit, on every delivery.
 MAX_REJECTED_PER_BODY = 2000
@@ -32,7 +32,7 @@ class Rejected:
 
     body: bytes
     cause: str
-    order_sn: str | None = None  # The business key, under the name of its column in `dead_letter`.
+    key: str | None = None
 
     @classmethod
     def record(cls, record: Mapping[str, Any], cause: str) -> "Rejected":
@@ -41,7 +41,6 @@ class Rejected:
 
 
 RecordT = TypeVar("RecordT", bound=Mapping[str, Any])
-_KEY = TypeAdapter[str](OrderSn)
 
 
 class Reader(Generic[RecordT]):
@@ -92,10 +91,8 @@ class Reader(Generic[RecordT]):
         return good, bad
 
     def _key_in(self, candidate: object) -> str | None:
-        try:
-            return _KEY.validate_python(candidate.get(self._key_field)) if isinstance(candidate, dict) else None
-        except ValidationError:
-            return None
+        key = candidate.get(self._key_field) if isinstance(candidate, dict) else None
+        return key.lower() if isinstance(key, str) and re.fullmatch(UUID_PATTERN, key) else None
 
 
 class _TooLarge(Exception):

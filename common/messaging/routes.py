@@ -11,12 +11,13 @@ _QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000_000}
 
 
 @dataclass(frozen=True)
-class Route:
+class QueueRoute:
     exchange: str
     key: str
     queue: str
     arguments: Mapping[str, Any] = field(default_factory=dict, compare=False)  # Of the queue.
     topics: tuple[str, ...] = ()  # With these patterns the exchange is a topic one, and they bind the queue.
+    priority: int | None = None  # Of the messages that are published along it.
 
     def declaration(self, arguments: Mapping[str, Any] | None = None, exchange_type: str = "direct") -> Queue:
         exchange = Exchange(self.exchange, "topic" if self.topics else exchange_type, durable=True)

@@ -10,7 +10,7 @@ from django.db import close_old_connections
 from common.databases import UNAVAILABLE
 from common.messaging.broker import BrokerUnavailable
 from common.messaging.publisher import Outgoing, publisher
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 logger = logging.getLogger(__name__)
 
@@ -22,10 +22,10 @@ class Tick(Task):
     slow = False  # Whether it may take seconds. The pool gets one more process for each such task.
 
     @property
-    def route(self) -> Route:
+    def route(self) -> QueueRoute:
         """Celery's default queue, unless the task names another."""
         conf = self.app.conf
-        return Route(conf.task_default_exchange, conf.task_default_routing_key, conf.task_default_queue)
+        return QueueRoute(conf.task_default_exchange, conf.task_default_routing_key, conf.task_default_queue)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         try:
@@ -35,7 +35,7 @@ class Tick(Task):
             close_old_connections()
 
 
-def enqueue(task_name: str, route: Route, expire_seconds: float) -> None:
+def enqueue(task_name: str, route: QueueRoute, expire_seconds: float) -> None:
     """Send a tick in Celery's envelope, confirmed and with a deadline. Raises BrokerUnavailable.
 
     The broker expires it. Celery's own `expires` compares two machines' clocks, so that a skewed one would

@@ -6,29 +6,39 @@ from django.conf import settings
 from kombu import Queue
 
 from common.messaging.publisher import publisher
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 DEFAULT_DELAY_MS = 60_000
+SHARED_DELAYS_MS = tuple(250 * 4**power for power in range(12))  # From a quarter of a second to 12 days.
 
-OUTBOX = Route("order.exchange", "order.outbox", "order.outbox.queue")
-UPKEEP = Route("order.exchange", "order.upkeep", "order.upkeep.queue")
-PAY = Route("order.exchange", "order.pay", "order.pay.queue")
-REVERSE = Route("order.exchange", "order.reverse", "order.reverse.queue")
-RESULT = Route("pay.result.exchange", "pay.result", "pay.result.queue")
-CLOSE = Route("order.delay.process.exchange", "order.delay.process", "order.delay.process.queue")
-EVENTS = Route("order.events.exchange", "order.*", "order.events.queue", topics=("order.*", "entry.*"))
+OUTBOX = QueueRoute("order.exchange", "order.outbox", "order.outbox.queue")
+UPKEEP = QueueRoute("order.exchange", "order.upkeep", "order.upkeep.queue")
+PAY = QueueRoute("order.exchange", "order.pay", "order.pay.queue")
+REVERSE = QueueRoute("order.exchange", "order.reverse", "order.reverse.queue")
+REFUND = QueueRoute("order.exchange", "order.refund", "order.refund.queue")  # Partial refunds.
+RESULT = QueueRoute("pay.result.exchange", "pay.result", "pay.result.queue")
+CLOSE = QueueRoute("order.delay.process.exchange", "order.delay.process", "order.delay.process.queue")
+EVENTS = QueueRoute("order.events.exchange", "order.*", "order.events.queue", topics=("order.*", "entry.*", "item.*"))
 
 EVENT_TYPES = (
-    *(f"order.{status}" for status in ("awaiting_buyer", "paid", "closed", "refunded")),
-    *(f"entry.{status}" for status in ("served", "passed", "ended")),
+    *(
+        f"order.{what}"
+        for what in ("pending", "awaiting_buyer", "paid", "pay_failed", "closed", "reversing", "refunded")
+    ),
+    "order.updated",
+    *(f"entry.{what}" for what in ("waiting", "served", "passed", "cancelled", "ended")),
+    "item.drawn",
 )
+LOW_PRIORITY_EVENT_TYPES = ("entry.passed", "entry.ended")  # A raffle can have a million losers.
+HIGH_PRIORITY = 5  # A quorum queue has two levels, and this is where the upper one begins.
 
 ORDERS_WORK = (OUTBOX, UPKEEP, RESULT, CLOSE)
-PAYMENTS_WORK = (PAY, REVERSE)
+PAYMENTS_WORK = (PAY, REVERSE, REFUND)
 WORK = ORDERS_WORK + PAYMENTS_WORK
+OPTIONAL_WORK = (REFUND,)  # An outside payment service need not consume these.
 
 
-def delay_route(delay_ms: int) -> Route:
+def delay_route(delay_ms: int) -> QueueRoute:
     """A queue that forwards to CLOSE after the delay. Its TTL cannot change, so each delay has its own."""
     suffix = "" if delay_ms == DEFAULT_DELAY_MS else f".{delay_ms}"
     arguments = {
@@ -39,11 +49,21 @@ def delay_route(delay_ms: int) -> Route:
         "x-dead-letter-strategy": "at-least-once",
         "x-overflow": "reject-publish",
     }
-    return Route("order.delay.exchange", f"order.delay{suffix}", f"order.delay.queue{suffix}", arguments)
+    return QueueRoute("order.delay.exchange", f"order.delay{suffix}", f"order.delay.queue{suffix}", arguments)
 
 
-def event_route(event_type: str) -> Route:
-    return replace(EVENTS, key=event_type)
+def timer_route(delay_ms: int) -> QueueRoute:
+    """The two delays in the settings have queues of their own, and all others share a fixed few.
+
+    Such a timer takes the longest shared delay that fits, and is queued again for the rest.
+    """
+    if delay_ms not in (settings.CLOSE_DELAY_MS, settings.PAY_WITHIN_MS):
+        delay_ms = max((shared for shared in SHARED_DELAYS_MS if shared <= delay_ms), default=SHARED_DELAYS_MS[0])
+    return delay_route(delay_ms)
+
+
+def event_route(event_type: str) -> QueueRoute:
+    return replace(EVENTS, key=event_type, priority=None if event_type in LOW_PRIORITY_EVENT_TYPES else HIGH_PRIORITY)
 
 
 def work_queues() -> list[Queue]:
@@ -51,7 +71,7 @@ def work_queues() -> list[Queue]:
     return [route.declaration() for route in WORK]
 
 
-def all_routes(delay_ms: int, events: bool) -> list[Route]:
+def all_routes(delay_ms: int, events: bool) -> list[QueueRoute]:
     return [*WORK, delay_route(delay_ms), *([EVENTS] if events else [])]
 
 

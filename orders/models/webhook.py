@@ -12,10 +12,11 @@ class WebhookStatus(models.IntegerChoices):
 class Webhook(models.Model):
     """One event for SECKILL_WEBHOOK_URL. It is not in the outbox, so that a slow receiver holds up no message."""
 
-    # "<order or entry>:event:<version>". Its index also finds the events of one order.
+    # It begins with the id of its order or entry, so its index also finds the events of one order.
     event_id = models.CharField(max_length=64, db_collation="C")
     content = models.JSONField()
     status = models.SmallIntegerField(choices=WebhookStatus, db_default=WebhookStatus.WAITING.value)
+    low_priority = models.BooleanField(db_default=False, help_text="Posted only when no other event is due.")
     failures = models.IntegerField(db_default=0, help_text="Failed calls since it was written or replayed.")
     last_error = models.TextField(null=True)
     queued_at = models.DateTimeField(db_default=Now(), help_text="When it was written or replayed.")
@@ -27,6 +28,7 @@ class Webhook(models.Model):
         permissions = [("replay_webhook", "Can replay webhook"), ("discard_webhook", "Can discard webhook")]
         indexes = [
             models.Index(
+                "low_priority",
                 models.ExpressionWrapper(Q(failures__gt=0), models.BooleanField()),
                 "next_try_at",
                 condition=Q(status=WebhookStatus.WAITING.value),

@@ -11,7 +11,7 @@ from kombu import Connection
 
 from common.messaging import broker
 from common.messaging.records import Reader, encode
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 from common.protocol import topology
 from common.protocol.records import ReceiptRecord, ResultRecord
 from sandbox.conformance.wire import ORDER_PREFIX, Answer, Request, new_order_sn
@@ -129,7 +129,7 @@ class OrdersSide:
         for reversal in reversals:
             self.answer_to(reversal)
 
-    def _publish(self, route: Route, body: bytes) -> None:
+    def _publish(self, route: QueueRoute, body: bytes) -> None:
         message = amqp.Message(body, delivery_mode=2, content_type="application/json")
         self._channel.basic_publish(message, route.exchange, route.key)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Self
 
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 from common.protocol import topology
 from common.protocol.records import ResultRecord, ResultStatus
 
@@ -42,7 +42,7 @@ class Request:
         return answer.status != ResultStatus.REPORT and answer.is_to_reversal == self.is_reversal
 
     @property
-    def route(self) -> Route:
+    def route(self) -> QueueRoute:
         return topology.REVERSE if self.is_reversal else topology.PAY
 
     def record(self) -> dict[str, object]:

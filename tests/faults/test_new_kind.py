@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 
 from common.databases import ORDERS, transactional
 from common.messaging.outbox.models import message_id
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 from orders.models import LocalMessage, MessageStatus
 from orders.outbox import compensator, kinds, outbox, sender, writing
 from tests.faults.rig import records_in
@@ -19,7 +19,7 @@ from tests.faults.selling import message, open_shop, place
 def invoice(in_process, monkeypatch):
     monkeypatch.setattr(outbox, "kinds", dict(outbox.kinds))
     page = (Path(__file__).parents[2] / "docs/contributing.md").read_text()
-    names = {"Route": Route, **vars(kinds)}
+    names = {"QueueRoute": QueueRoute, **vars(kinds)}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(
             "\n".join(line.removeprefix("   ") for line in block.splitlines()).replace("topology.INVOICE", "INVOICE"),

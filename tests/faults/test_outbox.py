@@ -5,18 +5,17 @@ from datetime import timedelta
 
 import pytest
 from django.db.models.functions import Now
+from django.utils import timezone
 
 from orders import changes, settlement
 from orders.models import LocalMessage, MessageStatus, Tally, tallies
-from orders.outbox import compensator, sender
+from orders.outbox import compensator, kinds, outbox, sender
 from tests.faults.rig import PAY, REVERSE, records_in
 from tests.faults.selling import message, open_shop, place
 
 
 @pytest.fixture
 def shop(in_process):
-    tallies.flush()
-    Tally.objects.all().delete()
     open_shop()
     return in_process
 
@@ -57,11 +56,11 @@ def test_one_orders_messages_first_leave_in_the_order_written(shop):
     changes.pay_again([order_sn])
 
     first = sender.claim_due()
-    assert {(claim.order_sn, claim.kind) for claim in first} == {(order_sn, "delay"), (other, "pay")}
+    assert {(claim.key, claim.kind) for claim in first} == {(order_sn, "delay"), (other, "pay")}
     assert sender.claim_due() == []  # Not even for a second sender, while the first is at work.
     sender.deliver(first)
     [second] = sender.claim_due()
-    assert (second.order_sn, json.loads(second.record)["attempt"]) == (order_sn, 2)
+    assert (second.key, json.loads(second.record)["attempt"]) == (order_sn, 2)
 
 
 def test_a_returned_message_is_not_marked_sent_and_its_binding_is_declared_again(shop):
@@ -105,6 +104,7 @@ def test_a_backlog_is_not_resent_but_a_request_overtaken_by_a_later_answer_is(sh
 
     settlement.settle([{"orderSn": answered, "status": 0, "attempt": 1}])
     tallies.flush()
+    Tally.objects.all().delete()  # They are for display, and decide nothing.
     assert compensator.resend_unanswered() == 1
     assert (message(lost).retry_count, message(waiting).retry_count) == (1, 0)
 
@@ -112,10 +112,10 @@ def test_a_backlog_is_not_resent_but_a_request_overtaken_by_a_later_answer_is(sh
 def test_the_pause_between_resends_doubles_with_jitter_up_to_a_limit(shop, settings):
     order_sns = place(10)
     sender.send_due()
-    Tally.objects.create(name="answered.pay", count=1, calls=1, seconds=0, last_at=Now() + timedelta(days=1))
+    outbox.marks.move_forward(kinds.PAY.answered_mark, timezone.now() + timedelta(days=1))
     for timeouts in (2, 4, 8, 16, 16, 16):
         make_due()
         assert compensator.resend_unanswered() == 10
         pauses = {(row.next_retry_time - row.sent_time).total_seconds() for row in map(message, order_sns)}
         assert len(pauses) > 1
-        assert all(0.75 <= pause / timeouts / settings.REPLY_TIMEOUT_SECONDS <= 1.25 for pause in pauses)
+        assert all(0.75 <= pause / timeouts / settings.REPLY_TIMEOUT_SECONDS <= 1 for pause in pauses)

@@ -34,7 +34,7 @@ def test_an_amount_is_read_digit_for_digit(written, read):
 def test_an_amount_is_never_rounded_or_guessed(amount):
     records, [rejected] = pay_requests.read([pay(amount)])
 
-    assert (records, rejected.order_sn) == ([], ORDER_SN)
+    assert (records, rejected.key) == ([], ORDER_SN)
     assert rejected.cause.startswith("amount: ")
 
 

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 
+from common import backoff
 from common.databases import transactional
 from common.messaging import broker
 from common.messaging.outbox.kinds import MessageKind
@@ -18,7 +19,7 @@ from common.messaging.publisher import publisher
 
 logger = logging.getLogger(__name__)
 
-LONGEST_BACKOFF_DOUBLINGS = 4  # 16 reply timeouts.
+LONGEST_PAUSE = 16  # In reply timeouts.
 
 # Empty queues are weak evidence, because deliveries in a consumer's hands are not counted. So only a few
 # requests go out on it; the first answer to one of those is strong evidence for all the rest.
@@ -41,13 +42,10 @@ CLAIM_OVERDUE_REQUESTS = f"""
     UPDATE {{table}} AS m SET retry_count = retry_count + 1, sent_time = now(), updated_time = now(),
         last_error = 'no reply in time',
         status = CASE WHEN retry_count + 1 >= {MAX_TRIES} THEN {MessageStatus.NEEDS_ATTENTION} ELSE status END,
-        next_retry_time = now() + %(timeout)s * interval '1 second'
-            * 2 ^ least(retry_count + 1, {LONGEST_BACKOFF_DOUBLINGS}) * (0.75 + random() / 2)
+        next_retry_time = now() + %(timeout)s * {backoff.interval("retry_count", 2, LONGEST_PAUSE)}
     WHERE m.id = ANY (ARRAY(SELECT id FROM overdue))
     {RETURNING_CLAIMED}
 """
-
-LAST_ANSWERED_WAS_SENT_AT = "SELECT last_at FROM tally WHERE name = %(mark)s"
 
 
 class Compensator:
@@ -68,11 +66,11 @@ class Compensator:
 
     def _resend_overtaken(self, kind: MessageKind) -> int:
         """Resend the requests that left clearly before one that has been answered."""
-        marks = self._query(LAST_ANSWERED_WAS_SENT_AT, mark=kind.answered_mark)
-        if not marks:
+        last_answered = self._outbox.marks.read(kind.answered_mark)
+        if last_answered is None:
             return 0
         # Parallel consumers answer slightly out of order; the margin keeps that from looking like a loss.
-        sent_before = marks[0][0] - timedelta(seconds=settings.REPLY_TIMEOUT_SECONDS / 2)
+        sent_before = last_answered - timedelta(seconds=settings.REPLY_TIMEOUT_SECONDS * 0.4)
         resent = 0
         stop_at = time.monotonic() + RUN_SECONDS
         while time.monotonic() < stop_at and (sent := self._resend(kind, sent_before, CLAIM_SIZE)):
@@ -98,7 +96,7 @@ class Compensator:
         )
         claimed = [Claimed(*row) for row in rows]
         if claimed:
-            keys = " ".join(message.order_sn for message in claimed)
+            keys = " ".join(message.key for message in claimed)
             logger.warning("%d %s requests got no reply and are sent again (keys %s)", len(claimed), kind, keys)
         return self._sender.deliver(claimed)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 
 class Ordering(Enum):
@@ -18,8 +18,8 @@ class Ordering(Enum):
 @dataclass(frozen=True)
 class MessageKind:
     name: str  # Stored in `business_type`: at most 10 characters.
-    route: Route | Callable[[str], Route]  # A function is given the record's JSON, and may raise LookupError.
-    reply: Route | None = None  # If set, a row stays open and is resent until `Outbox.finish` is called for it.
+    route: QueueRoute | Callable[[str], QueueRoute]  # A function is given the record's JSON, and may raise LookupError.
+    reply: QueueRoute | None = None  # If set, a row stays open and is resent until `Outbox.finish` is called for it.
     ordering: Ordering = Ordering.BEFORE_ALL
     # For rows that stand for many records: the JSON of those still wanted, by row id.
     unpack: Callable[[Sequence[int]], Mapping[int, Sequence[str]]] | None = None
@@ -27,10 +27,10 @@ class MessageKind:
     def __str__(self) -> str:
         return self.name
 
-    def route_of(self, record: str = "") -> Route:
-        return self.route if isinstance(self.route, Route) else self.route(record)
+    def route_of(self, record: str = "") -> QueueRoute:
+        return self.route if isinstance(self.route, QueueRoute) else self.route(record)
 
     @property
     def answered_mark(self) -> str:
-        """The tally whose `last_at` is when the latest-sent answered request on its route was sent."""
+        """The mark that says when the latest-sent answered request on its route was sent."""
         return f"answered.{self.route_of().key.rpartition('.')[2]}"

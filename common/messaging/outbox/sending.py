@@ -10,14 +10,14 @@ from typing import NamedTuple
 import orjson
 from django.conf import settings
 
-from common import tracing
+from common import limits, tracing
 from common.databases import as_array, as_json, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.messaging.outbox.models import FINISHED, MAX_TRIES, UNSENT, MessageStatus
 from common.messaging.outbox.table import Outbox
 from common.messaging.publisher import Outgoing, publisher
 from common.messaging.records import body_of, in_chunks
-from common.messaging.routes import Route
+from common.messaging.routes import QueueRoute
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ SHORTEST_LEASE_SECONDS = 2  # A busy broker may take this long to confirm, howev
 class Claimed(NamedTuple):
     id: int
     kind: str
-    order_sn: str  # The business key.
+    key: str
     record: str
 
 
@@ -140,7 +140,7 @@ class Sender:
                 else:
                     confirmed += len(ids)
         if failures:
-            keys = " ".join(message.order_sn for message in claimed if message.id in failures)
+            keys = " ".join(message.key for message in claimed if message.id in failures)
             logger.warning("%d messages were not sent (keys %s): %s", len(failures), keys, set(failures.values()))
             self.outbox.tallies.add("send.failed", len(failures))
             rows = as_json([{"id": id, "error": error} for id, error in failures.items()])
@@ -172,7 +172,8 @@ class Sender:
         by_kind: dict[str, list[Claimed]] = defaultdict(list)
         for message in claimed:
             by_kind[message.kind].append(message)
-        for name, messages in by_kind.items():
+        requests = {kind.name for kind in self.outbox.requests}  # Someone waits for their replies, so they go first.
+        for name, messages in sorted(by_kind.items(), key=lambda entry: entry[0] not in requests):
             if kind := self.outbox.kinds.get(name):
                 for records in self.records_of(kind, messages):
                     yield from _publish_by_route(kind, records)
@@ -182,8 +183,8 @@ class Sender:
 
 def _publish_by_route(kind: MessageKind, records: list[tuple[int, str]]) -> Iterator[tuple[list[int], str | None]]:
     """Route by route, so that a queue that cannot be declared fails only its own messages."""
-    by_route: dict[Route, list[tuple[int, str]]] = defaultdict(list)
-    if isinstance(kind.route, Route):
+    by_route: dict[QueueRoute, list[tuple[int, str]]] = defaultdict(list)
+    if isinstance(kind.route, QueueRoute):
         by_route[kind.route] = records
     else:
         for id, record in records:
@@ -192,7 +193,13 @@ def _publish_by_route(kind: MessageKind, records: list[tuple[int, str]]) -> Iter
             except (LookupError, TypeError) as error:
                 yield [id], f"unknown message type {error}"
     for route, routed in by_route.items():
-        chunks = list(in_chunks(routed, settings.RECORDS_PER_MESSAGE))
+        chunks = list(in_chunks(routed, _records_per_body(routed)))
         outgoing = [Outgoing(route, body_of([record.encode() for _, record in chunk])) for chunk in chunks]
         for chunk, failure in zip(chunks, publisher.publish(outgoing), strict=True):
             yield [id for id, _ in chunk], failure
+
+
+def _records_per_body(records: list[tuple[int, str]]) -> int:
+    """The broker refuses a body past its limit, and would again at each try. A character takes up to four bytes."""
+    longest = max((len(record) for _, record in records), default=0) + 1
+    return max(1, min(settings.RECORDS_PER_MESSAGE, limits.MAX_MESSAGE_BYTES // (4 * longest)))

@@ -1,12 +1,15 @@
 """One service's outbox: its table, its kinds of message, and the writing and finishing of rows."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.db import router, transaction
+from django.db.backends.signals import connection_created
 
 from common.databases import as_json, query
+from common.messaging.marks import Marks
 from common.messaging.nudge import Nudger
 from common.messaging.outbox.kinds import MessageKind
 from common.messaging.outbox.models import FINISHED, AbstractMessage, MessageStatus
@@ -36,9 +39,12 @@ class Outbox:
     def __init__(self, model: type[AbstractMessage], tallies: Tallies, nudger: Nudger) -> None:
         self.alias = router.db_for_write(model)
         self.kinds: dict[str, MessageKind] = {}
+        self.marks = Marks(self.alias)
         self.tallies = tallies
+        self._marked: dict[str, datetime] = {}
         self._table = model._meta.db_table
         self._nudger = nudger
+        connection_created.connect(self._forget_marks)
 
     def declare(self, kind: KindT) -> KindT:
         self.kinds[kind.name] = kind
@@ -75,7 +81,18 @@ class Outbox:
     def note_answers(self, kind: MessageKind, count: int, sent_time: datetime | None) -> None:
         """Tell compensation that a request sent at this time has been answered."""
         if sent_time:
-            transaction.on_commit(lambda: self.tallies.add(kind.answered_mark, count, at=sent_time), using=self.alias)
+            transaction.on_commit(lambda: self._mark_answered(kind, sent_time), using=self.alias, robust=True)
+
+    def _mark_answered(self, kind: MessageKind, sent_time: datetime) -> None:
+        """A mark that lags only delays a resend, so it is not written for every batch."""
+        marked = self._marked.get(kind.answered_mark)
+        if marked is None or abs(sent_time - marked) > timedelta(seconds=settings.REPLY_TIMEOUT_SECONDS / 10):
+            self.marks.move_forward(kind.answered_mark, sent_time)
+            self._marked[kind.answered_mark] = sent_time
+
+    def _forget_marks(self, **signal: object) -> None:
+        """A new connection may be to a database that was restored."""
+        self._marked.clear()
 
     def _close(self, notes: Mapping[str, str | None], status: MessageStatus) -> datetime | None:
         if not notes:
