@@ -22,44 +22,55 @@ from common.logs import without_secrets
 ANSWER_BYTES_READ = 64 * 1024  # An answer is read only so that its connection can be used again.
 
 
-class Call(NamedTuple):
+class Post(NamedTuple):
     id: int
     body: bytes
     headers: Mapping[str, str] = {}
 
 
-class Outcome(NamedTuple):
+Call = Post
+
+
+class PostResult(NamedTuple):
     id: int
     error: str | None  # None after a 2xx.
+    status: int | None = None  # None if there was no answer.
+    retry_after: float | None = None  # In seconds, if the answer has a valid Retry-After header.
 
 
-def post_all(url: str, calls: Iterable[Call], *, parallel: int, seconds: float) -> Iterator[Outcome]:
-    """Each call's outcome as it ends. The next call is taken from `calls` only when there is room for it.
+def post_all(url: str, posts: Iterable[Post], *, parallel: int, seconds: float) -> Iterator[PostResult]:
+    """Each post's result as it ends. The next one is taken from `posts` only when there is room for it.
 
-    A socket's timeout bounds neither a name look-up nor a trickling answer, so each call has a thread, which is
+    A socket's timeout bounds neither a name look-up nor a trickling answer, so each post has a thread, which is
     left behind at its deadline.
     """
     session = _session(url, parallel)
-    calls = iter(calls)
-    ended: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+    posts = iter(posts)
+    ended: queue.SimpleQueue[PostResult] = queue.SimpleQueue()
     deadlines: dict[int, float] = {}
 
-    def make(call: Call) -> None:
-        ended.put(Outcome(call.id, _post(session, url, call, seconds)))
+    def make(post: Post) -> None:
+        ended.put(_post(session, url, post, seconds))
 
     while True:
-        for call in itertools.islice(calls, parallel - len(deadlines)):
-            deadlines[call.id] = time.monotonic() + seconds
-            threading.Thread(target=make, args=[call], name="webhook", daemon=True).start()
+        for post in itertools.islice(posts, parallel - len(deadlines)):
+            deadlines[post.id] = time.monotonic() + seconds
+            threading.Thread(target=make, args=[post], name="webhook", daemon=True).start()
         if not deadlines:
             return
         oldest, deadline = next(iter(deadlines.items()))
         try:
-            outcome = ended.get(timeout=max(0, deadline - time.monotonic()))
+            result = ended.get(timeout=max(0, deadline - time.monotonic()))
         except queue.Empty:
-            outcome = Outcome(oldest, _too_slow(seconds))
-        if deadlines.pop(outcome.id, None):
-            yield outcome
+            result = PostResult(oldest, _too_slow(seconds))
+        if deadlines.pop(result.id, None):
+            yield result
+
+
+def post_one(url: str, body: bytes, seconds: float) -> str | None:
+    """Returns why it failed, or None after a 2xx."""
+    [result] = post_all(url, [Post(0, body)], parallel=1, seconds=seconds)
+    return result.error
 
 
 @functools.cache
@@ -79,18 +90,28 @@ def _session(url: str, connections: int) -> requests.Session:
     return session
 
 
-def _post(session: requests.Session, url: str, call: Call, seconds: float) -> str | None:
+def _post(session: requests.Session, url: str, post: Post, seconds: float) -> PostResult:
     deadline = time.monotonic() + seconds
     try:
-        answer = session.post(url, call.body, headers=dict(call.headers), timeout=seconds, stream=True)
+        answer = session.post(url, post.body, headers=dict(post.headers), timeout=seconds, stream=True)
     except requests.Timeout:
-        return _too_slow(seconds)
+        return PostResult(post.id, _too_slow(seconds))
     except (OSError, urllib3.exceptions.HTTPError) as error:
-        return without_secrets(_first_cause(error))
+        return PostResult(post.id, without_secrets(_first_cause(error)))
     with answer, contextlib.suppress(OSError, urllib3.exceptions.HTTPError):
         while time.monotonic() < deadline and answer.raw.tell() < ANSWER_BYTES_READ and answer.raw.read1(8192):
             pass
-    return None if 200 <= answer.status_code < 300 else f"HTTP {answer.status_code}"
+    if 200 <= answer.status_code < 300:
+        return PostResult(post.id, None, answer.status_code)
+    return PostResult(post.id, f"HTTP {answer.status_code}", answer.status_code, _retry_after(answer))
+
+
+def _retry_after(answer: requests.Response) -> float | None:
+    """The header holds either seconds or a date."""
+    try:
+        return urllib3.Retry().parse_retry_after(answer.headers["Retry-After"])
+    except (KeyError, ValueError, OverflowError, urllib3.exceptions.InvalidHeader):
+        return None
 
 
 def _too_slow(seconds: float) -> str:

@@ -1,6 +1,8 @@
-"""Telling the shop what became of its orders, from inside the transaction that decided it."""
+"""Telling the shop of each change to its orders, entries and raffles, from inside the transaction that made it."""
 
 import functools
+import secrets
+import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,19 +10,32 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from common.databases import ORDERS, query
+from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import message_id
 from orders.documents import ORDER_COLUMNS, STATUS_NAMES, order_document
 from orders.models import tallies
 from orders.models.order import FINAL, OrderStatus
-from orders.outbox import kinds, outbox
+from orders.outbox import event_rows, kinds
 from orders.stock import Moved
 from orders.webhooks import table as webhooks
 
-ANNOUNCED = (*FINAL, OrderStatus.AWAITING_BUYER)
-COUNTED = (*ANNOUNCED, OrderStatus.PAY_FAILED)
+Event = dict[str, Any]
+
+COUNTED = (*FINAL, OrderStatus.AWAITING_BUYER, OrderStatus.PAY_FAILED)
 
 READ_WITH_VERSIONS = f"SELECT {ORDER_COLUMNS}, version FROM orders AS o WHERE order_sn = ANY (%(order_sns)s::uuid[])"
+
+# A restore takes versions back, and a receiver would drop the events that follow it as old ones. So events also have
+# an epoch, which rises whenever this may be a restored database: the server has started anew, or the table is new.
+_EPOCH_MARK = """
+    concat_ws(' ', 'events.epoch', extract(epoch FROM pg_postmaster_start_time()),
+        (SELECT oid FROM pg_database WHERE datname = current_database()), pg_relation_filenode('orders'))
+"""
+READ_EPOCH = f"SELECT floor(extract(epoch FROM at))::bigint FROM mark WHERE name = {_EPOCH_MARK}"
+BEGIN_EPOCH = f"""
+    INSERT INTO mark (name, at) SELECT {_EPOCH_MARK}, greatest(now(), max(at) + interval '1 second')
+    FROM mark WHERE starts_with(name, 'events.epoch') ON CONFLICT (name) DO NOTHING
+"""
 
 
 def wanted() -> bool:
@@ -28,32 +43,38 @@ def wanted() -> bool:
     return bool(settings.ORDER_EVENTS or settings.WEBHOOK_URL)
 
 
-def event(subject: str, key: str, version: int, document: Mapping[str, Any]) -> dict[str, Any]:
-    """The event that `subject`, such as "order", has reached the status in its document."""
-    event_id = message_id(key, kinds.EVENT, version)
-    return {"eventId": event_id, "type": f"{subject}.{document['status']}", "version": version, subject: document}
+def event(subject: str, key: str | int, version: int, document: Mapping[str, Any], what: str | None = None) -> Event:
+    """That `subject`, such as "order", has reached the status in its document, or else that `what` happened to it."""
+    event_id = message_id(uuid.UUID(int=key) if isinstance(key, int) else key, kinds.EVENT, version)
+    return {
+        "eventId": event_id,
+        "type": f"{subject}.{what or document['status']}",
+        "version": version,
+        subject: document,
+    }
 
 
-def publish(events: Sequence[Mapping[str, Any]]) -> None:
+def publish(events: Sequence[Event]) -> None:
+    if not (events and wanted()):
+        return
+    [(epoch,)] = query(ORDERS, READ_EPOCH) or query(ORDERS, f"{BEGIN_EPOCH}; {READ_EPOCH}")
+    suffix = f":{secrets.token_hex(4)}"  # After a restore, a version can come again with another outcome.
+    events = [event | {"eventId": event["eventId"] + suffix, "epoch": epoch} for event in events]
     if settings.ORDER_EVENTS:
-        outbox.write(kinds.EVENT, {event["eventId"]: event for event in events})
-    if settings.WEBHOOK_URL and events:
+        event_rows.write(events)
+    if settings.WEBHOOK_URL:
         webhooks.write(events)
 
 
-def announce_orders(changed: Sequence[Moved]) -> None:
-    """Count the orders whose status has just changed, and write their events."""
-    if wanted():
-        write_events([order.order_sn for order in changed if order.status in ANNOUNCED])
+def announce_orders(changed: Sequence[Moved], updated: Sequence[str] = ()) -> None:
+    """Call after each rise of `version`. The orders in `changed` have a new status, and those in `updated` do not."""
+    if wanted() and (changed or updated):
+        what = dict.fromkeys(updated, "updated")
+        rows = query(ORDERS, READ_WITH_VERSIONS, order_sns=as_array([*(order.order_sn for order in changed), *updated]))
+        publish([event("order", row[0], row[-1], order_document(row), what.get(row[0])) for row in rows])
     for status, count in Counter(order.status for order in changed).items():
         if status in COUNTED:
             count_after_commit(f"orders.{STATUS_NAMES[status]}", count)
-
-
-def write_events(order_sns: Sequence[str]) -> None:
-    if order_sns:
-        rows = query(ORDERS, READ_WITH_VERSIONS, order_sns=list(order_sns))
-        publish([event("order", row[0], row[-1], order_document(row)) for row in rows])
 
 
 def count_after_commit(name: str, count: int) -> None:

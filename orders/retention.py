@@ -8,16 +8,21 @@ import time
 from django.conf import settings
 
 from common.databases import ORDERS, query, transactional
-from common.messaging.outbox.models import FINISHED
+from common.messaging.outbox.models import FINISHED, UNSENT
 from orders.models import tallies
+from orders.outbox import event_rows
 
 BATCH = 2000  # Rows that one transaction looks at.
 RUN_SECONDS = 2  # Of each ten-second tick, so that a sale keeps most of the worker and the database.
 
 # Ids rise with time, so old rows are at the start of the primary key and need no index of their own.
 # The status is checked again under the lock, since a replay may have reopened the row.
+# Events stay while the shared row that was written with them has yet to send them.
 PURGE_NEXT_BATCH = f"""
-    WITH cutoff AS (SELECT now() - %(days)s * interval '1 day' AS at),
+    WITH cutoff AS (
+        SELECT least(now() - %(days)s * interval '1 day', min(created_time)) AS at
+        FROM local_message WHERE status IN {UNSENT} AND business_type = '{event_rows.SHARED}'
+    ),
     batch AS MATERIALIZED (SELECT id, created_time FROM local_message WHERE id > %(after)s ORDER BY id LIMIT {BATCH}),
     purged AS (
         DELETE FROM local_message WHERE id = ANY (ARRAY(

@@ -1,18 +1,27 @@
+from collections.abc import Sequence
+
 from celery import shared_task
 
 from common.messaging.consumer import RecordTask
-from common.messaging.inbox import Inbox
+from common.messaging.inbox import Inbox, Leftovers
 from common.messaging.records import Reader
 from common.messaging.ticks import Tick
 from common.protocol import topology
 from common.protocol.records import OrderRecord, ResultRecord
-from orders import closing, settlement
+from orders import closing, lost_events, settlement
 from orders.line import nudge, serving
 from orders.models import DeadLetter, tallies
 from orders.outbox import SCAN_TASK, compensator, sender, shared_rows
+from orders.outbox.timers import pass_on_early
+
+
+def _close_or_pass_on(timers: Sequence[OrderRecord]) -> Leftovers[OrderRecord]:
+    pass_on_early(timers)  # First, so that a timer which falls due between the two is not dropped by both.
+    return closing.close(timers)
+
 
 results = Inbox(topology.RESULT, Reader(ResultRecord), settlement.settle, DeadLetter, tallies, "settle")
-timers = Inbox(topology.CLOSE, Reader(OrderRecord), closing.close, DeadLetter, tallies, "close")
+timers = Inbox(topology.CLOSE, Reader(OrderRecord), _close_or_pass_on, DeadLetter, tallies, "close")
 
 
 @shared_task(base=RecordTask, route=results.route)
@@ -34,6 +43,7 @@ def scan_outbox() -> None:
 def compensate() -> None:
     if compensator.resend_unanswered():
         shared_rows.split_resent()
+    lost_events.check()
 
 
 @shared_task(base=Tick)

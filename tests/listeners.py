@@ -31,6 +31,7 @@ class Listener(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/hooks/a-secret-path"
         self.connections = 0
+        self.answer_headers = {}
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *exception):
@@ -99,6 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = b"" if status == 204 else b"noted"
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
+        for name, value in self.server.answer_headers.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", len(body))
         self.end_headers()
         self.wfile.write(body)

@@ -13,4 +13,4 @@ outbox = Outbox(LocalMessage, tallies, Nudger(SCAN_TASK, topology.OUTBOX))
 sender = Sender(outbox)
 compensator = Compensator(sender)
 
-from orders.outbox import kinds  # noqa: E402, F401  Declares them, so that no sender is without.
+from orders.outbox import event_rows, kinds  # noqa: E402, F401  Declares them, so that no sender is without.

@@ -9,23 +9,34 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, as_json, query, transactional
+from common.protocol.topology import LOW_PRIORITY_EVENT_TYPES
+from orders.models.housekeeping import Mark
 from orders.models.webhook import Webhook, WebhookStatus
 
 MOST_COUNTED = 50_000
 PURGE_BATCH = 2000
 PURGE_SECONDS = 2
 
-WRITE_UNLESS_THERE = """
-    INSERT INTO webhook (event_id, content)
-    SELECT event ->> 'eventId', event FROM jsonb_array_elements(%(events)s) AS event ON CONFLICT (event_id) DO NOTHING
+PAUSE_MARKS = "webhooks.paused_until"  # The start of their names. Each URL has its own.
+
+WRITE = f"""
+    INSERT INTO webhook (event_id, content, low_priority)
+    SELECT event ->> 'eventId', event, event ->> 'type' IN {LOW_PRIORITY_EVENT_TYPES}
+    FROM jsonb_array_elements(%(events)s) AS event
 """
 
+IN_TURN = "low_priority, failures > 0, next_try_at"  # As the index has them.
 _WAITING = f"FROM webhook WHERE status = {WebhookStatus.WAITING}"
 
 COUNT_WAITING = f"""
-    SELECT count(*), extract(epoch FROM now() - min(queued_at))::float,
-        (SELECT last_error {_WAITING} AND (failures > 0) = true ORDER BY failures > 0 DESC, next_try_at DESC LIMIT 1)
-    FROM (SELECT queued_at {_WAITING} ORDER BY failures > 0, next_try_at LIMIT {MOST_COUNTED}) AS waiting
+    SELECT count(*), extract(epoch FROM now() - min(queued_at))::float, (
+        SELECT last_error FROM unnest(ARRAY[false, true]) AS low, LATERAL (
+            SELECT last_error, next_try_at {_WAITING} AND low_priority = low AND (failures > 0) = true
+            ORDER BY low_priority DESC, failures > 0 DESC, next_try_at DESC LIMIT 1
+        ) AS failed
+        ORDER BY next_try_at DESC LIMIT 1
+    )
+    FROM (SELECT queued_at {_WAITING} ORDER BY {IN_TURN} LIMIT {MOST_COUNTED}) AS waiting
 """
 
 PURGE_NEXT_BATCH = f"""
@@ -47,7 +58,7 @@ class Backlog(NamedTuple):
 
 def write(events: Sequence[Mapping[str, Any]]) -> None:
     """In the caller's transaction."""
-    query(ORDERS, WRITE_UNLESS_THERE, events=as_json(events))
+    query(ORDERS, WRITE, events=as_json(events))
 
 
 def backlog() -> Backlog:
@@ -55,7 +66,8 @@ def backlog() -> Backlog:
 
 
 def replay(webhooks: QuerySet[Webhook]) -> int:
-    """Post them at once, again if they were delivered."""
+    """Post them at once, again if they were delivered. This also ends a pause that the receiver asked for."""
+    Mark.objects.filter(name__startswith=PAUSE_MARKS).delete()
     return webhooks.update(
         status=WebhookStatus.WAITING, failures=0, queued_at=Now(), next_try_at=Now(), finished_at=None
     )

@@ -1,5 +1,6 @@
 from common.protocol.topology import EVENTS, PAY, REVERSE
 from orders import changes
+from orders.models import LocalMessage, MessageStatus
 from orders.outbox import sender
 from tests.integration import by_hand
 
@@ -20,4 +21,4 @@ def test_an_events_queue_with_other_arguments_holds_up_no_charge_or_refund(in_pr
             channel.queue_delete(EVENTS.queue)
 
     assert (len(in_process.take(PAY.queue)), len(in_process.take(REVERSE.queue))) == (1, 1)
-    assert by_hand.messages(refunded)["event:2"] == "pending"
+    assert LocalMessage.objects.get(business_key=refunded, content__type="order.paid").status == MessageStatus.PENDING

@@ -4,6 +4,7 @@ import ssl
 import threading
 import time
 from datetime import timedelta
+from email.utils import formatdate
 from uuid import uuid4
 
 import pytest
@@ -12,9 +13,10 @@ from django.db import connections, transaction
 from django.db.models import F
 from django.db.models.functions import Now
 
-from common.posting import Call, post_all
+from common.posting import post_one
 from orders import events
 from orders.models import LocalMessage
+from orders.models.housekeeping import Mark
 from orders.models.webhook import Webhook, WebhookStatus
 from orders.webhooks import delivery, table
 from tests.deployment.support import Authority
@@ -34,14 +36,15 @@ def receiver(databases, settings):
         yield listening
 
 
-def publish(count=1, status="paid"):
-    written = [events.event("order", str(uuid4()), 2, {"status": status, "reference": '鞋 "1"'}) for _ in range(count)]
-    events.publish(written)
-    return written
+def publish(count=1, status="paid", subject="order"):
+    document = {"status": status, "reference": '鞋 "1"'}
+    events.publish([events.event(subject, str(uuid4()), 2, document) for _ in range(count)])
+    return list(Webhook.objects.order_by("-id").values_list("content", flat=True)[:count])[::-1]
 
 
 def let_pass(seconds):
     Webhook.objects.update(next_try_at=F("next_try_at") - timedelta(seconds=seconds))
+    Mark.objects.filter(name__startswith="webhooks").update(at=F("at") - timedelta(seconds=seconds))
 
 
 @pytest.mark.parametrize("queue_too", [False, True])
@@ -59,24 +62,23 @@ def test_a_paid_order_is_posted_once_with_or_without_the_queue(receiver, setting
     assert [row.content for row in LocalMessage.objects.filter(business_type="event")] == [event] * queue_too
 
 
-def test_an_event_is_rolled_back_with_its_transaction_and_never_written_twice(receiver):
+def test_an_event_is_rolled_back_with_its_transaction(receiver):
     with contextlib.suppress(ZeroDivisionError), transaction.atomic():
         publish()
         raise ZeroDivisionError
     written = publish()
-    events.publish(written)
     delivery.deliver_due()
     assert receiver.calls == written
 
 
-@pytest.mark.parametrize("status", [301, 307, 400, 410, 429, 500])
+@pytest.mark.parametrize("status", [301, 307, 400, 429, 500])
 def test_only_a_2xx_finishes_it(receiver, status):
     receiver.status_for = lambda event: status
     written = publish()
     delivery.deliver_due()
     assert table.backlog()[::2] == (1, f"HTTP {status}")
     receiver.status_for = lambda event: 200
-    let_pass(1)
+    let_pass(2)
     delivery.deliver_due()
     assert (receiver.events, table.backlog()) == (written, (0, None, None))
 
@@ -103,6 +105,81 @@ def test_a_failing_receiver_is_spared_the_backlog_and_gets_it_all_on_its_return(
     wait_until(lambda: delivery.deliver_due() or not table.backlog().waiting)
     assert sorted(event["eventId"] for event in receiver.events) == sorted(event["eventId"] for event in written)
     assert receiver.connections <= 32
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "quiet_for", "over_after"),
+    [
+        (429, "600", 500, 600),
+        (503, "600", 500, 600),
+        (429, lambda: formatdate(time.time() + 600, usegmt=True), 500, 600),
+        (429, "9" * 400, 3500, 3600),
+        *((status, header, 0, 60) for status in (429, 502, 504) for header in (None, "soon")),
+    ],
+)
+def test_a_receiver_that_asks_for_a_pause_gets_no_event_until_it_ends(
+    receiver, settings, monkeypatch, status, retry_after, quiet_for, over_after
+):
+    monkeypatch.setattr(delivery, "OVERLOADED_PAUSE_SECONDS", 60, raising=False)
+    settings.WEBHOOK_CONCURRENCY = 1
+    receiver.status_for = lambda event: status
+    if retry_after:
+        receiver.answer_headers = {"Retry-After": retry_after() if callable(retry_after) else retry_after}
+    publish(5)
+    delivery.deliver_due()
+    receiver.status_for = lambda event: 200
+    publish()
+    let_pass(quiet_for)
+    delivery.deliver_due()
+    assert len(receiver.calls) == 1
+
+    let_pass(over_after - quiet_for)
+    delivery.deliver_due()
+    assert len(receiver.events) == 6
+
+
+def test_retry_after_with_another_status_delays_only_that_event(receiver):
+    receiver.answer_headers = {"Retry-After": "600"}
+    receiver.status_for = lambda event: 409
+    refused = publish()
+    delivery.deliver_due()
+    receiver.status_for = lambda event: 200
+    other = publish()
+    let_pass(500)
+    delivery.deliver_due()
+    assert receiver.events == other
+    let_pass(100)
+    delivery.deliver_due()
+    assert receiver.events == other + refused
+
+
+@pytest.mark.parametrize("remedy", ["replay", "another URL"])
+def test_after_a_410_events_are_kept_and_none_is_posted(receiver, settings, remedy):
+    receiver.status_for = lambda event: 410
+    publish()
+    delivery.deliver_due()
+    receiver.status_for = lambda event: 200
+    publish()
+    let_pass(365 * 24 * 3600)
+    delivery.deliver_due()
+    assert (len(receiver.calls), table.backlog().waiting) == (1, 2)
+    assert "HTTP 410, so nothing more is posted" in table.backlog().last_error
+
+    if remedy == "replay":
+        table.replay(Webhook.objects.filter(failures=1))
+    else:
+        settings.WEBHOOK_URL += "/new"
+    delivery.deliver_due()
+    assert len(receiver.events) == 2
+
+
+def test_an_orders_event_overtakes_a_raffles_losers_even_on_its_second_try(receiver, settings):
+    settings.WEBHOOK_CONCURRENCY = 1
+    publish(10, "ended", "entry")
+    publish(2)
+    Webhook.objects.filter(id=Webhook.objects.latest("id").id).update(failures=1)
+    delivery.deliver_due()
+    assert [event["type"] for event in receiver.events] == ["order.paid"] * 2 + ["entry.ended"] * 10
 
 
 def test_events_that_are_always_refused_hold_up_no_new_one(receiver):
@@ -140,7 +217,7 @@ def test_calls_are_parallel_up_to_the_setting_and_workers_share_none(receiver, s
 
 def test_what_a_killed_worker_had_claimed_is_posted_after_its_lease(receiver):
     written = publish()
-    delivery._mark_and_claim([], 1)
+    delivery._Run().store_and_claim(1)
     delivery.deliver_due()
     assert receiver.calls == []
     let_pass(delivery.LEASE_SECONDS)
@@ -181,15 +258,15 @@ def test_an_answer_that_trickles_is_given_up_on():
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=trickle, daemon=True).start()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/"
-        outcomes = list(post_all(url, [Call(1, b"{}")], parallel=1, seconds=0.3))
+        error = post_one(url, b"{}", 0.3)
         over.set()
-    assert outcomes == [(1, "no answer within 0.3 s")]
+    assert error == "no answer within 0.3 s"
 
 
 def test_https_is_verified_against_the_systems_authorities(tmp_path, monkeypatch):
     def error_of(host, path):
         url = f"https://{host}:{receiver.server_port}/{path}"
-        return next(post_all(url, [Call(1, b"{}")], parallel=1, seconds=30)).error
+        return post_one(url, b"{}", 30)
 
     authority = Authority(tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
