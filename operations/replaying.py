@@ -10,8 +10,10 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, PAYMENTS, URL_SETTINGS, is_configured
-from common.messaging import dead_letters
-from common.messaging.dead_letters import DeadLetterStatus
+from common.messaging import dead_letters, ticks
+from common.messaging.broker import BrokerUnavailable
+from common.messaging.dead_letters import AbstractDeadLetter, DeadLetterStatus
+from common.protocol import topology
 from common.values import UUID_PATTERN
 from orders import models as orders_models
 from orders.models import LocalMessage, Order
@@ -19,6 +21,7 @@ from orders.outbox import kinds, replay, shared_rows
 from payments import models as payments_models
 
 SERVICES = {"orders": (ORDERS, orders_models.DeadLetter), "payments": (PAYMENTS, payments_models.DeadLetter)}
+WORKER_PATIENCE_SECONDS = 24 * 3600
 
 
 class NotFound(Exception):
@@ -62,6 +65,18 @@ class Selection:
         for service, letters in self.letters.items():
             yield f"Would send {_counted(letters.count(), 'dead letter')} of {service} again."
         yield from self.unseen
+
+
+def replay_letter(letter: AbstractDeadLetter) -> str:
+    """For the admin. If this process may not publish a result, an orders worker does. Returns what happened."""
+    try:
+        dead_letters.replay(type(letter)._default_manager.filter(pk=letter.pk))
+    except BrokerUnavailable as error:
+        if letter.queue != topology.RESULT.queue or "ACCESS_REFUSED" not in str(error):
+            raise
+        ticks.enqueue("orders.tasks.replay_dead_letter", topology.UPKEEP, WORKER_PATIENCE_SECONDS, letter.pk)
+        return f"An orders worker will replay it to {letter.queue}."
+    return f"Replayed to {letter.queue}."
 
 
 def messages_by_id(ids: Sequence[str]) -> Selection:

@@ -4,7 +4,7 @@ import functools
 import secrets
 import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from django.conf import settings
@@ -43,7 +43,7 @@ def wanted() -> bool:
     return bool(settings.ORDER_EVENTS or settings.WEBHOOK_URL)
 
 
-def event(subject: str, key: str | int, version: int, document: Mapping[str, Any], what: str | None = None) -> Event:
+def event(subject: str, key: str | int, version: int, document: Any, what: str | None = None) -> Event:
     """That `subject`, such as "order", has reached the status in its document, or else that `what` happened to it."""
     event_id = message_id(uuid.UUID(int=key) if isinstance(key, int) else key, kinds.EVENT, version)
     return {

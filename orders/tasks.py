@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from celery import shared_task
 
+from common.messaging import dead_letters
 from common.messaging.consumer import RecordTask
 from common.messaging.inbox import Inbox, Leftovers
 from common.messaging.records import Reader
@@ -60,3 +61,9 @@ def move_lines() -> None:
 def declare_topology() -> None:
     """Nobody hears when the broker drops what the delay queue forwards, so bindings are renewed unasked."""
     topology.declare()
+
+
+@shared_task
+def replay_dead_letter(id: int) -> None:
+    """For the admin, whose broker user may not publish results."""
+    dead_letters.replay(DeadLetter.objects.filter(pk=id))

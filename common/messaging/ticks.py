@@ -4,6 +4,7 @@ import logging
 import uuid
 from typing import Any
 
+import orjson
 from celery import Task
 from django.db import close_old_connections
 
@@ -35,8 +36,8 @@ class Tick(Task):
             close_old_connections()
 
 
-def enqueue(task_name: str, route: QueueRoute, expire_seconds: float) -> None:
-    """Send a tick in Celery's envelope, confirmed and with a deadline. Raises BrokerUnavailable.
+def enqueue(task_name: str, route: QueueRoute, expire_seconds: float, *args: object) -> None:
+    """Send a task in Celery's envelope, confirmed and with a deadline. Raises BrokerUnavailable.
 
     The broker expires it. Celery's own `expires` compares two machines' clocks, so that a skewed one would
     discard every tick.
@@ -46,4 +47,4 @@ def enqueue(task_name: str, route: QueueRoute, expire_seconds: float) -> None:
         "content_encoding": "utf-8",
         "expiration": str(int(expire_seconds * 1000)),
     }
-    publisher.publish_all([Outgoing(route, b"[[],{},{}]", properties)])
+    publisher.publish_all([Outgoing(route, orjson.dumps([args, {}, {}]), properties)])

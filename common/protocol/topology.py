@@ -21,11 +21,8 @@ CLOSE = QueueRoute("order.delay.process.exchange", "order.delay.process", "order
 EVENTS = QueueRoute("order.events.exchange", "order.*", "order.events.queue", topics=("order.*", "entry.*", "item.*"))
 
 EVENT_TYPES = (
-    *(
-        f"order.{what}"
-        for what in ("pending", "awaiting_buyer", "paid", "pay_failed", "closed", "reversing", "refunded")
-    ),
-    "order.updated",
+    *(f"order.{what}" for what in ("pending", "awaiting_buyer", "paid", "pay_failed")),
+    *(f"order.{what}" for what in ("closed", "reversing", "refunded", "updated")),
     *(f"entry.{what}" for what in ("waiting", "served", "passed", "cancelled", "ended")),
     "item.drawn",
 )
