@@ -1,7 +1,6 @@
 """Placing orders: stock frozen, order and pay message written, many requests to one transaction."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from django.db import OperationalError
 
@@ -15,19 +14,11 @@ from orders.documents import ORDER_COLUMNS, OrderDocument, order_document
 from orders.holdings import Buyers, Pacing
 from orders.locks import lock_items
 from orders.models import Line, tallies
+from orders.requests import Extras as Extras
+from orders.requests import OrderRequest as OrderRequest
 from orders.sale_rules import Offer
 
 LOCK_TIMEOUT_MS = 100  # The longest that one locked item holds up requests for the others.
-
-
-class OrderRequest(NamedTuple):
-    goods_id: int
-    user_id: str
-    quantity: int = 1
-    reference: str | None = None
-    idempotency_key: str | None = None
-    traceparent: str | None = None  # Set only if the request is being traced.
-    by_buyer: bool = False  # Without the service key, so that an unlisted item is not found.
 
 
 Placement = OrderDocument | Refusal | Later
@@ -138,7 +129,7 @@ class _Batch:
         return outcomes
 
     def _decide(self, request: OrderRequest) -> Placement:
-        goods_id, user_id, quantity, _, key, _, by_buyer = request
+        goods_id, user_id, quantity, _, key, _, by_buyer, _ = request
         if key is not None and (earlier := self._by_key.get((user_id, key))):
             return earlier if _is_repeat(request, earlier) else key_reused()
         offer = self._offers.get(goods_id)
@@ -157,7 +148,7 @@ class _Batch:
         return self._accept(request, offer)
 
     def _accept(self, request: OrderRequest, offer: Offer) -> OrderDocument:
-        goods_id, user_id, quantity, reference, key, traceparent, _ = request
+        goods_id, user_id, quantity, reference, key, traceparent, _, _ = request
         order = placing.new_order(goods_id, user_id, quantity, reference, offer.price, offer.now)
         if traceparent is None:
             self._accepted.append((order, key))

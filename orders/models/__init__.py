@@ -1,6 +1,6 @@
 from common.messaging.outbox.models import MessageStatus
 from orders.models.adjustment import Adjustment
-from orders.models.entry import DrawMark, Entry, EntryStatus
+from orders.models.entry import Entry, EntryStatus
 from orders.models.goods import Drop, Goods, Line, StockMovement
 from orders.models.housekeeping import DeadLetter, Tally, tallies
 from orders.models.message import LocalMessage
@@ -11,7 +11,6 @@ __all__ = [
     "Adjustment",
     "DeadLetter",
     "Dispute",
-    "DrawMark",
     "Drop",
     "Entry",
     "EntryStatus",

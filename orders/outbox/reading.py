@@ -15,6 +15,13 @@ from orders.outbox.kinds import ORDERS_OF_SHARED_ROWS, PAY, PAYS, WAITING_ON_SHA
 KIND_NAMES = {kind.name: kinds.LABELS.get(kind.name, kind.name) for kind in outbox.kinds.values()}
 
 RECORDS_IN_ROW = "open_records"  # SQL over `local_message`: how many records the row still stands for.
+HOLDS_A_RECORD = f"business_type <> '{PAYS}'"  # Likewise: false for a row that only refers to orders.
+
+# SQL over the adjustment `a`: an open request asks payments for its refund.
+ADJUSTMENT_HAS_A_REQUEST = f"""(
+    SELECT status NOT IN {FINISHED} FROM local_message
+    WHERE message_id = a.order_sn::text || ':{kinds.ADJUST}:' || a.number
+) IS TRUE"""
 
 _OWN_ROWS = "local_message WHERE message_id > o.order_sn::text || ':' AND message_id < o.order_sn::text || ';'"
 
