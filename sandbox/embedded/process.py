@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -75,19 +75,15 @@ class Process:
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             try:
-                self._child = subprocess.Popen(
-                    self.command,
-                    env=self.env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                    **self._popen_options,
-                )
+                self._child = self._launch(log)
             except OSError as error:
                 raise LaunchError(f"Cannot run {self.name}: {error}") from error
         self._asked_to_stop = False
         guardian.watch_group(self._child.pid, self._orphan_signal)
+
+    def _launch(self, log: IO[bytes]) -> "subprocess.Popen[bytes]":
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        return subprocess.Popen(self.command, env=self.env, start_new_session=True, **streams, **self._popen_options)
 
     def run(self, timeout: float | None = None) -> None:
         """Run it to its end, and fail if it does."""

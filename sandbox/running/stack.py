@@ -28,6 +28,8 @@ class Stack:
     in `log_dir` unless `cwd` is given, so that they read no stray `.env`.
     """
 
+    process_class = Process
+
     def __init__(
         self,
         env: Mapping[str, str],
@@ -103,7 +105,7 @@ class Stack:
     def program(self, name: str, command: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
         """Any program, not yet started, with this stack's settings. The caller stops it."""
         full_env = {**self.environment(), **(env or {})}
-        return Process(name, command, env=full_env, log=self.log_dir / f"{name}.log", cwd=self.cwd)
+        return self.process_class(name, command, env=full_env, log=self.log_dir / f"{name}.log", cwd=self.cwd)
 
     def environment(self) -> dict[str, str]:
         return {**python_environment(), "DJANGO_SETTINGS_MODULE": "seckill_project.settings", **self.env}

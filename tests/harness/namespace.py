@@ -1,7 +1,6 @@
 """Two databases and a virtual host, seen from outside the product."""
 
 import json
-import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -11,6 +10,7 @@ from psycopg.rows import namedtuple_row
 
 from sandbox.embedded.process import python_environment
 from sandbox.running.roles import SECKILL
+from tests.harness import forking
 
 
 class Namespace:
@@ -84,13 +84,11 @@ class Namespace:
     def seckill(self, *arguments, env=None, check=True, stdin=None, timeout=120):
         """Run a `seckill` command against this namespace. Returns the `CompletedProcess`, with text."""
         __tracebackhide__ = True
-        done = subprocess.run(
+        done = forking.run(
             [*SECKILL, *map(str, arguments)],
             env={**python_environment(), **self.env, **(env or {})},
             cwd=self.folder,
-            input=stdin or "",
-            capture_output=True,
-            text=True,
+            stdin=stdin or "",
             timeout=timeout,
         )
         if check and done.returncode:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import httpx
 
 from sandbox.running.roles import ALL_ROLES
-from sandbox.running.stack import Stack
 from sandbox.stripe_stand_in import StandIn
+from tests.harness.forking import ForkedStack
 from tests.harness.namespace import Namespace
 from tests.harness.waiting import wait_until
 
@@ -23,7 +23,7 @@ class System(Namespace):
 
     def __init__(self, servers, name, env, **stack_options):
         super().__init__(servers, name, env)
-        self.stack = Stack(env, self.folder, **stack_options)
+        self.stack = ForkedStack(env, self.folder, **stack_options)
         self.url = self.stack.url
         self.service_key = self.stack.service_key
         self.api = httpx.Client(
