@@ -18,19 +18,32 @@ DRAW_SECONDS = 120
 MAKE_A_RAFFLE = """
     UPDATE goods SET line = 'raffle', starts_at = now() + interval '1 day', secret_seed = gen_random_uuid()::text
 """
-# As entering stores them. Buyers are numbered in the drawn order, so that only the winners need accounts.
-FILL_THE_RAFFLE = """
-    WITH made AS MATERIALIZED (
-        SELECT (lpad(to_hex(n), 12, '0') || '7' || right(md5(random()::text), 19))::uuid AS id
-        FROM generate_series(1, %(entries)s) AS n
-    ), drawn AS (
-        SELECT made.id, (B'1' || ('x' || encode(key, 'hex'))::bit(63))::bit(64)::bigint AS turn
-        FROM made, goods, sha256((secret_seed || ':' || made.id)::bytea) AS key
-    ), stored AS (
-        INSERT INTO entries (entry_id, user_id, goods_id, quantity, turn, created_at)
-        SELECT id, 'b' || row_number() OVER (ORDER BY turn) - 1, 1, 1, turn, now() FROM drawn ORDER BY id
+# As entering stores them, `entries` for each item.
+FILL_THE_RAFFLES = """
+    INSERT INTO entries (entry_id, user_id, goods_id, quantity, price, in_draw, created_at)
+    SELECT (lpad(to_hex(n), 12, '0') || '7' || right(md5(random()::text), 19))::uuid, 'e' || n,
+        id, 1, price, true, now()
+    FROM goods, generate_series(1, %(entries)s) AS n
+"""
+COUNT_THE_ENTRIES = "UPDATE goods SET waiting = %(entries)s, entries_in_draw = %(entries)s, smallest_entry = 1"
+# The winners, by the published rule, become the buyers who have accounts.
+NAME_THE_WINNERS = """
+    WITH list AS MATERIALIZED (
+        SELECT encode(sha256(string_agg(entry_id || E'\\n', '' ORDER BY entry_id)::bytea), 'hex') AS hash FROM entries
+    ), winners AS (
+        SELECT entry_id FROM entries, goods, list
+        ORDER BY sha256((secret_seed || ':' || hash || '::' || entry_id)::bytea) LIMIT %(units)s
     )
-    UPDATE goods SET waiting = %(entries)s, entries_in_draw = %(entries)s
+    UPDATE entries SET user_id = 'b' || number - 1
+    FROM (SELECT entry_id, row_number() OVER () AS number FROM winners) AS numbered
+    WHERE entries.entry_id = numbered.entry_id
+"""
+START_SOON = "UPDATE goods SET starts_at = now() + interval '3 s'"
+ALL_SERVED = "SELECT bool_and(stock = 0) FROM goods"
+SECONDS_TO_THE_LAST = """
+    SELECT extract(epoch FROM max(drawn_at - starts_at))::float8,
+        extract(epoch FROM (SELECT max(created_at) FROM orders) - max(starts_at))::float8
+    FROM goods
 """
 SERVED_AND_SECONDS = "SELECT frozen_stock + sold, extract(epoch FROM clock_timestamp() - starts_at)::float8 FROM goods"
 MAKE_A_DROP = "INSERT INTO drops (id, name, limit_per_user) VALUES (1, 'Drop', 1); UPDATE goods SET drop_id = 1"
@@ -61,15 +74,33 @@ def draw(servers: Servers, seconds: int, entries: int, units: int = 5000) -> Fig
     """From `startsAt` until the winners' orders are committed. Then `seconds` of reading entries at random."""
     with sale(servers) as running:
         running.open(buyers=units, stock=units)
-        running.orders.execute(MAKE_A_RAFFLE)
-        running.orders.execute(FILL_THE_RAFFLE, {"entries": entries})
+        _fill_the_raffles(running, entries)
+        running.orders.execute(NAME_THE_WINNERS, {"units": units})
         running.stack.start()
-        running.orders.execute("UPDATE goods SET starts_at = now() + interval '3 s'")
+        running.orders.execute(START_SOON)
         figures = _watch_the_draw(running, units)
         running.wait_until_settled()
         if running.row(PAID_AND_SPAN)[0] != units:
             raise Unsound("Not every winner has paid.")
         return figures | _read_entries(running, seconds)
+
+
+def many_draws(servers: Servers, seconds: int, raffles: int = 200, entries: int = 50, units: int = 5) -> Figures:
+    """Small raffles that start at the same moment. It takes as long as they do, whatever `seconds` is."""
+    with sale(servers) as running:
+        running.open(buyers=entries + 1, stock=units, items=raffles)
+        _fill_the_raffles(running, entries)
+        running.orders.execute("UPDATE entries SET user_id = replace(user_id, 'e', 'b')")
+        running.stack.start()
+        running.orders.execute(START_SOON)
+        give_up_at = time.monotonic() + DRAW_SECONDS
+        while not running.row(ALL_SERVED)[0]:
+            if time.monotonic() > give_up_at:
+                raise Unsound(f"Not every raffle was served within {DRAW_SECONDS} s.")
+            time.sleep(0.2)
+        running.wait_until_settled()
+        drawn, served = running.row(SECONDS_TO_THE_LAST)
+    return {"ms to the last draw": drawn * 1000, "ms to the last winner": served * 1000}
 
 
 def drop_rate(servers: Servers, seconds: int) -> Figures:
@@ -102,6 +133,12 @@ def beside_a_long_history(servers: Servers, seconds: int, orders: int = 100_000)
             "others turned away": others.refusals + others.failures,
             "answers/s to that buyer": one_buyer.result().rate,
         }
+
+
+def _fill_the_raffles(running: Sale, entries: int) -> None:
+    running.orders.execute(MAKE_A_RAFFLE)
+    running.orders.execute(FILL_THE_RAFFLES, {"entries": entries})
+    running.orders.execute(COUNT_THE_ENTRIES, {"entries": entries})
 
 
 def _watch_the_draw(running: Sale, units: int) -> Figures:

@@ -1,22 +1,27 @@
 """Creating and changing items and drops, and putting units on sale."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from django.db.models import Max, Q
 from django.utils import timezone
 
-from common import currency
+from common import currency, limits
 from common.databases import ORDERS, as_json, query, transactional
 from common.refusals import Code, Refusal, key_reused
 from orders.line import terms as line_terms
 from orders.line.nudge import nudge_after_commit
-from orders.models import Drop, Goods, StockMovement
+from orders.models import Drop, Goods, Line, StockMovement
 
 TERMS = (
     "name",
+    "sku",
     "price",
+    "shipping",
+    "pay_within_seconds",
     "limit_per_user",
     "max_unpaid_orders",
     "starts_at",
@@ -26,18 +31,22 @@ TERMS = (
     "drop_id",
     "line",
 )
+SHARED_TERMS = tuple(name for name in TERMS if name not in ("name", "sku", "limit_per_user", "drop_id"))
 DROP_TERMS = ("name", "limit_per_user")
-_SAVED = (*TERMS, "secret_seed", "drawn_at")
+_SAVED = (*TERMS, *line_terms.DRAW_FIELDS)
 
 SET_TERMS_AND_NO_COUNTS = f"""
     UPDATE goods SET {", ".join(f"{name} = given.{name}" for name in _SAVED)}
     FROM jsonb_populate_recordset(NULL::goods, %(items)s) AS given WHERE goods.id = given.id
 """
 
+# Taken before any row, by whoever picks an id, so that the id is still free when it is used.
+LOCK_NEW_IDS = "SELECT pg_advisory_xact_lock(hashtext('seckill new ids'))"
+
 
 class Listing(NamedTuple):
-    id: int
-    terms: Mapping[str, Any]
+    id: int | None  # None means the item that has the `sku` of the terms, or else a new one.
+    terms: Mapping[str, Any]  # The others keep their values.
     opening_stock: int | None = None  # Used only if the item is new.
 
 
@@ -54,11 +63,19 @@ def unknown_drops(drop_ids: Iterable[int | None]) -> set[int]:
     return wanted - set(Drop.objects.filter(id__in=wanted).values_list("id", flat=True))
 
 
+def with_ids(listings: Sequence[Listing]) -> list[Listing]:
+    """Each with the id that it would be saved under now. Nothing is saved."""
+    if all(listing.id for listing in listings):
+        return list(listings)
+    known = _owners_of_skus(listings)
+    free = _free_ids(Goods, above=max(listing.id or 0 for listing in listings))
+    return [each._replace(id=each.id or known.get(each.terms.get("sku")) or next(free)) for each in listings]
+
+
 def as_listed(item: Goods | None, listing: Listing, now: datetime | None = None) -> Goods:
     """The item with the listing's terms, or a new one. Nothing is saved."""
     goods_id, terms, opening_stock = listing
-    if not_terms := terms.keys() - set(TERMS):
-        raise ValueError(f"not terms of sale: {sorted(not_terms)}")
+    _require_known(terms, TERMS)
     if item is None:
         given = {"name": terms.get("name"), "price": terms.get("price"), "stock": opening_stock}
         if missing := [name for name, value in given.items() if value is None]:
@@ -69,14 +86,13 @@ def as_listed(item: Goods | None, listing: Listing, now: datetime | None = None)
     before = copy.copy(item)
     for name, value in terms.items():
         setattr(item, name, value)
-    if item.starts_at and item.ends_at and item.ends_at <= item.starts_at:
-        raise Refusal(Code.INVALID_REQUEST, "The sale must end after it starts.")
+    item.sku = item.sku or None
     line_terms.apply_change(before, item, now or timezone.now())
     return item
 
 
 def save_item(
-    goods_id: int, terms: Mapping[str, Any], opening_stock: int | None = None, made_by: str | None = None
+    goods_id: int | None, terms: Mapping[str, Any], opening_stock: int | None = None, made_by: str | None = None
 ) -> tuple[Goods, bool]:
     """Create the item, or change the given TERMS and never its counts. Also returns whether it is new."""
     return save_items([Listing(goods_id, terms, opening_stock)], made_by)[0]
@@ -85,7 +101,10 @@ def save_item(
 @transactional(ORDERS)
 def save_items(listings: Sequence[Listing], made_by: str | None = None) -> list[tuple[Goods, bool]]:
     """As `save_item`, for all or none. Items that may be selling are locked last, for one update."""
-    by_id = {listing.id: listing for listing in listings}
+    _lock_new_ids(listing.id for listing in listings)
+    listings = with_ids(listings)
+    _require_distinct(listings)
+    by_id = {listing.id or 0: listing for listing in listings}
     drops_now = dict(Goods.objects.filter(id__in=by_id).values_list("id", "drop_id"))
     if unknown := unknown_drops(listing.terms.get("drop_id") for listing in listings):
         raise Refusal(Code.INVALID_REQUEST, f"dropId: there is no drop {min(unknown)}. Create it first.")
@@ -106,25 +125,45 @@ def save_items(listings: Sequence[Listing], made_by: str | None = None) -> list[
         query(ORDERS, SET_TERMS_AND_NO_COUNTS, items=as_json(rows))
     Drop.objects.filter(id__in=[drop.id for drop in drops]).update(limit_since=now)
     saved = {item.id: item for item in (*new, *changed)}
-    return [(saved[listing.id], listing.id not in drops_now) for listing in listings]
+    return [(saved[goods_id], goods_id not in drops_now) for goods_id in by_id]
 
 
 @transactional(ORDERS)
-def save_drop(drop_id: int, terms: Mapping[str, Any]) -> tuple[Drop, bool]:
-    """Create the drop, or change the given DROP_TERMS. Also returns whether it is new."""
-    if not_terms := terms.keys() - set(DROP_TERMS):
-        raise ValueError(f"not terms of a drop: {sorted(not_terms)}")
-    drop = Drop.objects.select_for_update(no_key=True).filter(id=drop_id).first()
-    if drop is None:
-        if "name" not in terms:
-            raise Refusal(Code.INVALID_REQUEST, "name: required for a new drop")
-        return Drop.objects.create(id=drop_id, **terms), True
-    if terms.get("limit_per_user", drop.limit_per_user) != drop.limit_per_user:
-        drop.limit_since = _database_time()
-    for name, value in terms.items():
-        setattr(drop, name, value)
-    drop.save()
-    return drop, False
+def save_drop(
+    drop_id: int | None,
+    terms: Mapping[str, Any],
+    *,
+    for_all: Mapping[str, Any] | None = None,
+    sizes: Sequence[Listing] = (),
+    call_off: bool = False,
+    made_by: str | None = None,
+) -> tuple[Drop, bool]:
+    """Create the drop or change the given DROP_TERMS, and save its items, all or nothing. Also says if it is new.
+
+    `sizes` are created or changed, and join the drop. Every item of the drop gets the SHARED_TERMS in `for_all`,
+    unless its size says otherwise. `call_off` ends the drop's raffles now.
+    """
+    for_all = for_all or {}
+    _require_known(terms, DROP_TERMS)
+    _require_known(for_all, SHARED_TERMS)
+    _lock_new_ids([drop_id, *(size.id for size in sizes)])
+    drop, is_new = _save_own_terms(drop_id or next(_free_ids(Drop)), terms)
+    if not (for_all or sizes or call_off):
+        return drop, is_new
+
+    sizes = with_ids(sizes)
+    _require_distinct(sizes)
+    wanted = Q(drop_id=drop.id) | Q(id__in=[size.id for size in sizes])
+    items = list(Goods.objects.select_for_update(no_key=True).filter(wanted).order_by("id"))
+    listings: dict[int | None, Listing] = {item.id: Listing(item.id, for_all) for item in items}
+    listings |= {size.id: size._replace(terms={**for_all, **size.terms, "drop_id": drop.id}) for size in sizes}
+    saved = save_items(list(listings.values()), made_by)
+    if call_off:
+        now = _database_time()
+        if not (raffles := [item for item, _ in saved if item.line == Line.RAFFLE]):
+            raise Refusal(Code.INVALID_STATE, "The drop has no raffle to call off.")
+        save_items([Listing(item.id, {"ends_at": min(item.ends_at or now, now)}) for item in raffles])
+    return drop, is_new
 
 
 @transactional(ORDERS)
@@ -145,6 +184,52 @@ def restock(goods_id: int, quantity: int, idempotency_key: str | None = None, ma
     if item.waiting:
         nudge_after_commit()
     return item
+
+
+def _save_own_terms(drop_id: int, terms: Mapping[str, Any]) -> tuple[Drop, bool]:
+    drop = Drop.objects.select_for_update(no_key=True).filter(id=drop_id).first()
+    if drop is None:
+        if "name" not in terms:
+            raise Refusal(Code.INVALID_REQUEST, "name: required for a new drop")
+        return Drop.objects.create(id=drop_id, **terms), True
+    if terms.get("limit_per_user", drop.limit_per_user) != drop.limit_per_user:
+        drop.limit_since = _database_time()
+    for name, value in terms.items():
+        setattr(drop, name, value)
+    drop.save()
+    return drop, False
+
+
+def _require_known(terms: Mapping[str, Any], known: Sequence[str]) -> None:
+    if unknown := terms.keys() - set(known):
+        raise ValueError(f"not among these terms: {sorted(unknown)}")
+
+
+def _require_distinct(listings: Sequence[Listing]) -> None:
+    """No item is listed twice, and none takes the SKU of another."""
+    for goods_id, count in Counter(listing.id for listing in listings).items():
+        if count > 1:
+            raise Refusal(Code.INVALID_REQUEST, f"id: item {goods_id} is given twice")
+    owners = _owners_of_skus(listings)
+    for goods_id, terms, _ in listings:
+        if (sku := terms.get("sku")) and owners.setdefault(sku, goods_id) != goods_id:
+            raise Refusal(Code.INVALID_REQUEST, f"sku: {sku} belongs to item {owners[sku]}")
+
+
+def _owners_of_skus(listings: Sequence[Listing]) -> dict[str | None, int | None]:
+    skus = [sku for listing in listings if (sku := listing.terms.get("sku"))]
+    return dict(Goods.objects.filter(sku__in=skus).values_list("sku", "id"))
+
+
+def _lock_new_ids(ids: Iterable[int | None]) -> None:
+    if None in ids:
+        query(ORDERS, LOCK_NEW_IDS)
+
+
+def _free_ids(model: type[Goods | Drop], above: int = 0) -> Iterator[int]:
+    highest = max(above, model.objects.aggregate(highest=Max("id"))["highest"] or 0)
+    yield from range(highest + 1, limits.MAX_ID + 1)
+    raise Refusal(Code.INVALID_REQUEST, f"id: required, since {limits.MAX_ID}, the highest there is, has been used")
 
 
 def _database_time() -> datetime:

@@ -1,7 +1,7 @@
 """Entries as the API and the events show them."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,8 @@ from typing_extensions import TypedDict
 from common import limits
 from common.databases import ORDERS, as_array, query
 from common.refusals import Code, Refusal
+from common.values import MoneyText, ShipTo
+from orders import events
 from orders.line import places
 from orders.models import EntryStatus
 
@@ -25,10 +27,18 @@ class EntryDocument(TypedDict):
     goodsId: int
     userId: str
     quantity: int
+    price: Annotated[MoneyText, Field(description="Of one unit. Its order costs no more.")]
+    shipping: Annotated[MoneyText | None, Field(description="Its order costs no more. Null if nothing ships.")]
+    reference: str | None
+    shipTo: ShipTo | None
+    metadata: dict[str, str]
     status: StatusName
     position: Annotated[int | None, Field(description="Its place, from 1, which never changes. Null before the draw.")]
     orderSn: Annotated[str | None, Field(description="Once it is served.")]
-    reason: Annotated[str | None, Field(description="Why it was passed over or ended.")]
+    reason: Annotated[str | None, Field(description="Why it was passed over, ended or cancelled.")]
+    cancelledBy: Literal["buyer", "shop", "staff"] | None
+    barred: Annotated[bool, Field(description="Its buyer cannot enter this item, or its drop, again.")]
+    version: Annotated[int, Field(description="Rises with each change of status.")]
     createdAt: datetime
     ahead: Annotated[
         int | None,
@@ -40,25 +50,25 @@ _FIELDS = list(EntryDocument.__annotations__)
 _ANY_QUANTITY = str(limits.MAX_QUANTITY)
 
 READ_ENTRIES = f"""
-    SELECT e.entry_id::text, e.goods_id, e.user_id, e.quantity, e.status, {places.POSITION}, e.order_sn::text,
-        e.reason, e.created_at, NULL, e.turn
+    SELECT e.entry_id::text, e.goods_id, e.user_id, e.quantity, e.price::text, e.shipping::text, e.reference,
+        e.ship_to::json, e.metadata::json, e.status, {places.POSITION}, e.order_sn::text, e.reason, e.cancelled_by,
+        e.barred, e.version, e.created_at, NULL
     FROM unnest(%(entry_ids)s::uuid[]) AS wanted (entry_id),
         LATERAL (SELECT * FROM entries WHERE entry_id = wanted.entry_id LIMIT 1) AS e,
-        LATERAL (SELECT id, line, drawn_at, entries_in_draw FROM goods WHERE id = e.goods_id LIMIT 1) AS g
+        LATERAL (SELECT * FROM goods WHERE id = e.goods_id LIMIT 1) AS g
     WHERE %(waiting_too)s OR e.status <> {EntryStatus.WAITING}
 """
 
 READ_HEADS = f"""
-    SELECT g.id, g.waiting, e.turns, {places.POSITION} FROM goods AS g, LATERAL (
-        SELECT coalesce(array_agg(turn ORDER BY turn), '{{}}') AS turns, max(turn) AS turn
-        FROM ({places.head("turn", str(EXACTLY_COUNTED), _ANY_QUANTITY)}) AS head
-    ) AS e
-    WHERE g.id = ANY (%(ids)s::bigint[])
+    SELECT id, waiting, CASE WHEN placed_through < entries_in_draw THEN placed_through END,
+        ARRAY({places.head("position", str(EXACTLY_COUNTED), _ANY_QUANTITY)})
+    FROM goods AS g WHERE id = ANY (%(ids)s::bigint[])
 """
 
 READ_NEXT = f"""
-    SELECT entry_id::text FROM goods AS g, LATERAL ({places.head("entry_id, turn", "%(count)s", _ANY_QUANTITY)}) AS head
-    WHERE g.id = %(id)s AND {places.IS_IN_ORDER} ORDER BY turn
+    SELECT entry_id::text FROM goods AS g,
+        LATERAL ({places.head("entry_id, position", "%(count)s", _ANY_QUANTITY)}) AS e
+    WHERE g.id = %(id)s AND {places.IS_IN_ORDER} ORDER BY position
 """
 
 
@@ -68,31 +78,36 @@ def entry_not_found() -> Refusal:
 
 def read_entries(entry_ids: Iterable[str], *, waiting_too: bool = True) -> dict[str, EntryDocument]:
     entries: dict[str, EntryDocument] = {}
-    in_line: list[tuple[Any, int]] = []
     for row in query(ORDERS, READ_ENTRIES, entry_ids=as_array(entry_ids), waiting_too=waiting_too):
-        entry: Any = dict(zip(_FIELDS, row, strict=False))
-        if entry["status"] == EntryStatus.WAITING and entry["position"]:
-            in_line.append((entry, row[-1]))
-        entry["status"] = STATUS_NAMES[entry["status"]]
+        entry: Any = dict(zip(_FIELDS, row, strict=True))
+        entry["status"], entry["metadata"] = STATUS_NAMES[entry["status"]], entry["metadata"] or {}
         entries[entry["entryId"]] = entry
-    if in_line:
+    if in_line := [entry for entry in entries.values() if entry["status"] == "waiting" and entry["position"]]:
         _count_those_ahead(in_line)
     return entries
 
 
 def next_in_line(goods_id: int, count: int) -> list[EntryDocument]:
-    """Nobody before a draw, whose order is secret until then."""
+    """Nobody before a draw."""
     entry_ids = [entry_id for (entry_id,) in query(ORDERS, READ_NEXT, id=goods_id, count=count)]
     entries = read_entries(entry_ids)
     return [entries[entry_id] for entry_id in entry_ids]
 
 
-def _count_those_ahead(in_line: list[tuple[Any, int]]) -> None:
+def announce(entry_ids: Sequence[str]) -> None:
+    """Write the events of entries whose status has just changed, in the transaction that changed it."""
+    if entry_ids and events.wanted():
+        entries = read_entries(entry_ids).values()
+        events.publish([events.event("entry", entry["entryId"], entry["version"], entry) for entry in entries])
+
+
+def _count_those_ahead(in_line: Sequence[Any]) -> None:
     """Exactly at the head. Behind it, every position in between is taken to be still waiting."""
-    ids = as_array({entry["goodsId"] for entry, _ in in_line})
+    ids = as_array({entry["goodsId"] for entry in in_line})
     heads = {goods_id: head for goods_id, *head in query(ORDERS, READ_HEADS, ids=ids)}
-    for entry, turn in in_line:
-        waiting, turns, last_position = heads[entry["goodsId"]]
-        entry["ahead"] = bisect_left(turns, turn)
-        if entry["ahead"] == EXACTLY_COUNTED:
-            entry["ahead"] = min(EXACTLY_COUNTED + entry["position"] - last_position, waiting) - 1
+    for entry in in_line:
+        waiting, placed_through, positions = heads[entry["goodsId"]]
+        counted_through = positions[-1] if len(positions) == EXACTLY_COUNTED else placed_through
+        entry["ahead"] = bisect_left(positions, entry["position"])
+        if counted_through is not None and entry["position"] > counted_through:
+            entry["ahead"] = min(len(positions) + entry["position"] - counted_through, waiting) - 1

@@ -1,101 +1,178 @@
-"""A raffle's draw. Each entry gets its turn from the seed when it is made, so drawing moves no entry.
+"""A raffle's draw: close the entries, publish the hash of their list, wait for the beacon, and store the order.
 
-What is left to do at the start is to wait for the last entries, mark the positions, and publish the seed.
+Each step is one transaction and gives the same result whoever runs it. So any number of workers may try at once, or
+die on the way. Only the first and the last moment of a step hold the item's lock.
 """
 
 import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
 from typing import NamedTuple
 
+from django.db.models import F, QuerySet
+
+from common import drand
 from common.databases import ORDERS, query, transactional
+from common.postgres.deadline import ROLE_SECONDS, answer_deadline
 from common.refusals import Code, Refusal
-from orders.models import Entry, Goods, Line
+from orders import events
+from orders.item_documents import item_document
+from orders.line import places
+from orders.models import Goods, Line
+from orders.models.goods import DrawRule
 
 LOCK_TIMEOUT_MS = 500
-FIRST_TURN = -(2**63)
-ENTRIES_PER_MARK = 32  # At most, on average: reading a position counts half as many.
-ENTRIES_PER_STATEMENT = 2**20  # Counted in about a second, far within the statement timeout.
+BEACON_DELAY_SECONDS = 60  # At least, from the hash to the round.
+HASHED_AT_ONCE = 20_000
+SORTED_PER_SECOND = 20_000  # By the slowest server that is waited for. An ordinary one is 20 times as fast.
 
-IS_DUE = f"line = '{Line.RAFFLE}' AND drawn_at IS NULL AND starts_at <= clock_timestamp()"
+_ROUND_NOW = f"(floor((extract(epoch FROM clock_timestamp()) - {drand.GENESIS}) / {drand.PERIOD_SECONDS})::bigint + 1)"
 
-LOCK_IF_DUE = f"SELECT entries_in_draw FROM goods WHERE id = %(id)s AND {IS_DUE} FOR NO KEY UPDATE"
+IS_CALLED_OFF = "coalesce(ends_at <= starts_at, false)"
+IS_DUE = f"""
+    line = '{Line.RAFFLE}' AND drawn_at IS NULL AND starts_at <= clock_timestamp() AND NOT {IS_CALLED_OFF}
+    AND coalesce(draw_round, 0) <= {_ROUND_NOW}
+"""
 
-# Turns are spread evenly, so equal ranges of them hold about equally many entries and nothing has to be sorted.
-# A bitmap scan reads the table's pages once and in order, where an index scan would jump about.
-MARK_POSITIONS = """
+LOCK_IF_DUE = f"""
+    SELECT id, secret_seed, entries_in_draw, draw_rule, entries_hash, draw_round FROM goods
+    WHERE id = %(id)s AND {IS_DUE} FOR NO KEY UPDATE
+"""
+
+# A raffle that nobody entered can be postponed, and entered, between two steps.
+_IS_UNCHANGED = f"id = %(id)s AND {IS_DUE} AND secret_seed = %(seed)s AND entries_in_draw = %(entries)s"
+
+# A bitmap scan reads the table's pages once and in order. A sort that outgrows its memory goes on on disk.
+PREPARE_TO_SORT = """
+    SET LOCAL statement_timeout = %(milliseconds)s;
     SET LOCAL enable_bitmapscan = on;
-    SET LOCAL enable_indexscan = off;
     SET LOCAL work_mem = '32MB';
-    WITH ranges AS (
-        SELECT min(turn) AS turn, count(*) AS entries FROM entries
-        WHERE goods_id = %(id)s AND turn BETWEEN %(first)s AND %(last)s GROUP BY turn >> %(shift)s
-    ), marked AS (
-        INSERT INTO draw_mark (goods_id, turn, entries_before)
-        SELECT %(id)s, turn, %(before)s + sum(entries) OVER (ORDER BY turn) - entries FROM ranges
-        ON CONFLICT (goods_id, turn) DO UPDATE SET entries_before = excluded.entries_before
+    SELECT pg_try_advisory_xact_lock(hashtextextended('seckill draw', %(id)s))
+"""
+
+OPEN_THE_LIST = """
+    DECLARE list NO SCROLL CURSOR FOR
+    SELECT entry_id::text FROM (SELECT entry_id FROM entries WHERE goods_id = %(id)s AND in_draw) AS e
+    ORDER BY e.entry_id
+"""
+
+# The round after the next, since the current one began up to a period ago and this has yet to be committed.
+SEAL = f"""
+    UPDATE goods SET entries_hash = %(hash)s,
+        draw_round = CASE WHEN draw_rule = '{DrawRule.BEACON}' THEN {_ROUND_NOW} + %(rounds)s + 2 END
+    WHERE {_IS_UNCHANGED} AND entries_hash IS NULL RETURNING id
+"""
+
+STORE_THE_ORDER = f"""
+    INSERT INTO drawn_order (goods_id, first_position, first_key, entry_ids)
+    SELECT %(id)s, min(position), (array_agg(key) FILTER (WHERE mod(position - 1, {places.ENTRIES_PER_ROW}) = 0))[1],
+        array_agg(entry_id ORDER BY position)
+    FROM (
+        SELECT entry_id, key, row_number() OVER (ORDER BY key) AS position FROM (
+            SELECT entry_id, {places.draw_key("entry_id", "%(beacon)s::text")} AS key
+            FROM goods AS g JOIN entries ON goods_id = g.id WHERE g.id = %(id)s AND in_draw
+        ) AS keyed
+    ) AS drawn
+    GROUP BY (position - 1) / {places.ENTRIES_PER_ROW}
+    ON CONFLICT DO NOTHING
+"""
+
+PUBLISH = f"UPDATE goods SET drawn_at = clock_timestamp(), draw_beacon = %(beacon)s WHERE {_IS_UNCHANGED} RETURNING id"
+
+READ_DRAWN = f"""
+    WITH wanted AS MATERIALIZED (
+        SELECT CASE WHEN %(after)s::uuid IS NULL THEN 0 ELSE {places.drawn_position("%(after)s::uuid")} END AS after
+        FROM goods AS g WHERE id = %(id)s
     )
-    SELECT coalesce(sum(entries), 0)::bigint FROM ranges
+    SELECT entry_id::text FROM wanted, drawn_order, unnest(entry_ids) WITH ORDINALITY AS drawn (entry_id, number)
+    WHERE goods_id = %(id)s AND first_position BETWEEN after - {places.ENTRIES_PER_ROW} AND after + %(count)s
+        AND first_position + number - 1 > after
+    ORDER BY first_position, number LIMIT %(count)s
 """
 
-PUBLISH = f"""
-    UPDATE goods SET drawn_at = clock_timestamp() WHERE id = %(id)s AND {IS_DUE} AND entries_in_draw = %(counted)s
-    RETURNING id
-"""
+
+class _Raffle(NamedTuple):
+    id: int
+    seed: str
+    entries: int
+    rule: str
+    entries_hash: str | None
+    round_number: int | None
 
 
-class Page(NamedTuple):
+class DrawnIds(NamedTuple):
     entry_ids: list[str]
     has_more: bool
 
 
-def draw_key(seed: str, entry_id: str) -> bytes:
-    """The published rule: the lowest comes first."""
-    return hashlib.sha256(f"{seed}:{entry_id}".encode()).digest()
+def draw(goods_id: int, signature_of: Callable[[int], str]) -> None:
+    """Take the steps that are due. Raises BeaconUnavailable if `signature_of` a round does: there is no fallback."""
+    if (raffle := _close(goods_id)) is None:
+        return
+    needs_sealing = raffle.rule != DrawRule.UNSEALED and raffle.entries_hash is None
+    if needs_sealing and (not _seal(raffle) or raffle.rule == DrawRule.BEACON):
+        return
+    _store_and_publish(raffle, None if raffle.round_number is None else signature_of(raffle.round_number))
 
 
-def turn_in_draw(seed: str, entry_id: str) -> int:
-    """The key's first 63 bits, made negative. Turns are unique, so they order entries as the whole keys do.
-
-    Should two entries get the same, the later one's transaction runs again, with a new id.
-    """
-    return FIRST_TURN + (int.from_bytes(draw_key(seed, entry_id)[:8]) >> 1)
-
-
-def draw(goods_id: int) -> bool:
-    """Whether this call published it. Any number of workers may try at once, or die on the way."""
-    if (entries := _close(goods_id)) is None:
-        return False
-    shift = 63 - (entries // ENTRIES_PER_MARK).bit_length()
-    width = 2**63 >> (entries // ENTRIES_PER_STATEMENT).bit_length()
-    counted = 0
-    for first in range(FIRST_TURN, 0, width):
-        counted += _mark_positions(goods_id, first, first + width - 1, shift, counted)
-    return _publish(goods_id, counted)
+def overdue(before: datetime) -> QuerySet[Goods]:
+    """The raffles that should have been drawn by then. One that has a `draw_round` lacks its beacon."""
+    last_round = (before.timestamp() - drand.GENESIS) // drand.PERIOD_SECONDS + 1
+    started = Goods.objects.filter(line=Line.RAFFLE, drawn_at=None, starts_at__lt=before)
+    return (
+        started.exclude(ends_at__lte=F("starts_at"))
+        .exclude(draw_round__gt=last_round)
+        .exclude(draw_round__isnull=False, ends_at__lt=before)
+    )
 
 
-def drawn_entries(item: Goods, after: str | None, count: int) -> Page:
+def drawn_entries(item: Goods, after: str | None, count: int) -> DrawnIds:
     """In the drawn order, from the one after the entry with this id."""
     if item.draw_seed is None:
         raise Refusal(Code.NOT_DRAWN, "The item has had no draw.")
-    entries = Entry.objects.filter(goods=item, turn__lt=0).order_by("turn")
-    if after is not None:
-        entries = entries.filter(turn__gt=turn_in_draw(item.draw_seed, after))
-    entry_ids = [str(entry_id) for entry_id in entries.values_list("entry_id", flat=True)[: count + 1]]
-    return Page(entry_ids[:count], len(entry_ids) > count)
+    entry_ids = [entry_id for (entry_id,) in query(ORDERS, READ_DRAWN, id=item.id, after=after, count=count + 1)]
+    return DrawnIds(entry_ids[:count], len(entry_ids) > count)
 
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
-def _close(goods_id: int) -> int | None:
+def _close(goods_id: int) -> _Raffle | None:
     """Whoever holds the item's lock after this finds that the start has passed, so the draw's entries are fixed."""
     rows = query(ORDERS, LOCK_IF_DUE, id=goods_id)
-    return rows[0][0] if rows else None
+    return _Raffle(*rows[0]) if rows else None
 
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
-def _mark_positions(goods_id: int, first: int, last: int, shift: int, before: int) -> int:
-    [(entries,)] = query(ORDERS, MARK_POSITIONS, id=goods_id, first=first, last=last, shift=shift, before=before)
-    return int(entries)
+def _seal(raffle: _Raffle) -> bool:
+    digest = hashlib.sha256()
+    with _sorting(raffle) as is_ours:
+        if not is_ours:
+            return False
+        query(ORDERS, OPEN_THE_LIST, id=raffle.id)
+        while rows := query(ORDERS, "FETCH %(count)s FROM list", count=HASHED_AT_ONCE):
+            digest.update("".join([f"{entry_id}\n" for (entry_id,) in rows]).encode())
+    rounds = BEACON_DELAY_SECONDS // drand.PERIOD_SECONDS
+    return bool(query(ORDERS, SEAL, hash=digest.hexdigest(), rounds=rounds, **raffle._asdict()))
 
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
-def _publish(goods_id: int, counted: int) -> bool:
-    return bool(query(ORDERS, PUBLISH, id=goods_id, counted=counted))
+def _store_and_publish(raffle: _Raffle, beacon: str | None) -> None:
+    with _sorting(raffle) as is_ours:
+        if not is_ours:
+            return
+        if raffle.entries:  # With one entry or more, the list can no longer change.
+            query(ORDERS, STORE_THE_ORDER, id=raffle.id, beacon=beacon)
+    if not query(ORDERS, PUBLISH, beacon=beacon, **raffle._asdict()):
+        return
+    query(ORDERS, places.PLACE_MORE, id=raffle.id, rows=places.ROWS_PLACED_AT_ONCE)
+    if events.wanted():
+        events.publish([events.event("item", raffle.id, 1, item_document(Goods.objects.get(id=raffle.id)), "drawn")])
+
+
+@contextmanager
+def _sorting(raffle: _Raffle) -> Iterator[bool]:
+    """Allows as long as its entries may take. Yields False if another worker is at them."""
+    seconds = ROLE_SECONDS + raffle.entries / SORTED_PER_SECOND
+    [(is_ours,)] = query(ORDERS, PREPARE_TO_SORT, id=raffle.id, milliseconds=round((seconds - 2) * 1000))
+    with answer_deadline(seconds):
+        yield is_ours

@@ -1,83 +1,127 @@
-"""How an entry leaves its line. `finish` is the only code that changes one."""
+"""How an entry leaves its line."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from common.databases import ORDERS, as_array, as_json, query, transactional
-from common.refusals import Code, Refusal
-from orders import events
-from orders.line.documents import STATUS_NAMES, EntryDocument, entry_not_found, read_entries
-from orders.models import EntryStatus
+from django.db import OperationalError
 
-VERSION = 2  # In its event. An entry is made, and then changes once.
-ANNOUNCED = (EntryStatus.SERVED, EntryStatus.PASSED, EntryStatus.ENDED)
+from common.databases import ORDERS, as_array, as_json, is_lock_timeout, query, transactional
+from common.refusals import Code, Refusal
+from common.web.batcher import Later
+from orders import events
+from orders.intake import LOCK_TIMEOUT_MS
+from orders.line import draw, places
+from orders.line.documents import STATUS_NAMES, EntryDocument, announce, entry_not_found, read_entries
+from orders.models import EntryStatus
+from orders.models.entry import CancelledBy
+
 _FINISHED = tuple(status.value for status in EntryStatus if status != EntryStatus.WAITING)
 
-# An entry that leaves before the start gives up its turn. From the start on, the draw lists it whatever it does.
+# An entry that leaves before its raffle closes leaves the draw too. From then on, the draw lists it whatever it does.
 # The guard names the finished states, not the open one, so that the planner cannot choose a partial index.
 FINISH = f"""
     WITH finished AS (
-        UPDATE entries AS e SET status = r.status, order_sn = r.order_sn, reason = r.reason,
-            finished_at = statement_timestamp(),
-            turn = CASE WHEN e.turn > 0 OR NOT (
-                SELECT drawn_at IS NULL AND statement_timestamp() < starts_at FROM goods WHERE id = e.goods_id
-            ) THEN e.turn END
-        FROM jsonb_to_recordset(%(rows)s) AS r (entry_id uuid, status smallint, order_sn uuid, reason text)
+        UPDATE entries AS e SET status = r.status, order_sn = r.order_sn, reason = r.reason, barred = r.barred,
+            cancelled_by = r.cancelled_by, cancelled_by_name = r.cancelled_by_name,
+            version = version + 1, finished_at = statement_timestamp(),
+            in_draw = in_draw AND NOT (
+                SELECT drawn_at IS NULL AND entries_hash IS NULL
+                    AND (statement_timestamp() < starts_at OR {draw.IS_CALLED_OFF})
+                FROM goods WHERE id = e.goods_id
+            )
+        FROM jsonb_to_recordset(%(rows)s) AS r (
+            entry_id uuid, status smallint, order_sn uuid, reason text, cancelled_by text, cancelled_by_name text,
+            barred bool
+        )
         WHERE e.entry_id = r.entry_id AND e.status NOT IN {_FINISHED}
-        RETURNING e.entry_id, e.goods_id, e.status, e.turn
+        RETURNING e.entry_id, e.goods_id, e.status, NOT e.in_draw AND e.position IS NULL AS is_withdrawn
     ), counted AS (
         UPDATE goods SET waiting = waiting - gone.entries, entries_in_draw = entries_in_draw - gone.withdrawn
         FROM (
-            SELECT goods_id, count(*) AS entries, count(*) FILTER (WHERE turn IS NULL) AS withdrawn
+            SELECT goods_id, count(*) AS entries, count(*) FILTER (WHERE is_withdrawn) AS withdrawn
             FROM finished GROUP BY goods_id
         ) AS gone
         WHERE id = gone.goods_id
     )
-    SELECT entry_id::text, status FROM finished
+    SELECT entry_id::text, goods_id, status FROM finished
 """
 
-LOCK_THEIR_ITEMS = f"""
-    SELECT id FROM goods WHERE id = ANY (ARRAY(
-        SELECT goods_id FROM entries WHERE entry_id = ANY (%(entry_ids)s::uuid[]) AND status NOT IN {_FINISHED}
-    ))
-    ORDER BY id FOR NO KEY UPDATE
+NOTE_SMALLEST_ENTRIES = f"""
+    UPDATE goods AS g SET smallest_entry = (SELECT quantity FROM {places.WAITING_FOR_ITEM} ORDER BY quantity LIMIT 1)
+    WHERE id = ANY (%(ids)s::bigint[])
 """
 
+FIND_THEIR_ITEMS = f"""
+    SELECT entry_id::text, goods_id FROM entries
+    WHERE entry_id = ANY (%(entry_ids)s::uuid[]) AND status NOT IN {_FINISHED}
+"""
+LOCK_ITEMS = "SELECT id FROM goods WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
 
-class Outcome(NamedTuple):
+
+class Departure(NamedTuple):
     entry_id: str
-    status: EntryStatus
+    status: EntryStatus = EntryStatus.CANCELLED
     order_sn: str | None = None
     reason: str | None = None
+    cancelled_by: CancelledBy | None = None
+    cancelled_by_name: str | None = None
+    barred: bool = False
 
 
-def finish(outcomes: Sequence[Outcome]) -> int:
+def finish(departures: Sequence[Departure]) -> int:
     """The caller holds the items' locks. Returns how many of the entries were still waiting."""
-    if not outcomes:
-        return 0
-    finished = query(ORDERS, FINISH, rows=as_json([outcome._asdict() for outcome in outcomes]))
-    for status, count in Counter(status for _, status in finished).items():
+    finished = query(ORDERS, FINISH, rows=as_json([each._asdict() for each in departures])) if departures else []
+    if finished:
+        query(ORDERS, NOTE_SMALLEST_ENTRIES, ids=as_array({goods_id for _, goods_id, _ in finished}))
+    for status, count in Counter(status for *_, status in finished).items():
         events.count_after_commit(f"entries.{STATUS_NAMES[status]}", count)
-    if events.wanted() and (announced := [entry_id for entry_id, status in finished if status in ANNOUNCED]):
-        entries = read_entries(announced)
-        events.publish([events.event("entry", entry_id, VERSION, entries[entry_id]) for entry_id in announced])
+    announce([entry_id for entry_id, *_ in finished])
     return len(finished)
 
 
+def cancel(entry_ids: Sequence[str]) -> list[EntryDocument | Refusal | Later]:
+    """As their buyers."""
+    return cancel_each([Departure(entry_id, cancelled_by=CancelledBy.BUYER) for entry_id in entry_ids])
+
+
+def cancel_each(departures: Sequence[Departure]) -> list[EntryDocument | Refusal | Later]:
+    """For each, the entry as it then stands. Asking again is harmless. LATER means that its item is locked."""
+    try:
+        return _cancel_each(departures)
+    except OperationalError as error:
+        if is_lock_timeout(error):
+            return [Later.LATER] * len(departures)
+        raise
+
+
 @transactional(ORDERS)
-def cancel(entry_ids: Sequence[str]) -> list[EntryDocument | Refusal]:
-    """For each, the entry as it then stands or a Refusal. Asking again is harmless."""
-    query(ORDERS, LOCK_THEIR_ITEMS, entry_ids=as_array(entry_ids))
-    finish([Outcome(entry_id, EntryStatus.CANCELLED) for entry_id in set(entry_ids)])
-    entries = read_entries(entry_ids)
-    return [_if_cancelled(entries.get(entry_id)) for entry_id in entry_ids]
+def cancel_as_staff(entry_id: str, name: str, reason: str | None, bar: bool) -> bool:
+    """Returns whether it was still waiting. With `bar`, its buyer cannot enter the item or its drop again."""
+    items = [goods_id for _, goods_id in query(ORDERS, FIND_THEIR_ITEMS, entry_ids=as_array([entry_id]))]
+    by_staff = Departure(entry_id, reason=reason, cancelled_by=CancelledBy.STAFF, cancelled_by_name=name, barred=bar)
+    was_waiting = bool(query(ORDERS, LOCK_ITEMS, ids=as_array(items)) and finish([by_staff]))
+    if isinstance(answer := _answer(read_entries([entry_id]).get(entry_id)), Refusal):
+        raise answer
+    return was_waiting
 
 
-def _if_cancelled(entry: EntryDocument | None) -> EntryDocument | Refusal:
+@transactional(ORDERS, LOCK_TIMEOUT_MS)
+def _cancel_each(departures: Sequence[Departure]) -> list[EntryDocument | Refusal | Later]:
+    by_id = {each.entry_id: each for each in sorted(departures, key=lambda each: each.barred)}  # A bar wins.
+    item_of = dict(query(ORDERS, FIND_THEIR_ITEMS, entry_ids=as_array(by_id)))
+    ids = set(item_of.values())
+    lock = f"{LOCK_ITEMS} SKIP LOCKED" if len(ids) > 1 else LOCK_ITEMS
+    locked = {goods_id for (goods_id,) in query(ORDERS, lock, ids=as_array(ids))}
+    finish([by_id[entry_id] for entry_id, goods_id in item_of.items() if goods_id in locked])
+    entries = read_entries(by_id)
+    return [_answer(entries.get(each.entry_id)) for each in departures]
+
+
+def _answer(entry: EntryDocument | None) -> EntryDocument | Refusal | Later:
     if entry is None:
         return entry_not_found()
-    if entry["status"] == "cancelled":
-        return entry
+    if entry["status"] in ("cancelled", "waiting"):
+        return entry if entry["status"] == "cancelled" else Later.LATER
     instead = f" Cancel its order {entry['orderSn']} instead." if entry["orderSn"] else ""
     return Refusal(Code.INVALID_STATE, f"The entry is {entry['status']} and cannot be cancelled now.{instead}")

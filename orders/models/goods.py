@@ -34,6 +34,14 @@ class Line(models.TextChoices):
     WAITLIST = "waitlist", "waiting list"
 
 
+class DrawRule(models.TextChoices):
+    """What decides the order of a draw. A raffle gets its rule with its seed, so entrants know it beforehand."""
+
+    UNSEALED = "unsealed", "the seed"  # Only raffles that an earlier release made.
+    SEALED = "sealed", "the seed and the list of entries"
+    BEACON = "beacon", "the seed, the list of entries and a drand round"
+
+
 class Goods(models.Model):
     """An item on sale. Every unit ever stocked is in exactly one of `stock`, `frozen_stock` and `sold`."""
 
@@ -71,9 +79,20 @@ class Goods(models.Model):
 
     # The line's state. It changes only under the item's lock, together with the entries.
     waiting = models.BigIntegerField(default=0, db_default=0, editable=False)
+    smallest_entry = models.IntegerField(null=True, editable=False)  # The least quantity that a waiting entry wants.
     entries_in_draw = models.BigIntegerField(default=0, db_default=0, editable=False)
+    # The drawn entries up to this position have it in their own row. See orders/line/places.py.
+    placed_through = models.BigIntegerField(default=0, db_default=0, editable=False)
     entries_by_arrival = models.BigIntegerField(default=0, db_default=0, editable=False)
+
+    # The draw, in the order in which its parts become known.
+    draw_rule = models.CharField(
+        max_length=10, choices=DrawRule, default=DrawRule.SEALED.value, db_default=DrawRule.SEALED.value, editable=False
+    )
     secret_seed = models.CharField(max_length=64, null=True, editable=False)  # Show only `draw_seed`.
+    entries_hash = models.CharField(max_length=64, null=True, editable=False)
+    draw_round = models.BigIntegerField(null=True, editable=False)
+    draw_beacon = models.CharField(max_length=96, null=True, editable=False)
     drawn_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
@@ -94,7 +113,10 @@ class Goods(models.Model):
             models.UniqueConstraint(fields=["sku"], condition=Q(sku__isnull=False), name="one_item_per_sku"),
             models.CheckConstraint(condition=Q(limit_per_user__gt=0), name="limit_per_user_positive"),
             models.CheckConstraint(condition=Q(max_unpaid_orders__gt=0), name="max_unpaid_orders_positive"),
-            models.CheckConstraint(condition=Q(ends_at__gt=F("starts_at")), name="sale_ends_after_it_starts"),
+            models.CheckConstraint(  # A raffle that was called off ends before it starts.
+                condition=Q(ends_at__gt=F("starts_at")) | Q(line=Line.RAFFLE.value, line__isnull=False),
+                name="sale_ends_after_it_starts",
+            ),
             models.CheckConstraint(condition=Q(line__in=Line.values), name="line_known"),
             models.CheckConstraint(
                 condition=Q(waiting=0) | Q(waiting__gt=0, line__isnull=False), name="waiting_only_in_a_line"
@@ -114,8 +136,13 @@ class Goods(models.Model):
 
     @property
     def draw_seed(self) -> str | None:
-        """None until the draw: with the seed, a buyer could enter again and again until their id came first."""
+        """None until the draw, so that nobody can work out how one more entry would change the order."""
         return self.secret_seed if self.drawn_at else None
+
+    @property
+    def is_called_off(self) -> bool:
+        """Whether it ended before it started, which only a raffle can."""
+        return bool(self.starts_at and self.ends_at and self.ends_at <= self.starts_at)
 
     def why_not_on_sale(self, now: datetime) -> Code | None:
         return why_not_on_sale(self.paused, self.starts_at, self.ends_at, now)

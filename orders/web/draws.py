@@ -32,20 +32,20 @@ class DrawPage(TypedDict):
     nextCursor: str | None
 
 
-class Wanted(NamedTuple):
+class PageRequest(NamedTuple):
     goods_id: int
     cursor: str | None
     by_shop: bool
 
 
 @reconnecting(ORDERS)
-def load_pages(wanted: Sequence[Wanted]) -> list[DrawPage | Refusal]:
+def load_pages(wanted: Sequence[PageRequest]) -> list[DrawPage | Refusal]:
     items = Goods.objects.in_bulk({each.goods_id for each in wanted})
     pages = {each: _page(items.get(each.goods_id), each) for each in set(wanted)}
     return [pages[each] for each in wanted]
 
 
-def _page(item: Goods | None, wanted: Wanted) -> DrawPage | Refusal:
+def _page(item: Goods | None, wanted: PageRequest) -> DrawPage | Refusal:
     if item is None or not (item.listed or wanted.by_shop):
         return catalog.goods_not_found(wanted.goods_id)
     try:
@@ -55,10 +55,10 @@ def _page(item: Goods | None, wanted: Wanted) -> DrawPage | Refusal:
     return {"items": entry_ids, "nextCursor": entry_ids[-1] if has_more else None}
 
 
-_pages: SharedReads[Wanted, DrawPage] = SharedReads(load_pages, PAGES_IN_A_BATCH)
+_pages: SharedReads[PageRequest, DrawPage] = SharedReads(load_pages, PAGES_IN_A_BATCH)
 
 
 @routes.get("/api/goods/{id}/draw", Access.PUBLIC, codes=[Code.GOODS_NOT_FOUND, Code.NOT_DRAWN])
 async def read_draw(caller: Caller, id: GoodsId, query: DrawFilter) -> DrawPage | Refusal:
-    """The ids of the entries made before the start, by the SHA-256 of `<drawSeed>:<entryId>`. 1,000 to a page."""
-    return await _pages.read(Wanted(id, query.cursor, caller.is_shop), fresh=caller.is_shop)
+    """The drawn entries' ids, 1,000 to a page, by the SHA-256 of `<drawSeed>:<entriesHash>:<drawBeacon>:<entryId>`."""
+    return await _pages.read(PageRequest(id, query.cursor, caller.is_shop), fresh=caller.is_shop)

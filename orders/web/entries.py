@@ -5,21 +5,22 @@ from functools import partial
 from typing import Annotated, NotRequired
 
 from django.conf import settings
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from common import limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import GoodsId, OrderSn, UserId
+from common.values import GoodsId, Metadata, OrderSn, Shipping, ShipTo, Text, UserId
 from common.web import rate_limit
 from common.web.batcher import Batcher
-from common.web.routes import WaitQuery
+from common.web.routes import Body, WaitQuery
 from common.web.routing import Access, Request, Routes
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
 from orders.line import entering, leaving
 from orders.line.documents import EntryDocument, entry_not_found, read_entries
+from orders.models.entry import CancelledBy
 
 routes = Routes()
 
@@ -31,6 +32,17 @@ class NewEntry(TypedDict):
     goodsId: GoodsId
     userId: NotRequired[Annotated[UserId, Field(description="Required with the service key.")]]
     quantity: NotRequired[Annotated[int, Field(ge=1, le=limits.MAX_QUANTITY, description="1 if omitted.")]]
+    reference: NotRequired[Text | None]
+    shipTo: NotRequired[ShipTo | None]
+    metadata: NotRequired[Metadata | None]
+    shipping: NotRequired[Annotated[Shipping | None, Field(description="Not the item's. Needs the service key.")]]
+
+
+class Cancellation(Body):
+    """Only with the service key."""
+
+    reason: Annotated[Text | None, Field(description="The buyer can read it.")] = None
+    bar: Annotated[StrictBool, Field(description="The buyer cannot enter this item, or its drop, again.")] = False
 
 
 @reconnecting(ORDERS)
@@ -41,7 +53,7 @@ def load_entries(entry_ids: Sequence[str]) -> list[EntryDocument | Refusal]:
 
 _entering: Batcher[entering.EntryRequest, EntryDocument] = Batcher(entering.enter, settings.INTAKE_QUEUE_SIZE)
 _reading: Batcher[str, EntryDocument] = Batcher(load_entries, settings.INTAKE_QUEUE_SIZE)
-_cancelling: Batcher[str, EntryDocument] = Batcher(leaving.cancel, settings.INTAKE_QUEUE_SIZE)
+_cancelling: Batcher[leaving.Departure, EntryDocument] = Batcher(leaving.cancel_each, settings.INTAKE_QUEUE_SIZE)
 _watcher: Watcher[str, EntryDocument] = Watcher(partial(read_entries, waiting_too=False))
 
 
@@ -53,6 +65,7 @@ _watcher: Watcher[str, EntryDocument] = Watcher(partial(read_entries, waiting_to
         Code.GOODS_NOT_FOUND,
         Code.NO_LINE,
         Code.ALREADY_ENTERED,
+        Code.INVALID_STATE,
         Code.LIMIT_REACHED,
         Code.SALE_NOT_STARTED,
         Code.SALE_ENDED,
@@ -65,7 +78,10 @@ async def make_entry(caller: Caller, key: str | None, body: NewEntry) -> EntryDo
         return Refusal(Code.INVALID_REQUEST, "userId: Field required")
     if by_shop := caller.buyer is None:
         rate_limit.count_request(user_id)
-    wanted = entering.EntryRequest(body["goodsId"], user_id, body.get("quantity", 1), key, not by_shop)
+    if (shipping := body.get("shipping")) is not None and not by_shop:
+        return Refusal(Code.FORBIDDEN, "shipping: only the service key may give it")
+    details = body.get("reference"), body.get("shipTo"), body.get("metadata"), shipping
+    wanted = entering.EntryRequest(body["goodsId"], user_id, body.get("quantity", 1), key, not by_shop, *details)
     return await _entering.submit(wanted, by_shop)
 
 
@@ -81,10 +97,14 @@ async def read_entry(request: Request, caller: Caller, entryId: str, query: Wait
 @routes.post(
     "/api/entries/{entryId}/cancel", Access.TOKEN, status=202, codes=[Code.ENTRY_NOT_FOUND, Code.INVALID_STATE]
 )
-async def cancel_entry(caller: Caller, entryId: str) -> EntryDocument | Refusal:
+async def cancel_entry(caller: Caller, entryId: str, body: Cancellation = Cancellation()) -> EntryDocument | Refusal:  # noqa: B008
     """Leaves the line. Once the entry is served, cancel its order instead."""
     entry = await _own_entry(caller, entryId)
-    return await _cancelling.submit(entry["entryId"], caller.is_shop)
+    if (body.reason or body.bar) and not caller.is_shop:
+        return Refusal(Code.FORBIDDEN, "Only the service key may give a reason or bar a buyer.")
+    by = CancelledBy.SHOP if caller.is_shop else CancelledBy.BUYER
+    departure = leaving.Departure(entry["entryId"], reason=body.reason, cancelled_by=by, barred=body.bar)
+    return await _cancelling.submit(departure, caller.is_shop)
 
 
 async def _own_entry(caller: Caller, segment: str) -> EntryDocument:

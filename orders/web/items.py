@@ -5,20 +5,21 @@ from typing import Annotated, Any
 
 import orjson
 from django.utils import timezone
-from pydantic import Field, StrictBool, StrictInt, model_validator
+from pydantic import Field, StrictInt
 from typing_extensions import TypedDict
 
 from common import limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import BuyerLimit, GoodsId, Moment, Name, Price, Stock
+from common.values import GoodsId
 from common.web.routes import Body, Filter
 from common.web.routing import Access, Created, Routes
 from common.web.shared_reads import SharedReads
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
 from orders import catalog
-from orders.item_documents import ItemDocument, LineName, item_document
+from orders.item_documents import ItemDocument, item_document
+from orders.item_terms import OwnTerms
 from orders.models import Goods
 
 PAGE_SIZE = 100
@@ -26,31 +27,11 @@ PAGES_IN_A_BATCH = 20  # Each is a query, and the shop's own read waits for the 
 
 routes = Routes()
 
-_OMITTED: Any = None  # The default of a field that may be left out but not be null.
 
-
-class ItemTerms(Body):
+class ItemTerms(OwnTerms):
     """An omitted field keeps its value and null clears it. A new item needs name, price and stock."""
 
-    name: Annotated[Name, Field(examples=["Coffee grinder"])] = _OMITTED
-    price: Price = _OMITTED
-    stock: Annotated[Stock, Field(description="Used on creation only.", examples=[250])] = _OMITTED
-    limit_per_user: BuyerLimit | None = None
-    max_unpaid_orders: BuyerLimit | None = None
-    starts_at: Moment | None = None
-    ends_at: Moment | None = None
-    paused: StrictBool | None = None
-    listed: Annotated[StrictBool | None, Field(description="False hides it from all but the service key.")] = None
     drop_id: GoodsId | None = None
-    line: LineName | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def ignore_what_only_answers_have(cls, body: object) -> object:
-        """So that an item can be read, edited and put back."""
-        if not isinstance(body, dict):
-            raise ValueError("must be a JSON object")
-        return {name: value for name, value in body.items() if name not in _ONLY_IN_ANSWERS}
 
 
 class Restock(Body):
@@ -67,9 +48,6 @@ class ItemFilter(Filter):
 class ItemPage(TypedDict):
     items: list[ItemDocument]
     nextCursor: str | None
-
-
-_ONLY_IN_ANSWERS = ItemDocument.__annotations__.keys() - {field.alias for field in ItemTerms.model_fields.values()}
 
 
 @reconnecting(ORDERS)
@@ -102,12 +80,7 @@ def _page_after(cursor: int, with_unlisted: bool) -> ItemPage:
 
 
 def save(goods_id: int, body: ItemTerms) -> ItemDocument | Created[ItemDocument]:
-    terms = {name: getattr(body, name) for name in body.model_fields_set - {"stock"}}
-    if "paused" in terms:
-        terms["paused"] = bool(body.paused)
-    if "listed" in terms:
-        terms["listed"] = body.listed is not False
-    item, created = catalog.save_item(goods_id, terms, body.stock)
+    item, created = catalog.save_item(goods_id, body.given(catalog.TERMS), body.stock)
     return Created(item_document(item)) if created else item_document(item)
 
 

@@ -14,6 +14,7 @@ import pytest
 from tests.acceptance.shop import support
 from tests.acceptance.shop.support import as_buyer, new_buyer, new_item, problem
 from tests.harness import wait_until
+from tests.integration.line.support import by_the_rule
 
 
 def in_seconds(seconds):
@@ -79,7 +80,7 @@ def test_a_raffle_is_drawn_served_and_can_be_checked_by_anyone(shop, anonymous):
 
     seed = shop.item(item)["drawSeed"]
     assert hashlib.sha256(seed.encode()).hexdigest() == commitment
-    drawn = sorted((e["entryId"] for e in entries), key=lambda id: hashlib.sha256(f"{seed}:{id}".encode()).hexdigest())
+    drawn = by_the_rule([entry["entryId"] for entry in entries], seed)
     assert list(pages(anonymous, f"/api/goods/{item}/draw")) == [drawn[:1000], drawn[1000:]]
     [served] = pages(shop.api, "/api/entries", goodsId=item, status="served")
     assert sorted((entry["position"], entry["entryId"]) for entry in served) == list(enumerate(drawn[:3], 1))
@@ -94,18 +95,53 @@ def test_a_raffle_is_drawn_served_and_can_be_checked_by_anyone(shop, anonymous):
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ["curl", "jq", "sha256sum"])), reason="needs curl, jq and sha256sum")
-def test_the_manuals_shell_lines_check_a_draw(shop):
+@pytest.mark.parametrize("rule", ["sealed", "unsealed"])
+def test_the_manuals_shell_lines_check_a_draw(shop, tmp_path, rule):
     item = new_item(shop, stock=0, line="raffle", startsAt=in_seconds(3600))
+    with shop.connect("orders") as orders:
+        orders.execute("UPDATE goods SET draw_rule = %s WHERE id = %s", [rule, item])
     for _ in range(12):
         enter(shop.api, item, new_buyer()).raise_for_status()
     shop.api.put(f"/api/goods/{item}", json={"startsAt": in_seconds(0.2)}).raise_for_status()
     wait_until(lambda: shop.item(item)["drawSeed"])
-    [script] = re.findall(r"```sh\n(SEED=.*?)```", (Path(__file__).parents[3] / "docs/drops.md").read_text(), re.DOTALL)
+    [script] = re.findall(r"```sh\n(ITEM=.*?)```", (Path(__file__).parents[3] / "docs/drops.md").read_text(), re.DOTALL)
 
     env = {"PATH": os.environ["PATH"], "URL": shop.url}
-    printed = subprocess.check_output(["sh", "-c", script.replace("/42", f"/{item}")], env=env, text=True)
+    printed = subprocess.check_output(["sh", "-c", script.replace("/42", f"/{item}")], env=env, cwd=tmp_path, text=True)
 
-    assert printed == f"{shop.item(item)['drawCommitment']}  -\nin order\n"
+    shown = shop.item(item)
+    commitment, entries_hash, verdict = (line.removesuffix("  -") for line in printed.splitlines())
+    assert (commitment, verdict) == (shown["drawCommitment"], "in order")
+    assert shown["entriesHash"] == (entries_hash if rule == "sealed" else None)
+    assert len((tmp_path / "ids").read_text().split()) == 12
+
+
+def test_the_manuals_raffle_is_entered_with_details_kept_from_a_fake_and_called_off(shop, anonymous):
+    drop_id, buyer = new_drop(shop), new_buyer()
+    terms = {"price": "180.00", "shipping": "5.00", "line": "raffle", "startsAt": in_seconds(3600)}
+    sizes = [{"id": 10**9 + drop_id, "sku": f"{drop_id}-42", "name": "Runner", "stock": 5}]
+    [item] = [
+        each["id"] for each in shop.api.put(f"/api/drops/{drop_id}", json={**terms, "sizes": sizes}).json()["items"]
+    ]
+    details = {"reference": "r-1", "shipTo": {"city": "Köln"}, "metadata": {"app": "ios"}}
+
+    def as_the_buyer(path, **body):
+        return anonymous.post(f"/api/entries{path}", json=body, headers=as_buyer(buyer))
+
+    assert problem(as_the_buyer("", goodsId=item, shipping="0.00")) == (403, "forbidden")
+    assert "shipTo.planet" in as_the_buyer("", goodsId=item, shipTo={"planet": "Mars"}).json()["detail"]
+    entry = as_the_buyer("", goodsId=item, **details).json()
+    assert entry == entry | details | {"price": "180.00", "shipping": "5.00"}
+    cancel = f"/{entry['entryId']}/cancel"
+    assert problem(as_the_buyer(cancel, bar=True)) == (403, "forbidden")
+    barred = shop.api.post(f"/api/entries{cancel}", json={"bar": True, "reason": "Fake."}).json()
+    assert (barred["cancelledBy"], barred["reason"]) == ("shop", "Fake.")
+    assert problem(as_the_buyer("", goodsId=item)) == (409, "invalid_state")
+
+    other = enter(shop.api, item, new_buyer(), shipping=25).json()
+    assert shop.api.put(f"/api/goods/{item}", json={"endsAt": in_seconds(0)}).json()["calledOff"]
+    ended = shop.api.get(f"/api/entries/{other['entryId']}?wait=30").json()
+    assert (ended["status"], ended["shipping"]) == ("ended", "25.00")
 
 
 def test_the_next_in_line_is_woken_with_an_order_when_a_buyer_cancels(shop, anonymous):

@@ -11,12 +11,13 @@ from django.utils import timezone
 from common.databases import ORDERS, query
 from common.refusals import Refusal
 from common.web.batcher import Later
+from orders.line import draw
 from orders.line.documents import read_entries
 from orders.line.entering import EntryRequest, enter
-from orders.models import Goods
+from orders.models import Goods, LocalMessage
 from tests.integration import by_hand
 
-TABLES = ["entries", "draw_mark", "orders"]
+TABLES = ["entries", "entry_key", "drawn_order", "orders"]
 
 ROWS_READ = """
     SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE relname = ANY (%(tables)s))
@@ -59,10 +60,29 @@ def item(goods_id=1):
     return Goods.objects.get(id=goods_id)
 
 
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def by_the_rule(entry_ids, seed, beacon=""):
+    """As it is published, and with none of the product's code."""
+    entries_hash = sha256("".join(f"{entry_id}\n" for entry_id in sorted(entry_ids)))
+    return sorted(entry_ids, key=lambda entry_id: sha256(f"{seed}:{entries_hash}:{beacon}:{entry_id}"))
+
+
 def in_drawn_order(entry_ids, goods_id=1):
-    """By the published rule, and with none of the product's code."""
-    seed = item(goods_id).draw_seed
-    return sorted(entry_ids, key=lambda entry_id: hashlib.sha256(f"{seed}:{entry_id}".encode()).hexdigest())
+    """`entry_ids` are all that were in the draw."""
+    raffle = item(goods_id)
+    return by_the_rule(entry_ids, raffle.draw_seed, raffle.draw_beacon or "")
+
+
+def published(goods_id=1):
+    return draw.drawn_entries(item(goods_id), None, 100_000).entry_ids
+
+
+def events_written():
+    rows = LocalMessage.objects.filter(business_type="event").order_by("id")
+    return [row.content for row in rows if not row.content["type"].startswith("order.")]
 
 
 def told(outcomes):

@@ -52,6 +52,10 @@ def test_a_sound_line_balances_and_so_does_a_drop_that_was_tightened_later(entri
         ("UPDATE entries SET status = 3, order_sn = NULL WHERE entry_id = '{first}'", {("entry_order", "{first}")}),
         ("DELETE FROM entries WHERE entry_id = '{waiting}'", {("line", "1")}),
         ("UPDATE goods SET waiting = 0", {("line", "1")}),
+        ("UPDATE goods SET smallest_entry = NULL", {("line", "1")}),
+        ("UPDATE entries SET price = 9.99 WHERE entry_id = '{first}'", {("entry_price", "{first}")}),
+        ("UPDATE entries SET position = 9 WHERE entry_id = '{first}'", {("draw", "1")}),
+        ("UPDATE drawn_order SET entry_ids = entry_ids[2:] || entry_ids[1]", {("draw", "1")}),
         ("UPDATE orders SET user_id = 'ann' WHERE user_id = 'full'", {("drop_limit", "ann")}),
     ],
 )

@@ -1,6 +1,7 @@
 """The draw, what may change around it, and what a long line costs."""
 
 import hashlib
+import itertools
 from datetime import timedelta
 
 import pytest
@@ -10,7 +11,7 @@ from common.refusals import Refusal
 from orders import catalog
 from orders.intake import OrderRequest, place_orders
 from orders.item_documents import item_document
-from orders.line import draw, leaving, serving
+from orders.line import draw, leaving, places, serving
 from orders.line.documents import read_entries
 from orders.line.entering import EntryRequest, enter
 from orders.models import Entry, Order
@@ -19,12 +20,15 @@ from tests.integration.line.support import (
     TABLES,
     at_once,
     buyers,
+    by_the_rule,
     entered,
+    events_written,
     field,
     in_drawn_order,
     in_hours,
     item,
     let_the_start_pass,
+    published,
     raffle,
     rows_read_by,
     told,
@@ -33,17 +37,13 @@ from tests.integration.line.support import (
 )
 
 
-def published(goods_id=1):
-    return draw.drawn_entries(item(goods_id), None, 100_000).entry_ids
-
-
 def test_nothing_of_the_draw_shows_before_it():
     raffle()
     line = entered("ann", "bob")
     serving.move_lines()
 
     document = item_document(item())
-    assert document["drawSeed"] is None
+    assert (document["drawRule"], document["drawSeed"], document["entriesHash"]) == ("sealed", None, None)
     assert document["drawCommitment"] == hashlib.sha256(item().secret_seed.encode()).hexdigest()
     assert field("position", line) == field("ahead", line) == [None, None]
     with pytest.raises(Refusal, match="no draw"):
@@ -51,7 +51,8 @@ def test_nothing_of_the_draw_shows_before_it():
 
 
 def test_winners_and_positions_follow_the_published_rule(monkeypatch):
-    monkeypatch.setattr(draw, "ENTRIES_PER_STATEMENT", 100)
+    monkeypatch.setattr(draw, "HASHED_AT_ONCE", 64)
+    monkeypatch.setattr(places, "ROWS_PLACED_AT_ONCE", 1)
     raffle(stock=20)
     withdrawn, leaves_later, *others = entered(*buyers(500))
     leaving.cancel([withdrawn])
@@ -72,7 +73,7 @@ def test_winners_and_positions_follow_the_published_rule(monkeypatch):
 
 
 def test_workers_that_serve_at_once_give_one_order_for_each_entry_in_the_drawn_order(monkeypatch):
-    monkeypatch.setattr(serving, "READ_HEAD", serving.READ_HEAD.replace("500", "7"))
+    monkeypatch.setattr(serving, "SERVED_AT_ONCE", 7)
     raffle(stock=60)
     line = entered(*buyers(100))
     let_the_start_pass()
@@ -84,13 +85,133 @@ def test_workers_that_serve_at_once_give_one_order_for_each_entry_in_the_drawn_o
     assert sorted(field("orderSn", drawn[:60])) == sorted(map(str, Order.objects.values_list("pk", flat=True)))
 
 
-@pytest.mark.parametrize(("module", "step"), [(draw, "_publish"), (serving, "finish")])
-def test_a_worker_that_dies_in_the_middle_leaves_the_draw_to_the_next(monkeypatch, module, step):
+def test_a_copy_of_the_database_from_before_the_close_does_not_tell_the_order():
+    raffle(stock=0)
+    entered(*buyers(60))
+    tries = set()
+    for _ in range(5):
+        tries.update(entered("insider"))
+        leaving.cancel(list(tries))
+    assert set(entered("insider")) == tries
+    assert len(tries) == 1
+    copied_seed, copied_ids = item().secret_seed, [str(pk) for pk in Entry.objects.values_list("pk", flat=True)]
+    assert not Entry.objects.exclude(position=None).exists()
+
+    last = entered("last")
+    let_the_start_pass()
+    serving.move_lines()
+
+    assert published() == by_the_rule(copied_ids + last, copied_seed)
+    foreseen = by_the_rule(copied_ids, copied_seed)
+    drawn = [entry_id for entry_id in published() if entry_id not in last]
+    # In two unrelated orders, about one pair of neighbours is the same, and twelve are once in a billion draws.
+    assert len(set(itertools.pairwise(foreseen)) & set(itertools.pairwise(drawn))) < 12
+
+
+def test_an_entry_that_returns_has_the_new_terms_and_an_event_and_none_returns_after_the_close(settings):
+    settings.ORDER_EVENTS = True
+    raffle(stock=0)
+    first = entered("ann", idempotency_key="first")
+    leaving.cancel(first)
+    assert told(enter([EntryRequest(1, "ann", idempotency_key="first")])) == ["cancelled"]
+
+    assert entered("ann", "ann", quantity=2, reference="again") == first * 2
+
+    [entry] = read_entries(first).values()
+    assert (entry["quantity"], entry["reference"], entry["cancelledBy"]) == (2, "again", None)
+    leaving.cancel(first)
+    let_the_start_pass()
+    late = entered("ann")
+    serving.move_lines()
+    serving.move_lines()
+    assert (late != first, published(), field("position", late)) == (True, [], [1])
+    assert [(event["type"], event["version"]) for event in events_written()] == [
+        ("entry.cancelled", 2),
+        ("entry.waiting", 3),
+        ("entry.cancelled", 4),
+        ("item.drawn", 1),
+    ]
+    assert events_written()[-1]["item"]["drawSeed"] == item().secret_seed
+
+
+def test_an_entry_that_staff_cancelled_as_fake_cannot_come_back_in_any_size():
+    catalog.save_drop(7, {"name": "Shoe"})
+    raffle(1, drop_id=7)
+    raffle(2, drop_id=7)
+    fake, by_phone = entered("bot", "ann")
+
+    assert leaving.cancel_as_staff(fake, "sam", "One of 40 accounts.", bar=True)
+    assert leaving.cancel_as_staff(by_phone, "sam", None, bar=False)
+    assert not leaving.cancel_as_staff(fake, "kim", "Again.", bar=False)
+
+    again = enter([EntryRequest(1, "bot"), EntryRequest(2, "bot"), EntryRequest(1, "ann")])
+    assert told(again) == ["invalid_state", "invalid_state", "waiting"]
+    shown = read_entries([fake])[fake]
+    assert (shown["cancelledBy"], shown["reason"], shown["barred"]) == ("staff", "One of 40 accounts.", True)
+    assert (Entry.objects.get(pk=fake).cancelled_by_name, "sam" in shown.values()) == ("sam", False)
+
+
+@pytest.mark.parametrize("clock_ahead", [0, 20])
+def test_a_raffle_is_called_off_by_ending_it_now(clock_ahead):
+    raffle()
+    line = entered("ann", "bob")
+
+    for _ in range(2):
+        catalog.save_item(1, {"ends_at": in_hours(0) + timedelta(seconds=clock_ahead)})
+    assert told(enter([EntryRequest(1, "late")])) == ["sale_ended"]
+    with pytest.raises(Refusal, match="still being ended"):
+        catalog.save_item(1, {"ends_at": None})
+    query(ORDERS, "UPDATE goods SET starts_at = ends_at")
+    serving.move_lines()
+
+    assert field("reason", line) == ["The raffle was called off."] * 2
+    assert (item_document(item())["calledOff"], item().draw_seed, item().stock) == (True, None, 10)
+    assert not draw.overdue(in_hours(1)).exists()
+    catalog.save_item(1, {"line": None, "ends_at": None})
+    assert told(place_orders([OrderRequest(1, "ann")])) == ["pending"]
+
+
+def test_a_line_is_served_in_order_past_the_entries_that_were_placed_with_the_draw(monkeypatch):
+    monkeypatch.setattr(places, "ROWS_PLACED_AT_ONCE", 1)
+    raffle(stock=1)
+    pairs = entered(*buyers(350), quantity=2)
+    single = entered("single")
+    let_the_start_pass()
+    late = entered("late")
+
+    serving.move_lines()
+    assert field("status", single + late) == ["served", "waiting"]
+
+    catalog.restock(1, 500)
+    serving.move_lines()
+    drawn = [entry_id for entry_id in in_drawn_order(pairs + single) if entry_id not in single]
+    assert field("status", drawn + late) == ["served"] * 250 + ["waiting"] * 101
+    assert field("ahead", drawn[250:]) == list(range(100))
+
+
+def test_a_draw_that_is_held_up_holds_up_no_line(monkeypatch):
+    raffle(1)
+    waitlist(2)
+    let_the_start_pass()
+    served_meanwhile = []
+
+    def slow_draw(goods_id, signature_of):
+        entry = entered("ann", goods_id=2)
+        served_meanwhile.append(wait_until(lambda: field("status", entry) == ["served"]))
+
+    monkeypatch.setattr(draw, "draw", slow_draw)
+    serving.move_lines()
+
+    assert served_meanwhile == [True]
+
+
+@pytest.mark.parametrize(("module", "statement"), [(draw, "SEAL"), (places, "PLACE_MORE"), (leaving, "FINISH")])
+def test_a_worker_that_dies_in_the_middle_leaves_the_draw_to_the_next(monkeypatch, module, statement):
     raffle(stock=5)
     line = entered(*buyers(80))
     let_the_start_pass()
     with monkeypatch.context() as dying:
-        dying.setattr(module, step, lambda *arguments: query(ORDERS, "SELECT pg_terminate_backend(pg_backend_pid())"))
+        dying.setattr(module, statement, f"{getattr(module, statement)}; SELECT pg_terminate_backend(pg_backend_pid())")
         serving.move_lines()
     assert not Order.objects.exists()
 
@@ -131,6 +252,8 @@ def test_an_entry_that_races_the_start_is_in_the_draw_or_behind_it():
     [
         (False, {"starts_at": None}, "needs a start"),
         (False, {"starts_at": in_hours(-1)}, "earlier than its entries"),
+        (False, {"ends_at": in_hours(0.5)}, "must end after it starts"),
+        (True, {"ends_at": in_hours(-1)}, "must end after it starts"),
         (False, {"line": "waitlist"}, "line cannot change"),
         (False, {"line": None}, "line cannot change"),
         (False, {"drop_id": 7}, "drop cannot change"),
@@ -202,11 +325,16 @@ def test_no_step_reads_a_long_line():
     let_the_start_pass()
     serving.move_lines()
     last = in_drawn_order(line)[-1:]
-    small = entered("small")
+    assert 0 < Entry.objects.filter(goods=1).exclude(position=None).count() < len(line)
     read_entries(last)  # Steps over the index entries that serving left dead.
+    deep = rows_read_by(read_entries, last)
+    small = entered("small", "smaller")
+    catalog.restock(1, 1)
+    serving.move_lines()  # Has to look at every drawn entry once, before a late one can have the unit.
     catalog.restock(1, 1)
 
     costs = {
+        "read deep in the draw": deep,
         "read": rows_read_by(read_entries, last),
         "enter": rows_read_by(entered, "newcomer", "0-1"),
         "serve": rows_read_by(serving.move_lines),
@@ -214,5 +342,5 @@ def test_no_step_reads_a_long_line():
         "page": rows_read_by(draw.drawn_entries, item(), published()[4000], 100),
     }
 
-    assert field("status", small) == ["served"]
+    assert field("status", small) == ["served"] * 2
     assert {step: rows for step, rows in costs.items() if not 0 < rows < 400} == {}

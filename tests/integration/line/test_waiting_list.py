@@ -1,6 +1,7 @@
 """Entering, serving by arrival, and leaving."""
 
 import functools
+from decimal import Decimal
 
 import pytest
 from django.db.models.functions import Now
@@ -9,12 +10,13 @@ from orders import catalog, changes, closing
 from orders.intake import OrderRequest, place_orders
 from orders.line import documents, leaving, serving
 from orders.line.entering import EntryRequest, enter
-from orders.models import Entry, Goods, LocalMessage, Order
+from orders.models import Entry, Goods, Order
 from tests.integration import by_hand
 from tests.integration.line.support import (
     at_once,
     buyers,
     entered,
+    events_written,
     field,
     in_hours,
     item,
@@ -73,6 +75,60 @@ def test_the_item_sells_directly_again_once_nobody_waits():
     assert told(place_orders([OrderRequest(1, "bob")])) == ["pending"]
 
 
+def test_units_that_no_waiting_entry_can_take_stay_on_sale():
+    waitlist(stock=49)
+    big = entered("big", quantity=50)
+    serving.move_lines()
+    assert told(place_orders([OrderRequest(1, "ann"), OrderRequest(1, "bob", idempotency_key="k")])) == ["pending"] * 2
+
+    small = entered("small")
+    assert told(place_orders([OrderRequest(1, "script")])) == ["sold_out"]
+    leaving.cancel(small)
+    assert told(place_orders([OrderRequest(1, "cy")])) == ["pending"]
+
+    catalog.restock(1, 4)
+    assert told(place_orders([OrderRequest(1, "script")])) == ["sold_out"]
+    serving.move_lines()
+    assert field("status", big) == ["served"]
+
+
+@pytest.mark.parametrize(("later", "charged"), [("400.00", "40.00"), ("30.00", "30.00")])
+def test_an_entry_is_charged_the_lower_of_its_price_and_the_items(later, charged):
+    waitlist(price="40.00")
+    line = entered("ann")
+
+    catalog.save_item(1, {"price": Decimal(later)})
+    serving.move_lines()
+
+    assert by_hand.order(field("orderSn", line)[0])["amount"] == charged
+    assert field("price", line) == ["40.00"]
+
+
+@pytest.mark.parametrize(
+    ("at_entry", "given", "at_turn", "charged"),
+    [
+        ("5.00", None, "9.00", "5.00"),
+        ("5.00", None, "2.00", "2.00"),
+        (None, None, "9.00", "0.00"),
+        ("5.00", None, None, None),
+        ("5.00", "25.00", "2.00", "25.00"),
+    ],
+)
+def test_an_entrys_order_inherits_its_details_and_ships_for_no_more_than_it_showed(at_entry, given, at_turn, charged):
+    waitlist(shipping=at_entry and Decimal(at_entry))
+    details = {"reference": "r-1", "ship_to": {"city": "Köln"}, "metadata": {"size": "42"}}
+    [entry] = enter([EntryRequest(1, "ann", 2, shipping=given and Decimal(given), **details)])
+    assert entry == documents.read_entries([entry["entryId"]])[entry["entryId"]]
+    assert entry["shipping"] == (given or at_entry)
+
+    catalog.save_item(1, {"shipping": at_turn and Decimal(at_turn)})
+    serving.move_lines()
+
+    order = Order.objects.get()
+    assert (order.shipping, order.amount) == (charged and Decimal(charged), 20 + Decimal(charged or 0))
+    assert {name: getattr(order, name) for name in details} == details
+
+
 def test_the_line_moves_past_a_buyer_at_the_limit_and_one_who_wants_more_than_is_free():
     waitlist(stock=3, limit_per_user=3)
     by_hand.place("full", quantity=3)
@@ -90,7 +146,7 @@ def test_the_line_moves_past_a_buyer_at_the_limit_and_one_who_wants_more_than_is
 
 
 def test_nobody_is_served_during_a_pause_and_entries_end_with_the_sale(monkeypatch):
-    monkeypatch.setattr(serving, "READ_SOME_WAITING", serving.READ_SOME_WAITING.replace("1000", "2"))
+    monkeypatch.setattr(serving, "ENDED_AT_ONCE", 2)
     waitlist(stock=1, paused=True)
     line = entered(*buyers(6))
 
@@ -101,6 +157,8 @@ def test_nobody_is_served_during_a_pause_and_entries_end_with_the_sale(monkeypat
     serving.move_lines()
     catalog.restock(1, 5)
     Goods.objects.update(ends_at=Now())
+    serving.end(1)
+    assert item().waiting == 3
     serving.move_lines()
 
     assert field("status", line) == ["served"] + ["ended"] * 5
@@ -120,15 +178,28 @@ def test_a_line_that_is_locked_holds_up_no_other(databases):
     assert field("status", line) == ["waiting", "served"]
 
 
+def test_a_locked_item_holds_up_only_the_cancels_of_its_own_entries(databases):
+    waitlist(1)
+    waitlist(2)
+    line = entered("ann") + entered("ann", goods_id=2)
+    with databases.connect("orders") as other, other.transaction():
+        other.execute("SELECT FROM goods WHERE id = 1 FOR UPDATE")
+
+        assert told(leaving.cancel(line)) == ["later", "cancelled"]
+        assert told(leaving.cancel(line[:1])) == ["later"]
+
+    assert told(leaving.cancel(line)) == ["cancelled"] * 2
+
+
 def test_an_entry_is_cancelled_or_served_and_never_both():
     waitlist(stock=100)
     for buyer in buyers(12):
         entry = entered(buyer)
 
-        cancelled, _ = at_once(functools.partial(leaving.cancel, entry), serving.move_lines)
+        cancelled, _ = at_once(functools.partial(until_decided, leaving.cancel, *entry), serving.move_lines)
 
         orders = Order.objects.filter(user_id=buyer).count()
-        assert (*told(cancelled), *field("status", entry), orders) in [
+        assert (*told([cancelled]), *field("status", entry), orders) in [
             ("cancelled", "cancelled", 0),
             ("invalid_state", "served", 1),
         ]
@@ -183,13 +254,16 @@ def test_entering_every_size_at_once_gives_one_entry():
     assert sorted(told(outcomes)) == ["already_entered"] * 5 + ["waiting"]
 
 
-def test_a_repeated_key_finds_an_entry_that_was_served_meanwhile():
+def test_each_key_that_was_answered_with_an_entry_finds_it_after_its_turn():
     waitlist()
-    request = EntryRequest(1, "ann", idempotency_key="k")
-    enter([request])
+    first, second = (EntryRequest(1, "ann", idempotency_key=key) for key in ("made it", "was answered with it"))
+    enter([first])
+    enter([second])
     serving.move_lines()
 
-    assert told(enter([request, request._replace(quantity=2)])) == ["served", "idempotency_key_reused"]
+    assert told(enter([first, second])) == ["served"] * 2
+    changed = [first._replace(quantity=2), second._replace(quantity=2), first._replace(ship_to={"city": "Rome"})]
+    assert told(enter(changed)) == ["idempotency_key_reused"] * 3
     assert Entry.objects.count() == 1
 
 
@@ -214,7 +288,7 @@ def test_entries_that_could_never_be_served_are_refused():
     assert not Entry.objects.exists()
 
 
-def test_the_shop_hears_of_each_entry_that_is_served_passed_or_ended(settings):
+def test_the_shop_hears_of_each_entry_that_leaves_the_line(settings):
     settings.ORDER_EVENTS = True
     waitlist(stock=2, limit_per_user=1)
     by_hand.place("full")
@@ -224,9 +298,12 @@ def test_the_shop_hears_of_each_entry_that_is_served_passed_or_ended(settings):
     Goods.objects.update(ends_at=Now())
     serving.move_lines()
 
-    events = {str(row.business_key): row.content for row in LocalMessage.objects.filter(business_type="event")}
+    events = {event["entry"]["entryId"]: event for event in events_written()}
 
-    assert {key: event["type"] for key, event in events.items()} == dict(
-        zip(line, ["entry.passed", "entry.served", "entry.ended"], strict=False)
-    )
+    assert [events[entry_id]["type"] for entry_id in line] == [
+        "entry.passed",
+        "entry.served",
+        "entry.ended",
+        "entry.cancelled",
+    ]
     assert events[line[1]]["entry"]["orderSn"] == field("orderSn", line)[1]
