@@ -10,6 +10,8 @@ from django.db import DatabaseError, InterfaceError, OperationalError, connectio
 from psycopg import errors
 from psycopg.types.datetime import TimestamptzLoader
 
+from common.postgres.commits import StandbyWait as StandbyWait
+
 ORDERS = "default"  # Also holds the staff and beat tables, which Django expects under this name.
 PAYMENTS = "payments"
 URL_SETTINGS = {ORDERS: "SECKILL_ORDERS_DATABASE_URL", PAYMENTS: "SECKILL_PAYMENTS_DATABASE_URL"}
@@ -73,8 +75,19 @@ def lost_a_race(error: BaseException) -> bool:
     return isinstance(error.__cause__, errors.DeadlockDetected | errors.UniqueViolation)
 
 
-def transactional(alias: str, lock_timeout_ms: int = 2000) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def wait_for_standby(alias: str) -> None:
+    """Make the open transaction's commit wait, because an answer will rest on a row that it has only read."""
+    connection: Any = connections[alias]
+    assert connection.in_atomic_block, "only a commit can wait for the standby"
+    connection.standby_wait = StandbyWait.ALWAYS
+
+
+def transactional(
+    alias: str, lock_timeout_ms: int = 2000, *, wait: StandbyWait = StandbyWait.ALWAYS
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Run a function in one bounded transaction, and again if it certainly did not commit.
+
+    When it returns, the synchronous standby has all that it wrote and all that it read, unless `wait` asks for less.
 
     A loser of a deadlock or of a unique constraint runs again and sees what the winner wrote. So does one
     whose kept connection is dead or read-only. A failure of the commit itself is never retried.
@@ -83,13 +96,15 @@ def transactional(alias: str, lock_timeout_ms: int = 2000) -> Callable[[Callable
     def decorate(work: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(work)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
-            connection = connections[alias]
-            tries_left = 1 if connection.in_atomic_block else TRIES
+            connection: Any = connections[alias]
+            nested = connection.in_atomic_block
+            tries_left = 1 if nested else TRIES
             while True:
                 tries_left -= 1
                 reused, begun = connection.connection is not None, False
                 try:
                     with transaction.atomic(using=alias):
+                        connection.standby_wait = max(wait, connection.standby_wait) if nested else wait
                         query(alias, BOUND_THE_TRANSACTION, lock_timeout_ms=lock_timeout_ms)
                         begun = True
                         return work(*args, **kwargs)

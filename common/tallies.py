@@ -16,7 +16,7 @@ from datetime import datetime
 
 from django.db import Error, connections, models
 
-from common.databases import as_json, query
+from common.databases import StandbyWait, as_json, query, transactional
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +88,8 @@ class Tallies:
         if not increases:
             return
         try:
-            query(self._alias, ADD_TO_TOTALS, rows=as_json(increases))
+            write = transactional(self._alias, wait=StandbyWait.NEVER)(query)
+            write(self._alias, ADD_TO_TOTALS, rows=as_json(increases))
         except Error as error:
             logger.debug("Tallies are kept for later: %s", error)
             connections[self._alias].close()

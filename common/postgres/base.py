@@ -1,29 +1,21 @@
-"""Django's PostgreSQL backend, with a deadline on every answer.
+"""Django's PostgreSQL backend, made safe against silent servers, lost standbys and failovers."""
 
-Server-side timeouts cannot end the wait for a server that went silent without closing the connection.
-"""
-
+import re
 from collections.abc import Callable
 from typing import Any
 
 import psycopg
-from django.db import InternalError, OperationalError
+from django.db import InternalError, OperationalError, transaction
 from django.db.backends.postgresql import base
-from psycopg.pq import ConnStatus, TransactionStatus
+from psycopg.pq import TransactionStatus
 
-from common.postgres.deadline import current_deadline
+from common.postgres.commits import Committer, StandbyWait
+from common.postgres.connection import WatchedConnection
+from common.postgres.primary import PrimaryFinder
 
+WRITES = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\s")
 
-class DeadlineConnection(psycopg.Connection[Any]):
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        seconds = timeout or current_deadline()
-        try:
-            return super().wait(gen, interval, seconds)
-        except psycopg.OperationalError:
-            if self.pgconn.status != ConnStatus.OK or self.pgconn.transaction_status != TransactionStatus.ACTIVE:
-                raise
-            self.pgconn.finish()
-            raise psycopg.OperationalError(f"the database did not answer within {seconds:g} s") from None
+_finders: dict[tuple[str, ...], PrimaryFinder] = {}
 
 
 def _leave_a_read_only_server(execute: Callable[..., Any], *statement: Any) -> Any:
@@ -38,12 +30,43 @@ def _leave_a_read_only_server(execute: Callable[..., Any], *statement: Any) -> A
         raise OperationalError("the database is read-only") from error.__cause__
 
 
+def _write_in_a_transaction(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+    """A write that committed by itself would miss the precautions of `_commit`."""
+    database = rest[-1]["connection"]
+    if not database.autocommit or not WRITES.search(str(sql)):
+        return execute(sql, *rest)
+    with transaction.atomic(using=database.alias):
+        return execute(sql, *rest)
+
+
 class DatabaseWrapper(base.DatabaseWrapper):
+    standby_wait = StandbyWait.AFTER_WRITES  # Of the transaction that is open.
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.execute_wrappers.append(_leave_a_read_only_server)
+        self.execute_wrappers += [_write_in_a_transaction, _leave_a_read_only_server]
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
-        connection = super().get_new_connection(conn_params)
-        connection.__class__ = DeadlineConnection
+        address = tuple(self.settings_dict[part] for part in ("HOST", "PORT", "NAME", "USER"))
+        finder = _finders.setdefault(address, PrimaryFinder(conn_params, WatchedConnection))
+        connection, timeline = finder.connect()
+        connection.finder, connection.timeline = finder, timeline
+        self.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        self._committer = Committer(connection)
         return connection
+
+    def _set_autocommit(self, autocommit: bool) -> None:
+        """Django calls this as each transaction begins and ends."""
+        self.standby_wait = StandbyWait.AFTER_WRITES
+        super()._set_autocommit(autocommit)
+
+    def _commit(self) -> None:
+        if self.connection is None or self.connection.pgconn.transaction_status == TransactionStatus.IDLE:
+            return
+        with self.wrap_database_errors:
+            self._committer.refuse_if_standby_is_away(self.standby_wait)
+            self.connection.committing = True
+            try:
+                self._committer.commit(self.standby_wait)
+            finally:
+                self.connection.committing = False

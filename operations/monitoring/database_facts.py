@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django_celery_beat.models import PeriodicTask
 
-from common.databases import ORDERS, PAYMENTS, as_json, query, transactional
+from common.databases import ORDERS, PAYMENTS, StandbyWait, as_json, query, transactional
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
 from operations import refunds
@@ -110,12 +110,12 @@ BUSIEST_ITEMS = f"""
 """
 
 
-@transactional(PAYMENTS)
+@transactional(PAYMENTS, wait=StandbyWait.NEVER)
 def payments_facts() -> ServiceFacts:
     return _service_facts(PAYMENTS)
 
 
-@transactional(ORDERS)
+@transactional(ORDERS, wait=StandbyWait.NEVER)
 def orders_facts() -> OrdersFacts:
     [(now,)] = query(ORDERS, "SELECT now()")
     service = _service_facts(ORDERS)

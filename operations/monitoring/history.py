@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from common.databases import ORDERS, transactional
+from common.databases import ORDERS, StandbyWait, transactional
 from operations.models import Sample
 from operations.monitoring.facts import OrdersFacts
 
@@ -25,7 +25,7 @@ class Point(NamedTuple):
     p95_seconds: float | None
 
 
-@transactional(ORDERS)
+@transactional(ORDERS, wait=StandbyWait.NEVER)
 def record(orders: OrdersFacts) -> None:
     if Sample.objects.filter(at__gt=orders.at - CLOSEST).exists():
         return
