@@ -6,7 +6,8 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -71,18 +72,13 @@ class Postgres:
         if self.process and self.process.running:
             return
         self.kill()
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _hand_over(self.folder)
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        try:
+        with self._opened_folder() as descriptor:
             if not (self.folder / "data").exists():
                 self._initialise(descriptor)
             options = [f"--{name}={value}" for name, value in {**self.settings, "port": self.port}.items()]
             data = self._reachable(descriptor) / "data"
             self.process = self._program("postgres", ["-D", data, *options], descriptor)
             self.process.start()
-        finally:
-            os.close(descriptor)
         self.process.wait_until(self._accepts_connections)
 
     def stop(self, *, checkpoint: bool = True) -> None:
@@ -114,6 +110,31 @@ class Postgres:
     def drop_database(self, name: str) -> None:
         with self.connect() as db:
             db.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(name)))
+
+    def copy_as_standby(self, primary: "Postgres") -> None:
+        """Replace this server's data by a copy of the primary's. It starts as a standby from then on."""
+        self.stop(checkpoint=False)
+        shutil.rmtree(self.folder / "data", ignore_errors=True)
+        with self._opened_folder() as descriptor:
+            target = self._reachable(descriptor) / "data"
+            source = [f"--host={LOOPBACK}", f"--port={primary.port}", f"--username={SUPERUSER}"]
+            quickly = ["--checkpoint=fast", "--no-sync", "--no-manifest"]
+            copying = self._program("pg_basebackup", [*source, f"--pgdata={target}", *quickly], descriptor)
+            copying.env["PGPASSWORD"] = primary._password
+            copying.run(START_SECONDS)
+        marker = self.folder / "data" / "standby.signal"
+        marker.touch()
+        _hand_over(marker)
+
+    @contextmanager
+    def _opened_folder(self) -> Iterator[int]:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _hand_over(self.folder)
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
     def _initialise(self, descriptor: int) -> None:
         # Built under another name, so that an interrupted initdb is never taken for a database.
