@@ -26,6 +26,7 @@ class Code(StrEnum):
     NOT_DRAWN = "not_drawn"
     INVALID_STATE = "invalid_state"
     TOO_LARGE = "too_large"
+    HEADERS_TOO_LARGE = "headers_too_large"
     RATE_LIMITED = "rate_limited"
     INTERNAL_ERROR = "internal_error"
     UNAVAILABLE = "unavailable"

@@ -25,6 +25,9 @@ class AsgiRequest(Request):
     def headers(self) -> Iterable[tuple[str, str]]:
         return self._headers
 
+    def header_bytes(self) -> int:
+        return sum(len(name) + len(value) for name, value in self._headers)
+
     def origin(self) -> tuple[str, str]:
         return self._scope.get("scheme", "http"), (self._scope.get("client") or [""])[0]
 

@@ -42,6 +42,10 @@ class Request(ABC):
     def headers(self) -> Iterable[tuple[str, str]]: ...
 
     @abstractmethod
+    def header_bytes(self) -> int:
+        """The size of all headers' names and values."""
+
+    @abstractmethod
     def origin(self) -> tuple[str, str]:
         """The scheme, and the client's address."""
 
@@ -54,13 +58,15 @@ class Request(ABC):
         """Returns when the client has left. Only for after the body was read."""
 
     async def body(self, limit: int) -> bytes:
+        if int(self.header("content-length") or 0) > limit:
+            raise too_large(limit)
         body = bytearray()
         try:
             async with asyncio.timeout(limits.BODY_SECONDS):
                 async for chunk in self.chunks():
                     body += chunk
                     if len(body) > limit:
-                        raise Refusal(Code.TOO_LARGE, f"A body may have {limit} bytes.")
+                        raise too_large(limit)
         except TimeoutError:
             raise too_slow() from None
         return bytes(body)
@@ -79,6 +85,10 @@ class Request(ABC):
 
 def cut_off() -> Refusal:
     return Malformed("The connection closed before the body was whole.")
+
+
+def too_large(limit: int) -> Refusal:
+    return Refusal(Code.TOO_LARGE, f"A body may have {limit} bytes.")
 
 
 def too_slow() -> Refusal:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from common import limits
 from common.refusals import Code, Refusal
 from common.web import asgi, problems, rsgi
 from common.web.cors import Cors
@@ -43,9 +44,11 @@ class Application:
 
     async def answer(self, request: Request) -> Answer:
         cors = self._cors if self._cors and request.path.startswith("/api/") else None
-        if cors and request.method == "OPTIONS" and request.header("access-control-request-method"):
-            return cors.preflight(request)
         try:
+            if len(request.path) + len(request.query) + request.header_bytes() > limits.MAX_HEADER_BYTES:
+                raise Refusal(Code.HEADERS_TOO_LARGE, f"The URL and headers may have {limits.MAX_HEADER_BYTES} bytes.")
+            if cors and request.method == "OPTIONS" and request.header("access-control-request-method"):
+                return cors.preflight(request)
             by_method, arguments = self._find(request.path)
             if not by_method:
                 answer = await self._elsewhere(request)

@@ -37,6 +37,7 @@ STATUS = {
     Code.INVALID_REQUEST: 422,
     Code.IDEMPOTENCY_KEY_REUSED: 422,
     Code.RATE_LIMITED: 429,
+    Code.HEADERS_TOO_LARGE: 431,
     Code.INTERNAL_ERROR: 500,
     Code.UNAVAILABLE: 503,
 }
@@ -55,6 +56,7 @@ class Problem(BaseModel):
     code: Code
     detail: str
     frozenStock: int | None = Field(None, description="With `sold_out`: units that may come back on sale.")
+    goodsId: int | None = Field(None, description="The line item that the refusal is about.")
 
 
 def unavailable(detail: str = "The database is unavailable or busy.") -> Refusal:
@@ -92,7 +94,14 @@ def problem_response(refusal: Refusal) -> HttpResponse:
 def documented(*codes: Code) -> dict[str, Any]:
     """The OpenAPI responses of a route that can give these codes, besides those that any route can."""
     by_status: dict[int, list[Code]] = {400: [Code.INVALID_REQUEST]}
-    for code in (*codes, Code.INVALID_REQUEST, Code.NOT_FOUND, Code.TOO_LARGE, Code.UNAVAILABLE):
+    for code in (
+        *codes,
+        Code.INVALID_REQUEST,
+        Code.NOT_FOUND,
+        Code.TOO_LARGE,
+        Code.HEADERS_TOO_LARGE,
+        Code.UNAVAILABLE,
+    ):
         by_status.setdefault(STATUS[code], []).append(code)
     return {"responses": {status: _response(status, found) for status, found in sorted(by_status.items())}}
 

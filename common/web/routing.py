@@ -6,7 +6,7 @@ Arguments are filled by name:
     caller   the `Caller`
     key      the Idempotency-Key, or None
     query    a `Filter`
-    body     a `Body`, which reads money exactly; a TypedDict, which is cheaper; or `bytes`, unparsed
+    body     a `Body`; a TypedDict, which is cheaper; or `bytes`, unparsed
 
 Any other name is a parameter in the path. The function returns a document, `Created(document)`, an `Answer` or
 a `Refusal`, which it may also raise. It runs on the event loop, so it leaves the database to a `Batcher` or
@@ -27,7 +27,7 @@ from common import limits, tracing
 from common.refusals import Code, Refusal
 from common.values import explain, load_json
 from common.web import idempotency, problems, rate_limit, tokens
-from common.web.buyer_tokens import NotSigned
+from common.web.buyer_tokens import UnknownSigner
 from common.web.exchange import JSON, Answer, Headers, Malformed, Request
 from common.web.routes import Body
 
@@ -101,7 +101,7 @@ class Route:
         else:
             try:
                 caller = tokens.configured().identify(authorization)
-            except NotSigned:
+            except UnknownSigner:
                 caller = await tokens.configured().identify_by_newer_keys(authorization)
             if caller.buyer is not None:
                 rate_limit.count_request(caller.buyer)
@@ -179,9 +179,19 @@ def _body_parser(shape: Any) -> Callable[[bytes], object]:
     validator = TypeAdapter(shape).validator
     exact = issubclass(shape, Body)
 
+    def validate(body: bytes) -> object:
+        if not exact:
+            try:
+                return validator.validate_json(body)
+            except ValidationError as error:
+                # This quick way reads an amount such as 4.9 as a float, which money refuses.
+                if not any(type(fault["input"]) is float for fault in error.errors()):
+                    raise
+        return validator.validate_python(load_json(body))
+
     def parse(body: bytes) -> object:
         try:
-            return validator.validate_python(load_json(body)) if exact else validator.validate_json(body)
+            return validate(body)
         except ValidationError as error:
             if error.errors()[0]["type"] == "json_invalid":
                 raise Malformed(explain(error)) from None

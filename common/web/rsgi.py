@@ -52,6 +52,9 @@ class RsgiRequest(Request):
         readable = self._headers.items()
         return [*readable, *((name, UNREADABLE) for name in set(self._headers.keys()) - dict(readable).keys())]
 
+    def header_bytes(self) -> int:
+        return len("".join(self._headers.keys())) + len("".join(self._headers.values()))
+
     def origin(self) -> tuple[str, str]:
         return self._scope.scheme, self._scope.client.rpartition(":")[0].strip("[]")
 

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import django
+from django.http import StreamingHttpResponse
 
 django.setup()
 
@@ -46,20 +47,30 @@ async def wait(request: Request):
 
 def pages(environ, start_response):
     start_response("200 OK", [("Content-Type", "text/plain")])
+    return StreamingHttpResponse(endless()) if environ["PATH_INFO"] == "/stream" else page(environ)
+
+
+def page(environ):
     match environ["PATH_INFO"]:
         case "/form":
             seen["forms"] += 1
             yield environ["wsgi.input"].read()
+        case "/cookies":
+            yield environ["HTTP_COOKIE"].encode()
         case "/long":
             yield from (b"%07d\n" % line * 8192 for line in range(1000))
-        case "/endless" | "/export/":
-            seen["downloads"] += 1
-            try:
-                for _ in range(6000):
-                    time.sleep(0.05)
-                    yield b"row\n"
-            finally:
-                seen["downloads"] -= 1
+        case "/endless":
+            yield from endless()
+
+
+def endless():
+    seen["downloads"] += 1
+    try:
+        for _ in range(6000):
+            time.sleep(0.05)
+            yield b"row\n"
+    finally:
+        seen["downloads"] -= 1
 
 
 application = Application(routes, DjangoPages(pages))

@@ -17,7 +17,7 @@ from tests.harness import wait_until
 
 SITE = "tests.integration.web.small_site"
 COMMANDS = {"granian": [SITE], "uvicorn": ["uvicorn", f"{SITE}:application", "--log-level=warning", "--port"]}
-KEY = "the-service-key-of-these-tests"
+KEY = "the-service-key-of-these-slow-tests"
 STAFF = {"Authorization": f"Bearer {KEY}"}
 
 
@@ -88,10 +88,10 @@ def test_strangers_cannot_take_the_threads_of_staff_and_their_downloads_stop_whe
     wait_until(lambda: site.seen("downloads") == 0 and site.post("/form").status_code == 200)
 
 
-def test_exports_take_turns_and_leave_the_admin_its_threads(site):
+def test_streamed_answers_take_turns_and_leave_the_admin_its_threads(site):
     with ExitStack() as stack:
         for _ in range(8):
-            stack.enter_context(site.begin("GET /export/?download=1", STAFF))
+            stack.enter_context(site.begin("GET /stream", STAFF))
         wait_until(lambda: site.seen("downloads"))
         assert site.post("/form", content="pause", headers=STAFF).text == "pause"
         assert site.seen("downloads") == 1
@@ -111,6 +111,29 @@ def test_a_wait_ends_when_its_client_leaves(site):
         leaving.close()
         wait_until(lambda: site.seen("waits") == 1)
     wait_until(lambda: site.seen("waits") == 0)
+
+
+@pytest.mark.parametrize("path", ["/form", "/api/seen"])
+def test_the_url_and_headers_have_a_limit(site, path):
+    half = "a" * (limits.MAX_HEADER_BYTES // 2)
+    assert site.get(path, headers={"Cookie": f"a={half}"}).status_code == 200
+    for query, headers in [("", {"Cookie": f"a={half * 2}"}), ("", {half: half}), (f"?{half}", {"X-Other": half})]:
+        answer = site.get(path + query, headers=headers)
+        assert (answer.status_code, answer.json()["code"]) == (431, "headers_too_large")
+
+
+def test_django_gets_no_header_that_it_would_parse_slowly(site):
+    quoted = '"' + "\\a" * 3000 + '"'
+    cookies = f"a={quoted}; csrftoken=abc; messages={quoted}; sessionid=not-one"
+    assert site.get("/cookies", headers={"Cookie": cookies}).text == 'csrftoken=abc; messages="; sessionid=not-one'
+    for name in ("Content-Type", "Accept"):
+        assert site.get("/form", headers={name: 'a; b="' + ";" * 2000}).status_code == 431
+
+
+@pytest.mark.parametrize("path", ["/form", "/api/echo"])
+def test_a_body_that_is_declared_too_large_is_refused_before_it_arrives(site, path):
+    with site.begin(f"POST {path}", {"Content-Length": 10**9}) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
 
 
 def test_an_unreadable_cookie_is_refused_rather_than_taken_for_none(site):
