@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 ORIGIN = "https://shop.example"
+ISSUER = "https://login.example"
 
 
 class Logins(NamedTuple):
@@ -20,7 +21,7 @@ class Logins(NamedTuple):
 
 @functools.cache  # An RS256 signature takes up to a millisecond.
 def sign(algorithm: str, buyers: int) -> Logins:
-    settings = {"SECKILL_JWT_AUDIENCE": "seckill", "SECKILL_CORS_ORIGINS": ORIGIN}
+    settings = {"SECKILL_JWT_ISSUER": ISSUER, "SECKILL_JWT_AUDIENCE": "seckill", "SECKILL_CORS_ORIGINS": ORIGIN}
     key: str | rsa.RSAPrivateKey
     if algorithm == "HS256":
         key = settings["SECKILL_JWT_SECRET"] = secrets.token_urlsafe(32)
@@ -29,7 +30,7 @@ def sign(algorithm: str, buyers: int) -> Logins:
         pem = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
         settings["SECKILL_JWT_PUBLIC_KEY"] = pem.decode()
     now = int(time.time())
-    claims = {"iss": "https://login.example", "aud": "seckill", "iat": now, "exp": now + 86400}
+    claims = {"iss": ISSUER, "aud": "seckill", "iat": now, "exp": now + 86400}
 
     def token(buyer: int) -> str:
         return jwt.encode(claims | {"sub": f"b{buyer}"}, key, algorithm, {"kid": "one"})

@@ -24,7 +24,11 @@ def fixed_keys(env: Environment) -> list[Key]:
     given = [name for name in SIGNERS if env.text(name)]
     if len(given) > 1:
         raise ImproperlyConfigured(f"Set {given[0]} or {given[1]}, not both.")
-    # A provider signs for other applications too, and often for other tenants.
+    # A provider's keys often sign for other tenants too, and only the issuer tells those apart.
+    if env.text("SECKILL_JWT_JWKS_URL") and not env.text("SECKILL_JWT_ISSUER"):
+        raise ImproperlyConfigured(
+            "SECKILL_JWT_ISSUER is required with SECKILL_JWT_JWKS_URL: set it to your tokens' iss."
+        )
     if given and not (secret or env.text("SECKILL_JWT_AUDIENCE") or env.text("SECKILL_JWT_ISSUER")):
         raise ImproperlyConfigured(f"SECKILL_JWT_AUDIENCE or SECKILL_JWT_ISSUER is required with {given[0]}.")
     return [Key(secret.encode(), ["HS256"])] if secret else public

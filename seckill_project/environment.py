@@ -1,12 +1,14 @@
 """Reading SECKILL_* variables, so that a wrong one is named in one line."""
 
 import base64
+import functools
 import logging
 import os
 import re
 import ssl
 from collections.abc import Callable
 from importlib.util import find_spec
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -23,17 +25,27 @@ from common.discovery import SERVER_URLS, running_environment
 
 T = TypeVar("T")
 
+MIN_SECRET_BYTES = 32  # RFC 7518 asks this of an HS256 key. The other secrets guard as much.
+
+_STRONG = f"at least {MIN_SECRET_BYTES} bytes long. Make one with `openssl rand -hex 32`"
 _PREFIXES = ("SECKILL_", "OTEL_")
 # Celery prefers these to its configuration. They are meant for the shop's own Celery app, on another broker.
 _CELERY_OVERRIDES = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
+_DEFAULT_SAMPLING = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.01"}
 _SAMPLERS = ["always_on", "always_off", "traceidratio"]
 _SAMPLER = f"one of {', '.join(_SAMPLERS)}, with or without parentbased_ in front"
 
 
-def load() -> dict[str, str]:
-    """The environment, over `.env`, over what a running `seckill up` announced."""
+@functools.cache
+def read_env_file() -> None:
+    """Add to the environment what it lacks and `.env` has."""
     if Path(".env").is_file():
         environ.Env.read_env(".env", encoding="utf-8-sig")
+
+
+def load() -> dict[str, str]:
+    """The environment, over `.env`, over what a running `seckill up` announced."""
+    read_env_file()
     for name in _CELERY_OVERRIDES:
         os.environ.pop(name, None)
     given = {name: value.strip() for name, value in os.environ.items() if name.startswith(_PREFIXES) and value}
@@ -81,6 +93,19 @@ class Environment:
     def web_url(self, name: str) -> str:
         return self.parsed(name, "", lambda url: str(HttpUrl(url)), "an http or https URL")
 
+    def secret(self, name: str) -> str:
+        return self.parsed(name, "", _strong, _STRONG)
+
+    def secrets(self, name: str) -> list[str]:
+        return self.parsed(name, [], lambda _: [_strong(word) for word in self.words(name)], _STRONG)
+
+    def networks(self, name: str, default: str) -> list[IPv4Network | IPv6Network]:
+        def parse(_: str) -> list[IPv4Network | IPv6Network]:
+            return [ip_network(word) for word in self.words(name, default) if word != "none"]
+
+        expected = "addresses or networks with commas between, such as 10.0.0.0/8, or none"
+        return self.parsed(name, [], parse, expected) if self.text(name) else parse(default)
+
     def webhook_secrets(self, name: str) -> list[str]:
         expected = "whsec_ and the base64 of 24 to 64 bytes, or several such with commas between"
         return self.parsed(name, [], lambda _: [_webhook_secret(word) for word in self.words(name)], expected)
@@ -107,9 +132,10 @@ class Environment:
         protocol = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"
         protocol = protocol if self.text(protocol) else "OTEL_EXPORTER_OTLP_PROTOCOL"
         self.parsed(protocol, 0, ["http/protobuf"].index, "http/protobuf")
-        # The SDK falls back to tracing every order.
+        # With a wrong sampler, or none, the SDK would trace every request.
         self.parsed("OTEL_TRACES_SAMPLER", 0, lambda text: _SAMPLERS.index(text.removeprefix("parentbased_")), _SAMPLER)
         self.parsed("OTEL_TRACES_SAMPLER_ARG", 1.0, lambda text: _within(float(text), 0, 1), "a number from 0 to 1")
+        os.environ.update({name: self.text(name, default) for name, default in _DEFAULT_SAMPLING.items()})
         return True
 
     def database(self, name: str) -> dict[str, Any]:
@@ -138,6 +164,12 @@ def _within(number: N, lowest: float, highest: float) -> N:
     if not lowest <= number <= highest:
         raise ValueError
     return number
+
+
+def _strong(secret: str) -> str:
+    if len(secret.encode()) < MIN_SECRET_BYTES:
+        raise ValueError
+    return secret
 
 
 def _webhook_secret(secret: str) -> str:

@@ -14,6 +14,7 @@ django_stubs_ext.monkeypatch()  # Lets annotations such as ModelAdmin[Order] run
 
 _env = Environment()
 _DAY = 24 * 3600
+_PRIVATE_NETWORKS = "127.0.0.0/8,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,::1/128,fc00::/7"
 
 # Servers. A role needs only its own; `requirements.py` says which.
 DATABASES = {
@@ -57,10 +58,10 @@ STRIPE_WEBHOOK_SECRET = _env.text("SECKILL_STRIPE_WEBHOOK_SECRET")
 STRIPE_API_BASE = _env.web_url("SECKILL_STRIPE_API_BASE").rstrip("/")
 
 # The API.
-SERVICE_KEYS = [key.encode() for key in _env.words("SECKILL_SERVICE_KEY")]
-JWT_SECRET = _env.text("SECKILL_JWT_SECRET")
+SERVICE_KEYS = [key.encode() for key in _env.secrets("SECKILL_SERVICE_KEY")]
+JWT_SECRET = _env.secret("SECKILL_JWT_SECRET")
 JWT_KEYS = buyer_keys.fixed_keys(_env)
-JWT_AUDIENCE = _env.text("SECKILL_JWT_AUDIENCE") or None
+JWT_AUDIENCES = _env.words("SECKILL_JWT_AUDIENCE")
 JWT_ISSUER = _env.text("SECKILL_JWT_ISSUER") or None
 JWT_JWKS_URL = buyer_keys.jwks_url(_env)
 CORS_ORIGINS = [origin.rstrip("/") for origin in _env.words("SECKILL_CORS_ORIGINS")]
@@ -84,7 +85,7 @@ LOGGING = {
 }
 
 # The admin. API callers prove themselves by token, so hosts and cookies concern the admin alone.
-SECRET_KEY = _env.text("SECKILL_SECRET_KEY")
+SECRET_KEY = _env.secret("SECKILL_SECRET_KEY")
 HAS_SECRET_KEY = bool(SECRET_KEY)
 ALLOWED_HOSTS = _env.words("SECKILL_ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]")
 if _env.flag("SECKILL_BEHIND_HTTPS_PROXY"):
@@ -92,6 +93,7 @@ if _env.flag("SECKILL_BEHIND_HTTPS_PROXY"):
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_REDIRECT_EXEMPT = [r"^api/", r"^readyz$", r"^metrics$"]
     SECURE_HSTS_SECONDS = 365 * _DAY
+TRUSTED_PROXIES = _env.networks("SECKILL_TRUSTED_PROXIES", _PRIVATE_NETWORKS)
 SILENCED_SYSTEM_CHECKS = [
     "models.W035",  # Both services have a table of this name, each in its own database.
     "security.W005",  # HSTS for subdomains, and preloading it, are their owner's decisions.
@@ -120,7 +122,7 @@ INSTALLED_APPS = [
     "operations",
     "orders",
     "payments",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",

@@ -16,8 +16,10 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
-from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from common.web import tokens
 
 FLUSH_SECONDS = 2  # The longest that a dead collector delays a process's exit.
 
@@ -58,10 +60,15 @@ def served(answer_to: Callable[..., Awaitable[Any]], current: ContextVar[str | N
     async def traced(route: Any, request: Any, *more: Any) -> Any:
         if not route.path.startswith("/api/"):  # Probes and scrapes.
             return await answer_to(route, request, *more)
-        caller = {name: request.header(name) or "" for name in _w3c.fields}
+        parent = _w3c.extract({name: request.header(name) or "" for name in _w3c.fields})
+        links = []
+        if not tokens.is_service_key(request.header("authorization") or ""):
+            # A buyer could choose the sampled flag, or a trace id that passes the ratio. So a new trace starts.
+            theirs = get_current_span(parent).get_span_context()
+            parent, links = Context(), [Link(theirs)] if theirs.is_valid else []
         attributes = {"http.request.method": route.method, "http.route": route.path}
         span = _tracers().requests.start_span(
-            f"{route.method} {route.path}", _w3c.extract(caller), SpanKind.SERVER, attributes
+            f"{route.method} {route.path}", parent, SpanKind.SERVER, attributes, links
         )
         token = current.set(_traceparent(span))
         try:

@@ -66,7 +66,7 @@ class Tokens:
         return caller
 
     async def identify_by_newer_keys(self, authorization: str) -> Caller:
-        """For after `NotSigned`: the provider may have changed its key."""
+        """For after `UnknownSigner`: the provider may have changed its key."""
         if fetching := self._signers.refresh():
             await asyncio.wait([asyncio.wrap_future(fetching)], timeout=FETCH_SECONDS)
         if not self._signers.keys:
@@ -87,7 +87,9 @@ def _token(authorization: str) -> bytes:
 @functools.cache
 def configured() -> Tokens:
     signers = PublishedKeys(settings.JWT_JWKS_URL) if settings.JWT_JWKS_URL else FixedKeys(settings.JWT_KEYS)
-    return Tokens(settings.SERVICE_KEYS, signers, buyer_tokens.Expected(settings.JWT_ISSUER, settings.JWT_AUDIENCE))
+    any_issuer = bool(settings.JWT_SECRET) and settings.JWT_ISSUER is None
+    expected = buyer_tokens.Expected(settings.JWT_ISSUER, settings.JWT_AUDIENCES, any_issuer)
+    return Tokens(settings.SERVICE_KEYS, signers, expected)
 
 
 def is_service_key(authorization: str) -> bool:

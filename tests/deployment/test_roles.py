@@ -150,7 +150,7 @@ def test_an_interrupted_rehearsal_takes_its_item_off_sale(sale):
 
 def test_a_rehearsal_that_cannot_start_says_why_in_one_line(sale, dead_port):
     for done, cause in [
-        (rehearse(sale, SECKILL_SERVICE_KEY="wrong"), "answered 401"),
+        (rehearse(sale, SECKILL_SERVICE_KEY="wrong" * 7), "answered 401"),
         (rehearse(sale, "--seconds", 1, url=f"http://127.0.0.1:{dead_port}"), "does not answer"),
         (rehearse(sale, url="sale.example.com"), "--url"),
     ]:

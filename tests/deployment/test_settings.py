@@ -41,10 +41,11 @@ def test_check_deploy_is_clean_with_the_documented_settings(terminal, documented
     assert "no issues" in done.stdout
 
 
-def test_check_deploy_warns_of_short_secrets_without_showing_them(terminal, documented):
+@pytest.mark.parametrize("name", ["SECKILL_SERVICE_KEY", "SECKILL_JWT_SECRET", "SECKILL_SECRET_KEY"])
+def test_a_short_secret_stops_the_process_and_is_not_shown(terminal, documented, name):
     short = "s" * 31
-    weak = {"SECKILL_SERVICE_KEY": f"{documented['SECKILL_SERVICE_KEY']},{short}", "SECKILL_JWT_SECRET": short}
-    done = terminal.run("check", "--deploy", "--fail-level=WARNING", env=documented | weak)
+    value = f"{documented[name]},{short}" if name == "SECKILL_SERVICE_KEY" else short
+    done = terminal.run("check", env=documented | {name: value})
     assert done.returncode == 1
-    assert settings_in(done.stderr) == set(weak)
+    assert settings_in(done.stderr) == {name}
     assert short not in done.stderr

@@ -18,7 +18,7 @@ from jwt.utils import base64url_encode
 
 from common.refusals import Code, Refusal
 from common.web import signing_keys, tokens
-from common.web.buyer_tokens import Expected, NotSigned, buyer_in
+from common.web.buyer_tokens import Expected, UnknownSigner, buyer_in
 from common.web.signing_keys import FixedKeys, PublishedKeys, public_key
 from seckill_project import buyer_keys
 from seckill_project.environment import Environment
@@ -28,7 +28,7 @@ from tests.harness import wait_until
 RSA, NEXT_RSA = (rsa.generate_private_key(65537, 2048) for _ in range(2))
 EC, ED = ec.generate_private_key(ec.SECP256R1()), ed25519.Ed25519PrivateKey.generate()
 KEYS = [public_key(key.public_key()) for key in (RSA, EC, ED)]
-EXPECTED = Expected("https://login.example", "seckill")
+EXPECTED = Expected("https://login.example", ["seckill"])
 
 
 def token(key=RSA, algorithm="RS256", headers=None, **claims):
@@ -70,10 +70,63 @@ def test_a_wrong_claim_is_named_only_if_the_signature_is_right(claim, value):
     assert "its" not in verdict(token(NEXT_RSA, **{claim: value})).detail
 
 
-def test_with_an_issuer_the_audience_is_optional():
-    by_issuer = Expected(EXPECTED.issuer, None)
-    assert [verdict(token(aud=aud), expected=by_issuer) for aud in (None, "storefront")] == ["ann", "ann"]
-    assert "its aud " in verdict(token(), expected=Expected(None, None)).detail
+@pytest.mark.parametrize(
+    ("claims", "named"),
+    [
+        ({"aud": "intranet"}, "aud"),
+        ({"aud": ["intranet", "https://login.example/userinfo"], "azp": "seckill"}, "aud"),  # Auth0
+        ({"aud": None, "client_id": "intranet", "token_use": "access"}, "client_id"),  # Cognito
+        ({"aud": None, "azp": "intranet", "typ": "Bearer"}, "azp"),  # Keycloak
+    ],
+)
+@pytest.mark.parametrize("audiences", [[], ["seckill"]])
+def test_another_applications_token_is_refused(claims, named, audiences):
+    assert f"its {named} " in verdict(token(**claims), expected=Expected(EXPECTED.issuer, audiences)).detail
+
+
+@pytest.mark.parametrize(
+    ("claims", "audiences"),
+    [
+        ({"aud": None}, []),
+        ({"aud": None, "azp": "https://shop.example"}, []),  # Clerk
+        ({"aud": None, "client_id": "seckill", "token_use": "access"}, ["seckill"]),  # Cognito
+        ({"aud": ["seckill", "account"], "azp": "storefront", "typ": "Bearer"}, ["seckill"]),  # Keycloak
+        ({"aud": "authenticated", "is_anonymous": False, "amr": [{"method": "otp"}]}, ["authenticated"]),  # Supabase
+        ({"aud": "app", "firebase": {"sign_in_provider": "password"}}, ["site", "app"]),
+        ({"headers": {"typ": "at+jwt"}, "client_id": "storefront"}, ["seckill"]),  # RFC 9068
+    ],
+)
+def test_the_shops_own_token_passes_in_each_providers_layout(claims, audiences):
+    assert verdict(token(**claims), expected=Expected(EXPECTED.issuer, audiences)) == "ann"
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"typ": "Refresh"},
+        {"typ": "Offline"},
+        {"typ": "Logout"},
+        {"token_use": "refresh"},
+        {"token_type": "refresh"},
+        {"type": "refresh"},
+        {"headers": {"typ": "logout+jwt"}},
+        {"headers": {"typ": "rt+jwt"}},
+        {"events": {"http://schemas.openid.net/event/backchannel-logout": {}}},
+        {"is_anonymous": True},
+        {"isAnonymous": True},
+        {"firebase": {"sign_in_provider": "anonymous"}},
+        {"amr": ["unauthenticated"]},
+    ],
+    ids=str,
+)
+def test_refresh_tokens_logout_tokens_and_anonymous_sign_ins_are_no_buyers(claims):
+    assert verdict(token(**claims)).code == Code.UNAUTHORIZED
+
+
+def test_with_a_public_key_and_no_issuer_another_tenants_token_is_refused():
+    by_audience = Expected(None, ["seckill"])
+    assert verdict(token(iss=None), expected=by_audience) == "ann"
+    assert "its iss " in verdict(token(iss="https://login.example/other-tenant"), expected=by_audience).detail
 
 
 def test_a_token_cannot_choose_its_algorithm_or_demand_an_extension():
@@ -118,7 +171,7 @@ def test_a_remembered_token_still_expires_and_goes_with_its_key(monkeypatch):
         with pytest.raises(Refusal, match="expired"):
             known.identify(header)
     signers.keys = KEYS[1:]
-    with pytest.raises(NotSigned):
+    with pytest.raises(UnknownSigner):
         known.identify(header)
 
 
@@ -180,7 +233,7 @@ def test_a_withdrawn_key_stops_with_no_request_to_prompt_a_fetch(provider, monke
     provider.document = {"keys": [jwk(NEXT_RSA, "new")]}
     seen = provider.fetches
     wait_until(lambda: provider.fetches > seen + 1)
-    with pytest.raises(NotSigned):
+    with pytest.raises(UnknownSigner):
         provider.tokens.identify(f"Bearer {token()}")
 
 
@@ -215,8 +268,8 @@ def test_every_pem_key_and_certificate_counts(monkeypatch):
     [
         ({"jwks_url": "login.example/keys", "issuer": "i"}, "SECKILL_JWT_JWKS_URL must be"),
         ({"jwks_url": "http://login.example/keys", "issuer": "i"}, "SECKILL_JWT_JWKS_URL must be an https"),
-        ({"jwks_url": "https://login.example/keys"}, "SECKILL_JWT_ISSUER is required"),
-        ({"jwks_url": "https://login.example/keys", "secret": "s"}, "not both"),
+        ({"jwks_url": "https://login.example/keys", "audience": "seckill"}, "SECKILL_JWT_ISSUER is required"),
+        ({"jwks_url": "https://login.example/keys", "secret": "s" * 32}, "not both"),
         ({"public_key": public_pem(RSA) + public_pem(EC)[:60], "issuer": "i"}, "SECKILL_JWT_PUBLIC_KEY must be"),
     ],
     ids=["no scheme", "plain http", "no issuer", "two signers", "half a key"],

@@ -23,6 +23,7 @@ def test_buyers_order_across_a_key_rotation_and_while_the_provider_is_down(shop,
     item, port = new_item(shop, stock=100), free_port()
     issuer, long_name = f"http://localhost:{port}", "oidc|" + "a" * 250
     settings = {"SECKILL_JWT_SECRET": "", "SECKILL_JWT_JWKS_URL": f"{issuer}/jwks", "SECKILL_JWT_ISSUER": issuer}
+    settings["SECKILL_JWT_AUDIENCE"] = "storefront"
     with another_web(shop, "serve", "--port", env=settings) as web:
 
         def order(token):
