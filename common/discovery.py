@@ -27,7 +27,7 @@ def has_server_urls() -> bool:
 
 @functools.cache
 def tell_of_fallback() -> None:
-    """Once. A cron job that lacks its settings would otherwise audit empty databases, and say that they balance."""
+    """Once, so that nobody takes a result from the embedded servers for one from their own."""
     print(f"No server URL is set, so this uses the embedded servers in {default_home()}.", file=sys.stderr)
 
 

@@ -14,6 +14,8 @@ from seckill_project.serving import end_with_parent
 
 def build() -> Any:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "seckill_project.settings")
+    # Loading, and later each batch, keeps thousands of objects alive. The default would scan them again and again.
+    gc.set_threshold(50_000, 10, 10)
     wsgi: Any = get_wsgi_application()
     # These need the settings and the models, which Django has only now loaded.
     from common.web import tokens
@@ -26,9 +28,7 @@ def build() -> Any:
     tokens.configured()  # Starts to fetch an identity provider's keys.
     use_role_deadline()
     end_with_parent()
-    # A batch keeps thousands of objects alive, which the default threshold would scan again and again.
     gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
     # Intake needs the interpreter back after every statement, and holds the item's lock while it waits.
     sys.setswitchinterval(0.0005)
     return Application(SERVED, DjangoPages(wsgi), settings.CORS_ORIGINS)

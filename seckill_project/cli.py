@@ -1,19 +1,19 @@
 """The `seckill` command: Django's management commands, with failures told in one line."""
 
+import gc
 import os
 import signal
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 
-import environ
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
 from common.discovery import has_server_urls, running_environment, tell_of_fallback
 from common.errors import ExplainedError
+from seckill_project.environment import read_env_file
 
-# These end by themselves, so with no servers in sight they start the home's own for as long as they run.
+# These end by themselves, so with no server URL they start the embedded servers for as long as they run.
 ONE_SHOT_COMMANDS = {"setup", "audit", "status", "trace", "export", "import_goods", "import_users", "erase_user"}
 # These start servers of their own on purpose, or use none.
 NO_FALLBACK = {"up", "demo", "drill", "rehearse", "help", "version"}
@@ -21,6 +21,7 @@ NO_FALLBACK = {"up", "demo", "drill", "rehearse", "help", "version"}
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "seckill_project.settings"
+    gc.set_threshold(50_000, 10, 10)  # At the default, the collector would scan Django again and again as it loads.
     arguments = sys.argv[1:]
     try:
         _run(arguments)
@@ -46,8 +47,7 @@ def _run(arguments: list[str]) -> None:
 def _embedded_servers(arguments: list[str]) -> AbstractContextManager[None]:
     """With no URL set, a command uses those of a running `up`, or starts the home's own."""
     command = arguments[0] if arguments else "help"
-    if Path(".env").is_file():
-        environ.Env.read_env(".env", encoding="utf-8-sig")
+    read_env_file()
     if has_server_urls() or command in NO_FALLBACK or {"-h", "--help", "--version"} & set(arguments):
         return nullcontext()
     if running_environment():
@@ -55,8 +55,7 @@ def _embedded_servers(arguments: list[str]) -> AbstractContextManager[None]:
     elif command in ONE_SHOT_COMMANDS:
         from sandbox.running.one_shot import home_servers
 
-        tell_of_fallback()
-        return home_servers(set_up=command != "setup")
+        return home_servers(for_setup=command == "setup")
     return nullcontext()
 
 

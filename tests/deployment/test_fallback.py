@@ -1,16 +1,19 @@
-"""A command with no server URL says which servers it uses."""
+"""A command with no server URL creates no servers, and says which ones it uses."""
+
+import pytest
 
 from common.discovery import announced
 
 
-def test_an_audit_that_starts_empty_servers_says_so(terminal):
-    done = terminal.run("audit")
-    assert done.returncode == 0
-    assert f"No server URL is set, so this uses the embedded servers in {terminal.home}." in done.stderr
-    assert "No server URL" not in done.stdout
+@pytest.mark.parametrize("command", [["audit"], ["erase_user", "ann"]])
+def test_a_command_that_lacks_its_settings_creates_no_servers(terminal, command):
+    done = terminal.run(*command)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "SECKILL_ORDERS_DATABASE_URL" in done.stderr
+    assert not terminal.home.exists()
 
 
-def test_so_does_a_command_that_finds_those_of_a_running_up_but_not_one_with_urls(terminal, databases):
+def test_a_command_that_finds_those_of_a_running_up_says_so_but_not_one_with_urls(terminal, databases):
     terminal.home.mkdir()
     with announced(terminal.home, databases.env):
         assert terminal.run("audit").stderr.count("embedded servers") == 1
