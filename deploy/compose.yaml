@@ -1,13 +1,11 @@
 # The whole system on one machine. docs/deployment.md shows how to make the secrets in deploy/.env.
 name: seckill
 
-x-broker: &broker
-  SECKILL_BROKER_URL: amqp://seckill:${BROKER_PASSWORD:?}@broker:5672/seckill
 x-orders: &orders
   SECKILL_ORDERS_DATABASE_URL: postgresql://orders:${ORDERS_PASSWORD:?}@orders-db:5432/seckill_orders
 x-payments: &payments
   SECKILL_PAYMENTS_DATABASE_URL: postgresql://payments:${PAYMENTS_PASSWORD:?}@payments-db:5432/seckill_payments
-# Add any other setting here, and every role gets it.
+# Every role gets these. Put a secret only in the environment of the role that needs it.
 x-settings: &settings
   SECKILL_LOG_JSON: "true"
 
@@ -50,11 +48,17 @@ services:
     image: rabbitmq:4.2
     hostname: broker  # RabbitMQ files its data under the host's name.
     restart: unless-stopped
+    # It starts with a user for each role, and with no other.
+    command: [sh, -c, "/broker-users > /tmp/users.json && exec docker-entrypoint.sh rabbitmq-server"]
     environment:
-      RABBITMQ_DEFAULT_VHOST: seckill
-      RABBITMQ_DEFAULT_USER: seckill
-      RABBITMQ_DEFAULT_PASS: ${BROKER_PASSWORD:?}
-    volumes: [broker:/var/lib/rabbitmq]
+      RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: -rabbit load_definitions "/tmp/users.json"
+      BROKER_PASSWORD_WEB: ${BROKER_PASSWORD_WEB:?}
+      BROKER_PASSWORD_OUTBOX: ${BROKER_PASSWORD_OUTBOX:?}
+      BROKER_PASSWORD_ORDERS: ${BROKER_PASSWORD_ORDERS:?}
+      BROKER_PASSWORD_PAYMENTS: ${BROKER_PASSWORD_PAYMENTS:?}
+      BROKER_PASSWORD_BEAT: ${BROKER_PASSWORD_BEAT:?}
+      BROKER_PASSWORD_COMMANDS: ${BROKER_PASSWORD_COMMANDS:?}
+    volumes: ["broker:/var/lib/rabbitmq", "./broker-users:/broker-users:ro"]
     healthcheck:
       test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/5672"]
       interval: 5s
@@ -65,7 +69,8 @@ services:
     command: seckill setup
     restart: "no"
     environment:
-      <<: [*settings, *broker, *orders, *payments]
+      <<: [*settings, *orders, *payments]
+      SECKILL_BROKER_URL: amqp://seckill-commands:${BROKER_PASSWORD_COMMANDS:?}@broker:5672/seckill
     depends_on:
       orders-db: {condition: service_healthy}
       payments-db: {condition: service_healthy}
@@ -75,7 +80,9 @@ services:
     <<: *role
     command: seckill serve --host 0.0.0.0 --workers 2
     environment:
-      <<: [*settings, *broker, *orders, *payments]
+      <<: [*settings, *orders, *payments]
+      SECKILL_BROKER_URL: amqp://seckill-web:${BROKER_PASSWORD_WEB:?}@broker:5672/seckill
+      SECKILL_STRIPE_WEBHOOK_SECRET: ${STRIPE_WEBHOOK_SECRET:-}
       SECKILL_SECRET_KEY: ${SECRET_KEY:?}
       SECKILL_SERVICE_KEY: ${SERVICE_KEY:?}
       SECKILL_ALLOWED_HOSTS: ${ALLOWED_HOSTS:-}
@@ -86,25 +93,30 @@ services:
     <<: *role
     command: celery --quiet -A seckill_project worker -Q order.outbox.queue -c 1
     environment:
-      <<: [*settings, *broker, *orders]
+      <<: [*settings, *orders]
+      SECKILL_BROKER_URL: amqp://seckill-outbox:${BROKER_PASSWORD_OUTBOX:?}@broker:5672/seckill
 
   orders:
     <<: *role
     command: celery --quiet -A seckill_project worker -Q pay.result.queue,order.delay.process.queue,order.upkeep.queue -c 2
     environment:
-      <<: [*settings, *broker, *orders]
+      <<: [*settings, *orders]
+      SECKILL_BROKER_URL: amqp://seckill-orders:${BROKER_PASSWORD_ORDERS:?}@broker:5672/seckill
 
   payments:
     <<: *role
     command: celery --quiet -A seckill_project worker -Q order.pay.queue,order.reverse.queue -c 1
     environment:
-      <<: [*settings, *broker, *payments]
+      <<: [*settings, *payments]
+      SECKILL_BROKER_URL: amqp://seckill-payments:${BROKER_PASSWORD_PAYMENTS:?}@broker:5672/seckill
+      SECKILL_STRIPE_SECRET_KEY: ${STRIPE_SECRET_KEY:-}
 
   beat:
     <<: *role
     command: celery --quiet -A seckill_project beat
     environment:
-      <<: [*settings, *broker, *orders]
+      <<: [*settings, *orders]
+      SECKILL_BROKER_URL: amqp://seckill-beat:${BROKER_PASSWORD_BEAT:?}@broker:5672/seckill
 
 volumes:
   orders-db:

@@ -45,3 +45,16 @@ def test_a_databases_health_check_asks_as_its_own_user(name):
         env |= service["environment"] | {"PATH": str(installed_programs())}
         with subprocess.Popen(command.replace("$$", "$"), shell=True, env=env), server.accept()[0] as client:
             assert f"user\0{name}\0database\0seckill_{name}\0".encode() in client.recv(1000)
+
+
+def test_only_the_payments_worker_gets_the_providers_key_and_no_two_roles_share_a_broker_user():
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    settings = {role: services[role]["environment"] for role in ALL_ROLES}
+    assert [role for role in ALL_ROLES if "SECKILL_STRIPE_SECRET_KEY" in settings[role]] == ["payments"]
+    for role in ALL_ROLES:
+        assert settings[role]["SECKILL_BROKER_URL"].startswith(f"amqp://seckill-{role}:")
+        files = re.findall(
+            r"EnvironmentFile=-?/etc/seckill/(.*)", (DEPLOY / f"systemd/seckill-{role}.service").read_text()
+        )
+        assert [name for name in files if name.startswith("broker/")] == [f"broker/{role}.env"]
+        assert ("payments-worker.env" in files) == (role == "payments")

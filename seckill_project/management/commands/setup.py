@@ -6,6 +6,7 @@ from common import currency
 from common.databases import ORDERS, URL_SETTINGS, is_configured
 from common.protocol import topology
 from common.requirements import require
+from orders import lost_events
 from seckill_project import schedule
 
 
@@ -25,5 +26,6 @@ class Command(BaseCommand):
         topology.declare()
         self.stdout.write("Declared the exchanges and queues.")
         if is_configured(ORDERS):
+            lost_events.check()
             schedule.install()
             self.stdout.write("Installed the beat schedule.")
