@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 from django.db import DataError
 
+from common.batches import halving
 from common.refusals import Refusal
 from common.web import problems
 from common.web.threads import refusal_for
@@ -93,10 +94,10 @@ class Batcher(Generic[T, R]):
             await asyncio.sleep(RETRY_SECONDS)
 
     def _handle_safely(self, requests: Sequence[T]) -> Sequence[R | Refusal | Later]:
-        try:
-            return self._handle(requests)
-        except Exception as error:
-            if isinstance(error, DataError) and len(requests) > 1:  # Rolled back, by one request's fault.
-                half = len(requests) // 2
-                return [*self._handle_safely(requests[:half]), *self._handle_safely(requests[half:])]
-            return [refusal_for(error, len(requests))] * len(requests)
+        """A DataError is one request's fault, and has rolled the whole batch back."""
+        return halving(
+            self._handle,
+            requests,
+            may_be_one_item=lambda error: isinstance(error, DataError),
+            failed=lambda part, error: [refusal_for(error, len(part))] * len(part),
+        )

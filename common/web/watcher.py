@@ -16,7 +16,8 @@ from common.web.exchange import Request
 logger = logging.getLogger(__name__)
 
 CAPACITY = 50_000  # Held requests; past it, a request is answered at once.
-SHORTEST_PAUSE_SECONDS = 0.003
+SHORTEST_PAUSE_SECONDS = 0.001
+PAUSE_PER_AGE = 0.05  # So polling adds about this share to the time that the newest request has waited.
 LONGEST_PAUSE_SECONDS = 0.1
 PAUSE_PER_KEY_SECONDS = 0.00005  # Ten times the cost of looking, so polls take a tenth of a core.
 UNWATCHED_SECONDS = 0.5  # Most waits are shorter, and are spared the cost of noticing that the client has left.
@@ -74,9 +75,9 @@ class Watcher(Generic[K, R]):
         """Most answers come within milliseconds, so polls thin out as the newest request ages. True if any waits."""
         await asyncio.sleep(min(SHORTEST_PAUSE_SECONDS + len(self._waiting) * PAUSE_PER_KEY_SECONDS, 0.5))
         arrival.clear()
-        if (age := time.monotonic() - self._newest_at) > LONGEST_PAUSE_SECONDS:
+        if (more := (time.monotonic() - self._newest_at) * PAUSE_PER_AGE) > SHORTEST_PAUSE_SECONDS:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(age / 10, LONGEST_PAUSE_SECONDS)):
+                async with asyncio.timeout(min(more - SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)):
                     await arrival.wait()
         return bool(self._waiting)
 
