@@ -53,13 +53,16 @@ def decimals(code: str) -> int:
     return exponent
 
 
+def require_whole_units(amount: Decimal, field: str) -> None:
+    """Refuse a fraction in a currency that has none. `field` names the amount in the refusal."""
+    code, by_stripe = settings.CURRENCY, settings.PAYMENT_PROVIDER == "stripe"
+    if code and amount % 1 and (decimals(code) == 0 or (by_stripe and code in STRIPE_WHOLE_UNITS)):
+        raise Refusal(Code.INVALID_REQUEST, f"{field}: must be a whole number of {code}")
+
+
 def require_chargeable(price: Decimal) -> None:
-    if not (code := settings.CURRENCY):
-        return
-    by_stripe = settings.PAYMENT_PROVIDER == "stripe"
-    if price % 1 and (decimals(code) == 0 or (by_stripe and code in STRIPE_WHOLE_UNITS)):
-        raise Refusal(Code.INVALID_REQUEST, f"price: must be a whole number of {code}")
-    if by_stripe and price < STRIPE_MINIMUMS.get(code, 0):
+    require_whole_units(price, "price")
+    if (code := settings.CURRENCY) and settings.PAYMENT_PROVIDER == "stripe" and price < STRIPE_MINIMUMS.get(code, 0):
         raise Refusal(Code.INVALID_REQUEST, f"price: Stripe charges no less than {STRIPE_MINIMUMS[code]} {code}")
 
 
