@@ -10,21 +10,21 @@ from common.refusals import Code, Refusal
 from orders import transitions
 from orders.documents import OrderDocument, read_orders
 from orders.outbox import finishing
-from orders.transitions import Event
+from orders.transitions import Trigger
 
 OrderOrRefusal = OrderDocument | Refusal
 
 
 @transactional(ORDERS)
 def pay_again(order_sns: Sequence[str]) -> list[OrderOrRefusal]:
-    transitions.apply(Event.PAY_AGAIN, _rows(order_sns))
+    transitions.apply(Trigger.PAY_AGAIN, _rows(order_sns))
     return _outcomes(order_sns, "paid again", lambda order: order["status"] in ("pending", "awaiting_buyer", "paid"))
 
 
 @transactional(ORDERS)
 def cancel(order_sns: Sequence[str]) -> list[OrderOrRefusal]:
     transitions.apply(
-        Event.CANCEL,
+        Trigger.CANCEL,
         _rows(order_sns),
         lambda cancelled: finishing.retire_current_pay_requests(cancelled, "the order was cancelled"),
     )
@@ -33,10 +33,15 @@ def cancel(order_sns: Sequence[str]) -> list[OrderOrRefusal]:
 
 @transactional(ORDERS)
 def refund(order_sns: Sequence[str], restock: bool = False) -> list[OrderOrRefusal]:
-    """The first request decides whether the units go back on sale. A later one tries a failed refund again."""
-    asked = transitions.apply(Event.REFUND, _rows(order_sns, restock=restock))
+    """The first request decides whether the units go back on sale. A later one tries a failed refund again.
+
+    An order that was refunded at the provider has had no request yet, so the first can still restock it.
+    """
+    asked = transitions.apply(Trigger.REFUND, _rows(order_sns, restock=restock))
     if others := [order_sn for order_sn in order_sns if order_sn not in asked]:
-        asked |= transitions.apply(Event.RETRY_REFUND, _rows(others))
+        asked |= transitions.apply(Trigger.RETRY_REFUND, _rows(others))
+        if restock:
+            transitions.apply(Trigger.RESTOCK, _rows(others, restock=True))
 
     def is_being_refunded(order: OrderDocument) -> bool:
         # An order that was paid only after the update looked is not, and must not seem so.

@@ -46,4 +46,4 @@ def _find_overdue(status: OrderStatus, after: str) -> list[str]:
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _close_if_overdue(timers: Sequence[OrderRecord]) -> set[str]:
-    return transitions.apply(transitions.Event.TIMER, [{"sn": timer["orderSn"]} for timer in timers])
+    return transitions.apply(transitions.Trigger.TIMER, [{"sn": timer["orderSn"]} for timer in timers])

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from common.refusals import Code
 from orders.models import Tally, tallies
@@ -28,7 +29,7 @@ def count_refusal(goods_id: int, code: Code, requests: int = 1) -> None:
         tallies.add(f"{PREFIX}{goods_id}:{code}", requests)
 
 
-def count_refusals(refused: Iterable[tuple[int, Code]]) -> None:
+def count_refusals(refused: Iterable[tuple[Any, Code]]) -> None:
     for (goods_id, code), requests in Counter(refused).items():
         count_refusal(goods_id, code, requests)
 

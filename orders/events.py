@@ -4,15 +4,16 @@ import functools
 import secrets
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import orjson
 from django.conf import settings
 from django.db import transaction
 
 from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import message_id
-from orders.documents import ORDER_COLUMNS, STATUS_NAMES, order_document
+from orders.documents import ORDER_JSON, STATUS_NAMES
 from orders.models import tallies
 from orders.models.order import FINAL, OrderStatus
 from orders.outbox import event_rows, kinds
@@ -23,7 +24,9 @@ Event = dict[str, Any]
 
 COUNTED = (*FINAL, OrderStatus.AWAITING_BUYER, OrderStatus.PAY_FAILED)
 
-READ_WITH_VERSIONS = f"SELECT {ORDER_COLUMNS}, version FROM orders AS o WHERE order_sn = ANY (%(order_sns)s::uuid[])"
+READ_FOR_EVENTS = f"""
+    SELECT o.order_sn::text, o.version, {ORDER_JSON} FROM orders AS o WHERE order_sn = ANY (%(order_sns)s::uuid[])
+"""
 
 # A restore takes versions back, and a receiver would drop the events that follow it as old ones. So events also have
 # an epoch, which rises whenever this may be a restored database: the server has started anew, or the table is new.
@@ -66,12 +69,21 @@ def publish(events: Sequence[Event]) -> None:
         webhooks.write(events)
 
 
-def announce_orders(changed: Sequence[Moved], updated: Sequence[str] = ()) -> None:
-    """Call after each rise of `version`. The orders in `changed` have a new status, and those in `updated` do not."""
+def announce_orders(
+    changed: Sequence[Moved], updated: Sequence[str] = (), adjustments: Mapping[str, Any] | None = None
+) -> None:
+    """Call after each rise of `version`. The orders in `changed` have a new status, and those in `updated` do not.
+
+    `adjustments` has, by order number, the adjustments that were made or answered with this rise.
+    """
     if wanted() and (changed or updated):
-        what = dict.fromkeys(updated, "updated")
-        rows = query(ORDERS, READ_WITH_VERSIONS, order_sns=as_array([*(order.order_sn for order in changed), *updated]))
-        publish([event("order", row[0], row[-1], order_document(row), what.get(row[0])) for row in rows])
+        what = {order.order_sn: STATUS_NAMES[order.status] for order in changed} | dict.fromkeys(updated, "updated")
+        rows = query(ORDERS, READ_FOR_EVENTS, order_sns=as_array(what), currency=settings.CURRENCY)
+        events = {sn: event("order", sn, version, orjson.Fragment(order), what[sn]) for sn, version, order in rows}
+        for order_sn, documents in (adjustments or {}).items():
+            if order_sn in events:
+                events[order_sn]["adjustments"] = documents
+        publish(list(events.values()))
     for status, count in Counter(order.status for order in changed).items():
         if status in COUNTED:
             count_after_commit(f"orders.{STATUS_NAMES[status]}", count)

@@ -57,3 +57,9 @@ _HAS_ENDED = f"o.status IN ({', '.join(map(str, ENDED))})"
 HELD_UNITS = f"CASE WHEN {_HAS_ENDED} THEN 0 ELSE {_KEPT} END"
 FROZEN_UNITS = f"CASE WHEN o.paid_at IS NULL THEN {HELD_UNITS} ELSE 0 END"
 SOLD_UNITS = f"li.written_off + CASE WHEN o.paid_at IS NULL OR ({_HAS_ENDED} AND o.restock) THEN 0 ELSE {_KEPT} END"
+
+
+def shortest_time_to_pay(default_ms: str) -> str:
+    """The order's time to pay in milliseconds. `default_ms` is SQL, for the items that have no time of their own."""
+    own_ms = "(SELECT pay_within_seconds * 1000::bigint FROM goods WHERE id = li.goods_id)"
+    return f"(SELECT min(coalesce({own_ms}, {default_ms})) FROM {LINE_ITEMS})"

@@ -1,4 +1,4 @@
-"""Who may have a unit. No database here: intake reads the facts under the item's lock and asks."""
+"""Who may have a unit. No database here: the caller reads the facts under the item's lock and asks."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,9 +17,6 @@ _NOT_ON_SALE = {
 class SoldOut(Refusal):
     """No unit at all is to be had, so it answers anyone's request for any quantity."""
 
-    def __init__(self, frozen_stock: int, detail: str = "The item is sold out.") -> None:
-        super().__init__(Code.SOLD_OUT, detail, frozenStock=frozen_stock)
-
 
 def not_on_sale(code: Code) -> Refusal:
     return Refusal(code, _NOT_ON_SALE[code])
@@ -33,20 +30,20 @@ def over_a_limit(units: int, item_limit: int | None, units_of_drop: int, drop_li
     return None
 
 
-@dataclass(slots=True)
-class Holdings:
-    """One buyer's orders for one item, or for one drop."""
-
-    units: int = 0  # In orders that are neither closed nor refunded.
-    unpaid_orders: int = 0  # Never paid, closed ones included.
+def naming(goods_id: int, refusal: Refusal) -> Refusal:
+    """Say which item a new refusal is about, since a request may have several."""
+    refusal.facts["goodsId"] = goods_id
+    return refusal
 
 
 @dataclass(slots=True)
 class Offer:
-    """An item as intake sees it at `now`, the database's time."""
+    """An item as a buyer meets it at `now`, the database's time."""
 
     id: int
     price: Decimal
+    sku: str | None
+    shipping: Decimal | None
     stock: int
     frozen_stock: int
     limit_per_user: int | None
@@ -55,12 +52,12 @@ class Offer:
     starts_at: datetime | None
     ends_at: datetime | None
     now: datetime
-    listed: bool = True
-    drop_id: int | None = None
-    drop_limit: int | None = None
-    # Both are false for the line's own orders.
-    needs_an_entry: bool = False
-    others_wait: bool = False
+    listed: bool
+    drop_id: int | None
+    drop_limit: int | None
+    # Neither holds back the line's own orders.
+    needs_an_entry: bool
+    smallest_entry: int | None  # The least quantity that a waiting entry wants.
     _refusal: Refusal | None = None  # Of any quantity. One serves the rest of the batch.
 
     @property
@@ -68,29 +65,27 @@ class Offer:
         return self.limit_per_user is not None or self.max_unpaid_orders is not None or self.drop_limit is not None
 
     @property
+    def is_kept_for_its_line(self) -> bool:
+        """Whether a waiting entry can take the free units. Units that none can take stay on sale."""
+        return self.smallest_entry is not None and self.smallest_entry <= self.stock
+
+    @property
     def may_have_a_sale_in_flight(self) -> bool:
         """True after the end too: an order placed at the last moment may still be committing."""
         has_started = self.starts_at is None or self.starts_at <= self.now
-        return self.stock > 0 and has_started and not (self.paused or self.needs_an_entry or self.others_wait)
+        return self.stock > 0 and has_started and not (self.paused or self.needs_an_entry or self.is_kept_for_its_line)
 
     def refusal_for_anyone(self, quantity: int) -> Refusal | None:
         self._refusal = self._refusal or self._refusal_of_any_quantity()
         if self._refusal is None and quantity > self.stock:
-            return Refusal(Code.SOLD_OUT, f"Only {self.stock} left.", frozenStock=self.frozen_stock)
+            return self._sold_out(f"Only {self.stock} left.")
         return self._refusal
 
-    def sell(self, quantity: int, holdings: Holdings, of_drop: Holdings | None = None) -> Refusal | None:
-        """Freeze the units for this buyer, unless a limit forbids it."""
-        of_drop = of_drop or Holdings()
-        units, units_of_drop = holdings.units + quantity, of_drop.units + quantity
-        if refusal := over_a_limit(units, self.limit_per_user, units_of_drop, self.drop_limit):
-            return refusal
-        if self.max_unpaid_orders is not None and holdings.unpaid_orders >= self.max_unpaid_orders:
-            return Refusal(Code.LIMIT_REACHED, f"A buyer may leave {self.max_unpaid_orders} orders unpaid.")
-        self.freeze(quantity)
-        holdings.units, of_drop.units = units, units_of_drop
-        holdings.unpaid_orders += 1
-        return None
+    def refusal_as_replacement(self, quantity: int) -> Refusal | None:
+        """A swap needs free units and no more: a window, a pause or a raffle does not bar it."""
+        if self.is_kept_for_its_line and not (self.ends_at and self.ends_at <= self.now):
+            return self._sold_out("Entries wait for the item's free units.")
+        return self._sold_out(f"Only {self.stock} left.") if quantity > self.stock else None
 
     def freeze(self, quantity: int) -> None:
         self.stock -= quantity
@@ -99,13 +94,16 @@ class Offer:
     def _refusal_of_any_quantity(self) -> Refusal | None:
         code = why_not_on_sale(self.paused, self.starts_at, self.ends_at, self.now)
         if self.needs_an_entry and code is not Code.SALE_ENDED:
-            return Refusal(Code.ENTRY_REQUIRED, "The item is sold by raffle. Make an entry instead of an order.")
+            detail = "The item is sold by raffle. Make an entry instead of an order."
+            return Refusal(Code.ENTRY_REQUIRED, detail, goodsId=self.id)
         if code:
-            return not_on_sale(code)
-        if self.stock and not self.others_wait:
+            return naming(self.id, not_on_sale(code))
+        if self.stock and not self.is_kept_for_its_line:
             return None
-        detail = "The item is sold out, and others wait in its line." if self.others_wait else "The item is sold out."
+        others_wait = self.smallest_entry is not None
+        detail = "The item is sold out, and others wait in its line." if others_wait else "The item is sold out."
         # The web role gives a SoldOut to everyone who asks next, which would reveal an unlisted item.
-        if self.listed:
-            return SoldOut(self.frozen_stock, detail)
-        return Refusal(Code.SOLD_OUT, detail, frozenStock=self.frozen_stock)
+        return self._sold_out(detail, SoldOut if self.listed else Refusal)
+
+    def _sold_out(self, detail: str, kind: type[Refusal] = Refusal) -> Refusal:
+        return kind(Code.SOLD_OUT, detail, frozenStock=self.frozen_stock, goodsId=self.id)

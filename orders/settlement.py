@@ -8,11 +8,12 @@ from common.messaging.inbox import Leftovers
 from common.messaging.publisher import publisher
 from common.messaging.records import Rejected, encode
 from common.protocol import topology
-from common.protocol.records import ReceiptRecord, ResultRecord, ResultStatus
-from orders import isolation, transitions
-from orders.outbox import finishing
+from common.protocol.records import ReceiptRecord, ResultRecord, ResultStatus, dispute_of, refund_status_of
+from orders import adjustments, isolation, transitions
+from orders.models import RefundStatus
+from orders.outbox import finishing, writing
 from orders.stock import Moved
-from orders.transitions import Event
+from orders.transitions import Trigger
 
 Results = Sequence[ResultRecord]
 
@@ -49,9 +50,14 @@ def _settle_charges(results: Results) -> set[str]:
     def finish(paid: list[Moved]) -> None:
         finishing.finish_pay_requests(results, paid)
         never_at_checkout = {order.order_sn for order in paid if not order.has_close_at}
-        finishing.finish_expiries([r["orderSn"] for r in results if r["orderSn"] not in never_at_checkout])
+        if len(never_at_checkout) < len(results):
+            finishing.finish_expiries([r["orderSn"] for r in results if r["orderSn"] not in never_at_checkout])
 
-    return transitions.apply(Event.CHARGED, [{"sn": r["orderSn"], "ref": r.get("paymentRef")} for r in results], finish)
+    rows: list[dict[str, object]] = [{"sn": r["orderSn"], "ref": r.get("paymentRef")} for r in results]
+    for row, result in zip(rows, results, strict=True):
+        if "shipTo" in result:
+            row["ship_to"] = result["shipTo"] or None
+    return transitions.apply(Trigger.CHARGED, rows, finish)
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
@@ -60,7 +66,7 @@ def _settle_checkouts(results: Results) -> set[str]:
         {"sn": r["orderSn"], "attempt": r.get("attempt"), "url": r["paymentUrl"], "ref": r.get("paymentRef")}
         for r in results
     ]
-    return transitions.apply(Event.CHECKOUT_OPENED, rows, lambda moved: finishing.finish_pay_requests(results, moved))
+    return transitions.apply(Trigger.CHECKOUT_OPENED, rows, lambda moved: finishing.finish_pay_requests(results, moved))
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
@@ -69,17 +75,22 @@ def _settle_declines(results: Results) -> set[str]:
         {"sn": r["orderSn"], "attempt": r.get("attempt"), "reason": r.get("errorMessage") or "declined"}
         for r in results
     ]
-    return transitions.apply(Event.DECLINED, rows, lambda moved: finishing.fail_pay_requests(results, moved))
+
+    def finish(declined: list[Moved]) -> None:
+        finishing.fail_pay_requests(results, declined)
+        finishing.fail_reversals([result["orderSn"] for result in results if not result.get("attempt")])
+
+    return transitions.apply(Trigger.DECLINED, rows, finish)
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_voids(results: Results) -> set[str]:
-    return _end(Event.VOIDED, {result["orderSn"]: None for result in results})
+    return _end(Trigger.VOIDED, {result["orderSn"]: None for result in results})
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_refunds(results: Results) -> set[str]:
-    return _end(Event.REFUNDED, {result["orderSn"]: result.get("paymentRef") for result in results})
+    return _end(Trigger.REFUNDED, {result["orderSn"]: result.get("paymentRef") for result in results})
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
@@ -90,19 +101,30 @@ def _settle_reports(results: Results) -> set[str]:
             "sn": order_sn,
             "revision": report["revision"],
             "refunded": report["refundedAmount"],
-            "disputed": bool(report.get("disputed")),
+            "net": report.get("netAmount"),
+            "dispute": dispute_of(report),
+            "refund_status": refund_status_of(report),
             "reason": report.get("errorMessage"),
             "ref": report.get("paymentRef"),
         }
         for order_sn, report in newest.items()
     ]
-    reported = transitions.apply(Event.REPORTED, rows)
-    if whole := sorted(query(ORDERS, WHOLLY_REFUNDED, order_sns=as_array(reported))):
-        _end(Event.REFUNDED, {order_sn: None for (order_sn,) in whole})
-    return reported
+    # A repeated request is answered with the same revision, so requests are finished whatever the revision is.
+    answered = adjustments.record_outcomes(results)
+    reported = transitions.apply(Trigger.REPORTED, rows, adjustments=answered)
+    if only_answered := sorted(answered.keys() - reported):
+        transitions.apply(Trigger.ADJUSTED, [{"sn": order_sn} for order_sn in only_answered], adjustments=answered)
+    finishing.finish_reported(results)
+
+    whole = {order_sn for order_sn in reported if refund_status_of(newest[order_sn]) == RefundStatus.SUCCEEDED}
+    whole |= {order_sn for (order_sn,) in query(ORDERS, WHOLLY_REFUNDED, order_sns=as_array(reported))}
+    if whole:
+        _end(Trigger.REFUNDED, dict.fromkeys(sorted(whole)))
+    writing.write_postponed_reversals(list(answered))
+    return reported | answered.keys()
 
 
-def _end(event: Event, refs: dict[str, str | None]) -> set[str]:
+def _end(trigger: Trigger, refs: dict[str, str | None]) -> set[str]:
     """A void or a refund answers every request that its order has open."""
 
     def finish(ended: list[Moved]) -> None:
@@ -110,7 +132,7 @@ def _end(event: Event, refs: dict[str, str | None]) -> set[str]:
         finishing.finish_reversals(list(refs), [order.order_sn for order in ended])
         finishing.finish_expiries(list(refs))
 
-    return transitions.apply(event, [{"sn": order_sn, "ref": ref} for order_sn, ref in refs.items()], finish)
+    return transitions.apply(trigger, [{"sn": order_sn, "ref": ref} for order_sn, ref in refs.items()], finish)
 
 
 def _send_receipts(reports: Results) -> None:

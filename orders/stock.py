@@ -1,38 +1,44 @@
 """Moving units between an item's three counts. Always a transaction's last step: it takes the hot lock."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from common.databases import ORDERS, as_json, query, transactional
+import orjson
+
+from common.databases import ORDERS, as_array, as_json, query, transactional
 from orders.line.nudge import nudge_after_commit
+from orders.line_items import LINE_ITEMS, from_stored
 
 
 class Moved(NamedTuple):
     """An order that a guarded update matched."""
 
     order_sn: str
-    goods_id: int
-    quantity: int
-    attempt: int
+    previous_status: int
     status: int
+    attempt: int
+    goods_id: int  # These two count only if there are no stored line items.
+    quantity: int
+    stored_line_items: str | None
     was_paid: bool
     restock: bool
-    has_close_at: bool = False
-    shared_message_id: int | None = None  # Only with its first change of status, which counts that row down.
+    has_close_at: bool
+    shared_row: int | None  # For the outbox alone: see `shared_rows.ROW_JUST_LEFT`.
 
 
 MOVE_UNITS = """
-    UPDATE goods SET stock = stock + m.to_stock, frozen_stock = frozen_stock - m.thawed,
-        sold = sold + m.thawed - m.to_stock
-    FROM jsonb_to_recordset(%(moves)s) AS m (id bigint, thawed bigint, to_stock bigint)
+    UPDATE goods SET stock = stock + m.to_stock, frozen_stock = frozen_stock - m.from_frozen,
+        sold = sold + m.from_frozen - m.to_stock
+    FROM jsonb_to_recordset(%(moves)s) AS m (id bigint, from_frozen bigint, to_stock bigint)
     WHERE goods.id = m.id RETURNING m.to_stock > 0 AND waiting > 0
 """
 LOCK_ITEMS = "SELECT id FROM goods WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
 
-ORDERS_ON_LOCKED_ITEMS = """
-    WITH wanted AS MATERIALIZED (SELECT order_sn, goods_id FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[])),
-    free AS MATERIALIZED (
+ORDERS_ON_LOCKED_ITEMS = f"""
+    WITH wanted AS MATERIALIZED (
+        SELECT o.order_sn, li.goods_id FROM orders AS o, {LINE_ITEMS} WHERE o.order_sn = ANY (%(order_sns)s::uuid[])
+    ), free AS MATERIALIZED (
         SELECT id FROM goods WHERE id = ANY (ARRAY(SELECT goods_id FROM wanted)) FOR NO KEY UPDATE SKIP LOCKED
     )
     SELECT order_sn::text FROM wanted WHERE goods_id NOT IN (SELECT id FROM free)
@@ -40,15 +46,24 @@ ORDERS_ON_LOCKED_ITEMS = """
 
 
 def sell(paid: Sequence[Moved]) -> None:
-    _move(thawed=paid, to_stock=())
+    move(from_frozen=_units(paid), to_stock={})
 
 
 def release(ended: Sequence[Moved]) -> None:
     """For closed and refunded orders. Paid goods may have shipped, so they return only if that was asked."""
-    _move(
-        thawed=[order for order in ended if not order.was_paid],
-        to_stock=[order for order in ended if not order.was_paid or order.restock],
+    move(
+        from_frozen=_units(order for order in ended if not order.was_paid),
+        to_stock=_units(order for order in ended if not order.was_paid or order.restock),
     )
+
+
+def move(from_frozen: Mapping[int, int], to_stock: Mapping[int, int]) -> None:
+    """Units by item id. They leave `frozen_stock` and enter `stock`, and `sold` takes the difference."""
+    if ids := sorted(from_frozen.keys() | to_stock.keys()):
+        moves = [{"id": id, "from_frozen": from_frozen.get(id, 0), "to_stock": to_stock.get(id, 0)} for id in ids]
+        sql = f"{LOCK_ITEMS}; {MOVE_UNITS}" if len(ids) > 1 else MOVE_UNITS
+        if any(someone_waits for (someone_waits,) in query(ORDERS, sql, ids=as_array(ids), moves=as_json(moves))):
+            nudge_after_commit()
 
 
 @transactional(ORDERS)
@@ -56,20 +71,12 @@ def orders_on_locked_items(order_sns: Iterable[str]) -> set[str]:
     return {order_sn for (order_sn,) in query(ORDERS, ORDERS_ON_LOCKED_ITEMS, order_sns=list(order_sns))}
 
 
-def _move(thawed: Iterable[Moved], to_stock: Iterable[Moved]) -> None:
-    """Units leave `frozen_stock` and enter `stock`; `sold` takes the difference."""
-    leaving, entering = _units(thawed), _units(to_stock)
-    ids = sorted(leaving.keys() | entering.keys())
-    if len(ids) > 1:
-        query(ORDERS, LOCK_ITEMS, ids=ids)
-    if ids:
-        moves = [{"id": id, "thawed": leaving[id], "to_stock": entering[id]} for id in ids]
-        if any(someone_waits for (someone_waits,) in query(ORDERS, MOVE_UNITS, moves=as_json(moves))):
-            nudge_after_commit()
-
-
 def _units(orders: Iterable[Moved]) -> Counter[int]:
+    """Without those that an adjustment has taken back: they were counted then."""
     units: Counter[int] = Counter()
-    for order in orders:
-        units[order.goods_id] += order.quantity
+    alike = Counter((order.goods_id, order.quantity, order.stored_line_items) for order in orders)
+    for (goods_id, quantity, stored), orders_alike in alike.items():
+        kept = [(i.goods_id, i.kept) for i in from_stored(orjson.loads(stored))] if stored else [(goods_id, quantity)]
+        for id, count in kept:
+            units[id] += count * orders_alike
     return units

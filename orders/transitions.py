@@ -1,26 +1,31 @@
 """The order's state machine. EDGES is all of it: no other code changes an order.
 
-Each event is one guarded UPDATE, built from its edges. Messages, events and stock follow from the rows that it
-matched, so an event that fits no edge changes nothing, and a repeat is harmless.
+Each trigger is one guarded UPDATE, built from its edges. Messages, events and stock follow from the rows that it
+matched, so a trigger that fits no edge changes nothing, and a repeat is harmless. Every match raises `version`.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.utils import timezone
 
 from common import limits
 from common.databases import ORDERS, as_json, query
 from orders import events, stock
-from orders.models.order import FINAL, OrderStatus
-from orders.outbox import kinds, writing
+from orders.line_items import shortest_time_to_pay
+from orders.models.order import FINAL, Dispute, OrderStatus, RefundStatus
+from orders.outbox import kinds, shared_rows, writing
 from orders.stock import Moved
 
 PENDING, PAID, PAY_FAILED, CLOSED, REVERSING, REFUNDED, AWAITING_BUYER = OrderStatus
 
 
-class Event(Enum):
+class Trigger(Enum):
     # Results from payments.
     CHARGED = auto()
     DECLINED = auto()
@@ -35,13 +40,16 @@ class Event(Enum):
     CANCEL = auto()
     REFUND = auto()
     RETRY_REFUND = auto()
+    RESTOCK = auto()
+    # An adjustment was made, or payments has said how its refund went.
+    ADJUSTED = auto()
 
 
 class Edge(NamedTuple):
     sources: tuple[OrderStatus, ...]
-    event: Event
-    guard: str  # SQL over the order `o` and the event `r`. Of an event's edges, the first that fits is taken.
-    to: OrderStatus | None  # None keeps the status. No two edges of one event end in the same status.
+    trigger: Trigger
+    guard: str  # SQL over the order `o` and the trigger's row `r`. Of its edges, the first that fits is taken.
+    to: OrderStatus | None  # None keeps the status. No two edges of one trigger end in the same status.
     stock: Callable[[Sequence[Moved]], None] | None
     message: kinds.OrderMessage | None
     sets: Mapping[str, str]  # Further columns, as SQL.
@@ -49,6 +57,7 @@ class Edge(NamedTuple):
 
 UNPAID = (PENDING, AWAITING_BUYER, PAY_FAILED)  # Can be cancelled.
 ATTEMPTING = (PENDING, AWAITING_BUYER)
+AT_CHECKOUT = (AWAITING_BUYER,)
 VOIDABLE = (AWAITING_BUYER, REVERSING)
 REFUNDABLE = (*UNPAID, PAID, REVERSING)  # Unasked too, and before the result of the charge has come.
 REVERSED = (REVERSING, REFUNDED, CLOSED)
@@ -56,143 +65,194 @@ ANY = tuple(OrderStatus)
 
 ALWAYS = "true"
 CURRENT_ATTEMPT = "o.attempt = coalesce(r.attempt, o.attempt)"
-TIME_IS_UP = "o.close_at <= now()"
+# By the database's clock and by this process's, so that neither closes an order early if it alone is fast. A slow
+# clock here delays that by two minutes at most.
+TIME_IS_UP = "o.close_at <= least(now(), greatest(%(own_clock)s, now() - interval '2 minutes'))"
+CLOCKS_MAY_DIFFER_BY = timedelta(seconds=2)
 LAST_CHANCE = f"{CURRENT_ATTEMPT} AND {TIME_IS_UP}"
 NOT_YET_EXPIRED = f"{TIME_IS_UP} AND o.payment_url IS NOT NULL"
 MAY_PAY_AGAIN = f"o.close_at > now() AND o.attempt < {limits.MAX_ATTEMPTS}"
-NEVER_PAID = "o.paid_at IS NULL"
-ANSWERS_A_REVERSAL = "r.attempt IS NULL"
+# The guard of an edge that keeps the status must refuse a repeat, which would raise the version for nothing.
+UNKNOWN_CHARGE = "o.paid_at IS NULL AND NOT o.charged_while_unpaid"
+UNKNOWN_REF = "o.paid_at IS NULL AND r.ref IS NOT NULL AND r.ref IS DISTINCT FROM o.payment_ref"
+UNKNOWN_REFUND = "(o.refunded_amount IS NULL OR o.payment_ref IS NULL AND r.ref IS NOT NULL)"
+REVERSAL_FAILED = "r.attempt IS NULL AND r.reason IS DISTINCT FROM o.failure_reason"
 NEWER_REPORT = "r.revision > o.report_revision"
-# A closed order's reason is that of its decline, unless payments has reported on a late payment.
-REFUND_FAILED = f"""o.failure_reason IS NOT NULL AND (o.status <> {CLOSED} OR o.report_revision > 0)
-    AND o.refund_retries < {limits.MAX_ATTEMPTS}"""
+REFUND_HELD_UP = f"""o.refund_status IS NOT NULL AND o.refund_retries < {limits.MAX_ATTEMPTS}
+    AND {kinds.PAID_OUTSIDE_IS_BOOKED}"""
+REFUNDED_UNASKED = "o.paid_at IS NOT NULL AND NOT o.refund_asked AND NOT o.restock"
+
+
+def _close_at(setting: str) -> dict[str, str]:
+    """Set once, so that paying again never moves it."""
+    return {"close_at": f"coalesce(o.close_at, now() + {shortest_time_to_pay(setting)} * interval '1 millisecond')"}
+
 
 _REF = {"payment_ref": "coalesce(r.ref, o.payment_ref)"}
 _FIRST_REF = {"payment_ref": "coalesce(o.payment_ref, r.ref)"}
 _REASON = {"failure_reason": "r.reason"}
 _NO_REASON = {"failure_reason": "NULL"}
+_NOT_HELD_UP = _NO_REASON | {"refund_status": "NULL"}
+_PAID = _REF | _NO_REASON | {"paid_at": "now()", "ship_to": "coalesce(o.ship_to, r.ship_to)"}
+_CHARGED_LATE = _REF | {"charged_while_unpaid": "true"}
+_DECLINED = _REASON | _close_at("%(close_delay_ms)s")
+_OPENED = _REF | {"payment_url": "r.url"} | _close_at("%(pay_within_ms)s")
+_REFUND_FAILED = _REASON | {"refund_status": f"'{RefundStatus.FAILED}'", "charged_while_unpaid": "o.paid_at IS NULL"}
 # Once payments reports on an order, only its reports say how the refund stands: a result may be older.
-_REVERSED = {"failure_reason": "CASE WHEN o.report_revision > 0 THEN o.failure_reason END"}
-_PAID = _REF | _NO_REASON | {"paid_at": "now()"}
-_DECLINED = _REASON | {"close_at": "coalesce(o.close_at, now() + %(close_delay_ms)s * interval '1 millisecond')"}
-_AT_CHECKOUT = _REF | {
-    "payment_url": "r.url",
-    "close_at": "coalesce(o.close_at, now() + %(pay_within_ms)s * interval '1 millisecond')",
-}
+_REVERSED = {column: f"CASE WHEN o.report_revision > 0 THEN o.{column} END" for column in _NOT_HELD_UP}
+_VOIDED = _REVERSED | {"charged_while_unpaid": "false"}
+# An empty `refunded_amount` now means all of it.
+_LESS_THAN_ALL = "o.disputed_amount IS NOT NULL OR o.report_revision > 0 AND o.refund_status IS NOT NULL"
+_REFUNDED = _FIRST_REF | _REVERSED | {"refunded_amount": f"CASE WHEN {_LESS_THAN_ALL} THEN o.refunded_amount END"}
 _LATE_REFUND = _FIRST_REF | {"refunded_amount": "coalesce(o.refunded_amount, o.amount)"}
-_REPORT = _FIRST_REF | _REASON | {"report_revision": "r.revision", "refunded_amount": "r.refunded"}
-_REPORT |= {"dispute": "CASE WHEN r.disputed THEN 'open' WHEN o.dispute IS NOT NULL THEN 'won' END"}
-_ALL_OF_IT = "CASE WHEN o.dispute <> 'won' OR o.failure_reason IS NOT NULL THEN o.refunded_amount END"
-_REFUNDED = _FIRST_REF | _REVERSED | {"refunded_amount": _ALL_OF_IT}
-_RESTOCK = _NO_REASON | {"restock": "r.restock"}
+_REPORT = {
+    **_FIRST_REF,
+    **_REASON,
+    "report_revision": "r.revision",
+    "refunded_amount": "r.refunded",
+    "dispute": f"coalesce(r.dispute, CASE WHEN o.dispute IS NOT NULL THEN '{Dispute.WON}' END)",
+    # Without a net amount, a dispute is taken to hold all that is left.
+    "disputed_amount": f"""CASE WHEN r.net IS NOT NULL OR r.dispute <> '{Dispute.WON}'
+        THEN nullif(o.amount - r.refunded - coalesce(r.net, 0), 0) END""",
+    # A refund that was held up has no open request any more, so it counts as pending until it ends.
+    "refund_status": f"""CASE WHEN r.refund_status IS NOT NULL THEN nullif(r.refund_status, '{RefundStatus.SUCCEEDED}')
+        WHEN o.status = {REVERSING} AND o.refund_status IS NOT NULL THEN '{RefundStatus.PENDING}' END""",
+}
+_ASKED = {"restock": "r.restock", "refund_asked": "true"}
+_REFUND = _NOT_HELD_UP | _ASKED
 _NO_URL = {"payment_url": "NULL"}
 _NEXT_ATTEMPT = _NO_REASON | {"attempt": "o.attempt + 1"}
-_RETRIED = _NO_REASON | {"refund_retries": "o.refund_retries + 1"}
+_RETRIED = _NOT_HELD_UP | {"refund_retries": "o.refund_retries + 1"}
+_UNITS = {
+    "stored_line_items": "coalesce(r.line_items, o.stored_line_items)",
+    "goods_id": "CASE WHEN r.line_items IS NULL THEN o.goods_id ELSE r.goods_id END",
+    "quantity": "CASE WHEN r.line_items IS NULL THEN o.quantity ELSE r.quantity END",
+}
 
-E, SELL, RELEASE = Event, stock.sell, stock.release
+T, SELL, RELEASE = Trigger, stock.sell, stock.release
 # fmt: off
 EDGES = [
-    #    from                   event              guard               to              stock    message             sets
-    Edge(UNPAID,                E.CHARGED,         ALWAYS,             PAID,           SELL,    None,               _PAID),
-    Edge((REVERSING, REFUNDED), E.CHARGED,         NEVER_PAID,         None,           None,    None,               _REF),
+    #    from           trigger            guard             to              stock    message             sets
+    Edge(UNPAID,        T.CHARGED,         ALWAYS,           PAID,           SELL,    None,               _PAID),
+    Edge((REVERSING,),  T.CHARGED,         UNKNOWN_CHARGE,   None,           None,    None,               _CHARGED_LATE),
+    Edge((REFUNDED,),   T.CHARGED,         UNKNOWN_REF,      None,           None,    None,               _REF),
     # Its stock is gone, so the money goes back.
-    Edge((CLOSED,),             E.CHARGED,         NEVER_PAID,         None,           None,    kinds.REVERSE,      _REF),
-    Edge(ATTEMPTING,            E.DECLINED,        LAST_CHANCE,        CLOSED,         RELEASE, None,               _REASON),
-    Edge(ATTEMPTING,            E.DECLINED,        CURRENT_ATTEMPT,    PAY_FAILED,     None,    kinds.DELAY,        _DECLINED),
-    Edge((REVERSING,),          E.DECLINED,        ANSWERS_A_REVERSAL, None,           None,    None,               _REASON),
-    Edge((PENDING,),            E.CHECKOUT_OPENED, CURRENT_ATTEMPT,    AWAITING_BUYER, None,    kinds.DEADLINE,     _AT_CHECKOUT),
-    Edge(VOIDABLE,              E.VOIDED,          ALWAYS,             CLOSED,         RELEASE, None,               _REVERSED),
-    Edge(REFUNDABLE,            E.REFUNDED,        ALWAYS,             REFUNDED,       RELEASE, None,               _REFUNDED),
-    Edge((CLOSED,),             E.REFUNDED,        ALWAYS,             None,           None,    None,               _LATE_REFUND),
-    Edge(ANY,                   E.REPORTED,        NEWER_REPORT,       None,           None,    None,               _REPORT),
-    Edge((PAY_FAILED,),         E.TIMER,           TIME_IS_UP,         CLOSED,         RELEASE, None,               {}),
+    Edge((CLOSED,),     T.CHARGED,         UNKNOWN_CHARGE,   None,           None,    kinds.REVERSE,      _CHARGED_LATE),
+    Edge(ATTEMPTING,    T.DECLINED,        LAST_CHANCE,      CLOSED,         RELEASE, None,               _REASON),
+    Edge(ATTEMPTING,    T.DECLINED,        CURRENT_ATTEMPT,  PAY_FAILED,     None,    kinds.DELAY,        _DECLINED),
+    Edge((REVERSING,),  T.DECLINED,        REVERSAL_FAILED,  None,           None,    None,               _REFUND_FAILED),
+    Edge((PENDING,),    T.CHECKOUT_OPENED, CURRENT_ATTEMPT,  AWAITING_BUYER, None,    kinds.DEADLINE,     _OPENED),
+    Edge(VOIDABLE,      T.VOIDED,          ALWAYS,           CLOSED,         RELEASE, None,               _VOIDED),
+    Edge(REFUNDABLE,    T.REFUNDED,        ALWAYS,           REFUNDED,       RELEASE, None,               _REFUNDED),
+    Edge((CLOSED,),     T.REFUNDED,        UNKNOWN_REFUND,   None,           None,    None,               _LATE_REFUND),
+    Edge(ANY,           T.REPORTED,        NEWER_REPORT,     None,           None,    None,               _REPORT),
+    Edge((PAY_FAILED,), T.TIMER,           TIME_IS_UP,       CLOSED,         RELEASE, None,               {}),
     # Only payments knows whether the buyer paid in the last second, so the timer asks it to decide.
-    Edge((AWAITING_BUYER,),     E.TIMER,           NOT_YET_EXPIRED,    None,           None,    kinds.EXPIRE,       _NO_URL),
-    Edge((PAY_FAILED,),         E.PAY_AGAIN,       MAY_PAY_AGAIN,      PENDING,        None,    kinds.PAY,          _NEXT_ATTEMPT),
+    Edge(AT_CHECKOUT,   T.TIMER,           NOT_YET_EXPIRED,  None,           None,    kinds.EXPIRE,       _NO_URL),
+    Edge((PAY_FAILED,), T.PAY_AGAIN,       MAY_PAY_AGAIN,    PENDING,        None,    kinds.PAY,          _NEXT_ATTEMPT),
     # A declined order has no charge in flight and closes at once. The others may have, so payments is asked.
-    Edge((PAY_FAILED,),         E.CANCEL,          ALWAYS,             CLOSED,         RELEASE, None,               {}),
-    Edge(ATTEMPTING,            E.CANCEL,          ALWAYS,             REVERSING,      None,    kinds.REVERSE,      {}),
-    Edge((PAID,),               E.REFUND,          ALWAYS,             REVERSING,      None,    kinds.REVERSE,      _RESTOCK),
-    Edge(REVERSED,              E.RETRY_REFUND,    REFUND_FAILED,      None,           None,    kinds.REFUND_AGAIN, _RETRIED),
+    Edge((PAY_FAILED,), T.CANCEL,          ALWAYS,           CLOSED,         RELEASE, None,               {}),
+    Edge(ATTEMPTING,    T.CANCEL,          ALWAYS,           REVERSING,      None,    kinds.REVERSE,      {}),
+    Edge((PAID,),       T.REFUND,          ALWAYS,           REVERSING,      None,    kinds.REVERSE,      _REFUND),
+    Edge(REVERSED,      T.RETRY_REFUND,    REFUND_HELD_UP,   None,           None,    kinds.REFUND_AGAIN, _RETRIED),
+    # The money went back at the provider, before the shop could say what becomes of the units.
+    Edge((REFUNDED,),   T.RESTOCK,         REFUNDED_UNASKED, None,           RELEASE, None,               _ASKED),
+    # `adjusting` has checked the change under the order's lock, and moves the units itself.
+    Edge(ANY,           T.ADJUSTED,        ALWAYS,           None,           None,    None,               _UNITS),
 ]
 # fmt: on
 
-# What an event may bring. Each row of `apply` has `sn`, and those of the others that its event uses.
-_EVENT_ROWS = """jsonb_to_recordset(%(rows)s) AS r (
-    sn uuid, attempt int, reason text, ref text, url text, restock bool, revision int, refunded numeric, disputed bool
-)"""
-_RETURNING_MOVED = """
-    RETURNING o.order_sn::text, o.goods_id, o.quantity, o.attempt, o.status, o.paid_at IS NOT NULL, o.restock,
-        o.close_at IS NOT NULL, CASE WHEN o.version = 2 THEN o.shared_message_id END
+# What a trigger may bring. Each row of `apply` has `sn`, and those of the others that its edges use.
+_ROW_FIELDS = {
+    "int": ("attempt", "revision", "quantity"),
+    "bigint": ("goods_id",),
+    "text": ("reason", "ref", "url", "dispute", "refund_status"),
+    "bool": ("restock",),
+    "numeric": ("refunded", "net"),
+    "jsonb": ("ship_to", "line_items"),
+}
+_RETURNING_MOVED = f"""
+    RETURNING o.order_sn::text, o.previous_status, o.status, o.attempt, o.goods_id, o.quantity,
+        o.stored_line_items::text, o.paid_at IS NOT NULL, o.restock, o.close_at IS NOT NULL, {shared_rows.ROW_JUST_LEFT}
 """
 
 
 def apply(
-    event: Event, rows: Sequence[Mapping[str, object]], finish: Callable[[list[Moved]], None] = lambda moved: None
+    trigger: Trigger,
+    rows: Sequence[Mapping[str, object]],
+    finish: Callable[[list[Moved]], None] = lambda moved: None,
+    adjustments: Mapping[str, list[Any]] | None = None,
 ) -> set[str]:
     """Inside a transaction. Returns the numbers of the orders that an edge matched.
 
     `finish` is given the orders whose status changed, to finish their requests. It runs at its place in the
-    lock order: after the orders, and before the items.
+    lock order: after the orders, and before the items. `adjustments` go into their orders' events.
     """
-    matched = update(
-        _UPDATES[event],
+    matched = query(
+        ORDERS,
+        _UPDATES[trigger],
         rows=as_json(rows),
         close_delay_ms=settings.CLOSE_DELAY_MS,
         pay_within_ms=settings.PAY_WITHIN_MS,
+        own_clock=own_clock(),
     )
-    taken = [(edge, _that_took(edge, matched)) for edge in EDGES if edge.event is event]
+    by_status: dict[int, list[Moved]] = defaultdict(list)
+    for order in map(Moved._make, matched):
+        by_status[order.status].append(order)
+    taken = [(edge, _that_took(edge, by_status)) for edge in EDGES if edge.trigger is trigger]
     changed = [order for edge, orders in taken if edge.to is not None for order in orders]
+    updated = [order.order_sn for edge, orders in taken if edge.to is None for order in orders]
     finish(changed)
     for edge, orders in taken:
         if edge.message:
             writing.write(edge.message, [order.order_sn for order in orders])
-    events.announce_orders(changed)
+    events.announce_orders(changed, updated, adjustments)
     for edge, orders in taken:
         if edge.stock:
             edge.stock(orders)
-    return {order.order_sn for order in matched}
+    return {row[0] for row in matched}
 
 
-def update(sql: str, /, **params: object) -> list[Moved]:
-    """Run a guarded update of `orders AS o`."""
-    return list(map(Moved._make, query(ORDERS, f"{sql} {_RETURNING_MOVED}", **params)))
+def own_clock() -> datetime:
+    """The parameter of TIME_IS_UP."""
+    return timezone.now() + CLOCKS_MAY_DIFFER_BY
 
 
-def _that_took(edge: Edge, matched: list[Moved]) -> list[Moved]:
-    ends = edge.sources if edge.to is None else (edge.to,)
-    return [order for order in matched if order.status in ends]
+def _that_took(edge: Edge, by_status: Mapping[int, list[Moved]]) -> list[Moved]:
+    return [order for end in (edge.sources if edge.to is None else [edge.to]) for order in by_status.get(end, ())]
 
 
 def _columns_set_by(edge: Edge) -> dict[str, str]:
     if edge.to is None:
         return dict(edge.sets)
     finished_at = "now()" if edge.to in FINAL else "NULL"
-    return {
-        "status": str(edge.to),
-        "version": "o.version + 1",
-        "finished_at": finished_at,
-        "payment_url": "NULL",
-        **edge.sets,
-    }
+    return {"status": str(edge.to), "finished_at": finished_at, "payment_url": "NULL", **edge.sets}
 
 
-def _update_for(event: Event) -> str:
+def _update_for(trigger: Trigger) -> str:
     edges = {
         f"(o.status IN ({', '.join(map(str, edge.sources))}) AND {edge.guard})": _columns_set_by(edge)
         for edge in EDGES
-        if edge.event is event
+        if edge.trigger is trigger
     }
-    assignments = [
-        f"{column} = CASE {' '.join(f'WHEN {fits} THEN {sets.get(column, unchanged)}' for fits, sets in edges.items())}"
-        f" ELSE {unchanged} END"
-        for column in dict.fromkeys(column for sets in edges.values() for column in sets)
-        for unchanged in [f"o.{column}"]
-    ]
+    columns = dict.fromkeys(column for sets in edges.values() for column in sets)
+    assignments = ", ".join(f"{column} = {_new_value(column, edges)}" for column in columns)
+    guard = " OR ".join(edges)
+    used = set(re.findall(r"\br\.(\w+)", f"{assignments} {guard}"))
+    fields = ["sn uuid", *(f"{name} {kind}" for kind, names in _ROW_FIELDS.items() for name in names if name in used)]
     return f"""
-        UPDATE orders AS o SET {", ".join(assignments)}
-        FROM {_EVENT_ROWS} WHERE o.order_sn = r.sn AND ({" OR ".join(edges)})
+        UPDATE orders AS o SET version = o.version + 1, previous_status = o.status, {assignments}
+        FROM jsonb_to_recordset(%(rows)s) AS r ({", ".join(fields)}) WHERE o.order_sn = r.sn AND ({guard})
+        {_RETURNING_MOVED}
     """
 
 
-_UPDATES = {event: _update_for(event) for event in Event}
+def _new_value(column: str, edges: Mapping[str, Mapping[str, str]]) -> str:
+    unchanged = f"o.{column}"
+    branches = [(fits, sets.get(column, unchanged)) for fits, sets in edges.items()]
+    while branches[-1][1] == unchanged:  # The ELSE does the same, and the statement is planned for every batch.
+        branches.pop()
+    return f"CASE {' '.join(f'WHEN {fits} THEN {value}' for fits, value in branches)} ELSE {unchanged} END"
+
+
+_UPDATES = {trigger: _update_for(trigger) for trigger in Trigger}

@@ -8,12 +8,10 @@ STORE_WHAT_WAS_IMPLIED = """
         refund_status = CASE WHEN failure_reason IS NOT NULL AND (status IN (4, 5) OR status = 3 AND report_revision > 0)
             THEN CASE WHEN starts_with(failure_reason, 'refund_pending') THEN 'pending' ELSE 'failed' END END,
         refund_asked = paid_at IS NOT NULL AND (status = 4 OR status = 5 AND (restock OR report_revision = 0)),
-        charged_while_unpaid = paid_at IS NULL AND (
-            status = 5 OR report_revision > 0 OR refunded_amount IS NOT NULL OR status = 4 AND failure_reason IS NOT NULL
-        ),
+        charged_while_unpaid = paid_at IS NULL AND status = 4 AND failure_reason IS NOT NULL,
         dispute = CASE WHEN disputed THEN 'open' END,
         disputed_amount = CASE WHEN disputed THEN amount - coalesce(refunded_amount, 0) END
-    WHERE status IN (4, 5) OR report_revision > 0 OR refunded_amount IS NOT NULL OR disputed
+    WHERE status IN (4, 5) OR report_revision > 0 OR disputed
 """
 
 

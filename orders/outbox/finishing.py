@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from common import limits
 from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
-from common.protocol.records import ResultRecord
-from orders.models import OrderStatus
+from common.protocol.records import ResultRecord, refund_status_of
+from orders.models import OrderStatus, RefundStatus
 from orders.outbox import outbox, shared_rows
-from orders.outbox.kinds import ASKED_REVERSAL, EXPIRE, PAY, REFUND_AGAIN, REVERSE
+from orders.outbox.kinds import ADJUST, ASKED_REVERSAL, CORRECTIVE_REVERSAL, EXPIRE, PAY, REFUND_AGAIN, REVERSE
 from orders.stock import Moved
 
 # Not of a pending order: that attempt began after the guarded update looked, so the result is not about it.
@@ -24,6 +25,11 @@ SENT_REVERSALS = f"""
     WHERE business_type IN ('{REVERSE}', '{REFUND_AGAIN}') AND status NOT IN {FINISHED} AND sent_time IS NOT NULL
 """
 
+STILL_FAILED = f"""
+    SELECT order_sn::text FROM orders
+    WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND status = {OrderStatus.REVERSING} AND refund_status IS NOT NULL
+"""
+
 
 def finish_pay_requests(results: Sequence[ResultRecord], moved: Sequence[Moved]) -> None:
     """For results 0 and 4. Whichever attempt moved an order, its current one needs no answer any more."""
@@ -35,13 +41,15 @@ def finish_pay_requests(results: Sequence[ResultRecord], moved: Sequence[Moved])
 
 def fail_pay_requests(declines: Sequence[ResultRecord], moved: Sequence[Moved]) -> None:
     """Each keeps its decline's reason, so an order that shares a row gets one of its own."""
-    shared_rows.give_own_rows([order.order_sn for order in moved if order.shared_message_id])
+    shared_rows.give_own_rows([order.order_sn for order in moved if order.shared_row])
     shared_rows.count_down(moved, answered=True)
     outbox.finish(PAY, _answered_by(declines), MessageStatus.FAILED)
 
 
 def retire_current_pay_requests(moved: Sequence[Moved], why: str) -> None:
-    outbox.retire([_current(order) for order in shared_rows.count_down(moved, answered=False)], why)
+    """An order that shares a row may also have one of its own, which a replay gave it. Neither may be sent now."""
+    shared_rows.count_down(moved, answered=False)
+    outbox.retire([_current(order) for order in moved], why)
 
 
 def finish_expiries(order_sns: Sequence[str]) -> None:
@@ -51,8 +59,35 @@ def finish_expiries(order_sns: Sequence[str]) -> None:
 def finish_reversals(answered: Sequence[str], ended: Sequence[str]) -> None:
     """`answered` are the orders that a reversal result came for, and `ended` those that it moved."""
     asked = [message_id(order_sn, REVERSE, ASKED_REVERSAL) for order_sn in ended]
-    sent = [id for (id,) in query(ORDERS, SENT_REVERSALS, order_sns=as_array(set(answered)))]
-    outbox.finish(REVERSE, dict.fromkeys([*asked, *sent]))
+    outbox.finish(REVERSE, dict.fromkeys([*asked, *_sent_reversals(answered)]))
+
+
+def fail_reversals(declined: Sequence[str]) -> None:
+    """For declines without an attempt. Resending would change nothing: only a retry starts another refund."""
+    if declined:
+        failed = [order_sn for (order_sn,) in query(ORDERS, STILL_FAILED, order_sns=as_array(declined))]
+        outbox.finish(REVERSE, dict.fromkeys(_sent_reversals(failed), "the refund failed"), MessageStatus.FAILED)
+
+
+def finish_reported(reports: Sequence[ResultRecord]) -> None:
+    """A report answers the numbered refunds that it lists, and the reversals whose refund it says is held up.
+
+    Payments reports what becomes of those without being asked, and repeats that until it has a receipt.
+    """
+    refunds = [message_id(r["orderSn"], ADJUST, each["number"]) for r in reports for each in r.get("refunds") or ()]
+    outbox.finish(ADJUST, dict.fromkeys(refunds))
+    reversals: dict[str, str | None] = {}
+    for report in reports:
+        order_sn, retry, status = report["orderSn"], report.get("retry"), refund_status_of(report)
+        if retry is not None and status in (RefundStatus.PENDING, RefundStatus.FAILED):
+            ids = [message_id(order_sn, REVERSE, number) for number in (ASKED_REVERSAL, CORRECTIVE_REVERSAL)]
+            ids += [message_id(order_sn, REFUND_AGAIN, n + 1) for n in range(min(retry, limits.MAX_ATTEMPTS))]
+            reversals |= dict.fromkeys(ids, f"refund {status}")
+    outbox.finish(REVERSE, reversals)
+
+
+def _sent_reversals(order_sns: Sequence[str]) -> list[str]:
+    return [id for (id,) in query(ORDERS, SENT_REVERSALS, order_sns=as_array(set(order_sns)))]
 
 
 def _current(order: Moved) -> str:

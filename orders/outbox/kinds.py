@@ -7,32 +7,78 @@ from dataclasses import dataclass
 import orjson
 from django.conf import settings
 
-from common.databases import ORDERS, as_array, query, transactional
+from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.protocol import topology
-from orders.models import OrderStatus
-from orders.outbox import outbox
+from orders.line_items import LINE_ITEMS, shortest_time_to_pay
+from orders.models import OrderStatus, RefundStatus
+from orders.outbox import outbox, timers
 
 ASKED_REVERSAL, CORRECTIVE_REVERSAL = 1, 2  # The second undoes a charge for an order that is already closed.
 
 
 @dataclass(frozen=True, kw_only=True)
 class OrderMessage(MessageKind):
-    """A kind that `writing.write` makes from an order's row. Both fields are SQL over `o`, a WITH query of orders."""
+    """A kind that `writing.write` makes from an order's row. Its fields are SQL over `o`, a WITH query of orders."""
 
     fields: str  # Of its record, as a select list.
     number: str = "1"  # In its message id. An id is written once.
+    rare_fields: str = "NULL"  # A jsonb object of further fields, which most orders are spared.
+    only_if: str = "true"
+
+    @property
+    def content(self) -> str:
+        """SQL for the whole record, where `record` is a row of its fields."""
+        return f"to_jsonb(record) || coalesce({self.rare_fields}, '{{}}'::jsonb)"
+
+
+def parameters() -> dict[str, object]:
+    """Those that the kinds' SQL needs."""
+    countries = as_json(list(settings.SHIP_TO_COUNTRIES)) if settings.SHIP_TO_COUNTRIES else None
+    return {"currency": settings.CURRENCY, "countries": countries, "pay_within_ms": settings.PAY_WITHIN_MS}
 
 
 MONEY = 'o.order_sn AS "orderSn", o.user_id AS "userId", o.amount::text AS amount'
-_TIMER = """o.order_sn AS "orderSn", '0' AS type"""
+_THEIR_ITEMS = "goods WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o))"
 # Names are read once for all orders. While a snapshot is held, each read of a busy item walks all its old versions.
 _PAY = f"""
     {MONEY}, (SELECT (extract(epoch FROM now()) * 1000)::bigint) AS timestamp, o.attempt,
     %(currency)s::text AS currency, o.goods_id AS "goodsId", o.quantity, o.reference,
-    (SELECT jsonb_object_agg(id, name) FROM goods WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o)))
-        ->> o.goods_id::text AS name
+    (SELECT jsonb_object_agg(id, name) FROM {_THEIR_ITEMS}) ->> o.goods_id::text AS name
 """
+_OWN_TIME_TO_PAY = f"""(
+    SELECT jsonb_object_agg(id, pay_within_seconds) FROM {_THEIR_ITEMS} AND pay_within_seconds IS NOT NULL
+) -> o.goods_id::text"""
+# What only a provider's page needs.
+_FOR_THE_PAGE = f"""
+    CASE WHEN num_nonnulls(o.stored_line_items, o.shipping, o.close_at, {_OWN_TIME_TO_PAY}) > 0
+    THEN jsonb_strip_nulls(jsonb_build_object(
+        'lineItems', CASE WHEN o.stored_line_items IS NOT NULL THEN (
+            SELECT jsonb_agg(jsonb_build_object(
+                'goodsId', li.goods_id, 'sku', li.sku, 'name', (SELECT name FROM goods WHERE id = li.goods_id),
+                'quantity', li.ordered, 'price', li.price::text
+            ) ORDER BY li.position) FROM {LINE_ITEMS} WHERE li.ordered > 0
+        ) END,
+        'shipping', o.shipping::text,
+        'shipToCountries', CASE WHEN o.shipping IS NOT NULL AND o.ship_to IS NULL THEN %(countries)s::jsonb END,
+        'payWithinSeconds', CASE
+            WHEN o.close_at IS NOT NULL THEN to_jsonb(greatest(1, ceil(extract(epoch FROM o.close_at - now())))::int)
+            WHEN o.goods_id IS NULL THEN to_jsonb(ceil({shortest_time_to_pay("%(pay_within_ms)s")} / 1000.0)::int)
+            ELSE {_OWN_TIME_TO_PAY} END
+    )) END
+"""
+
+# Of the adjustment `a`.
+NUMBERED_REFUND = "jsonb_build_object('number', a.number, 'refund', a.refund::text, 'paidOutside', a.paid_outside)"
+_ITS_ADJUSTMENTS = "(SELECT * FROM adjustment WHERE order_sn = o.order_sn OFFSET 0) AS a"
+# Their own requests travel on another queue, so a reversal may overtake them.
+_EARLIER_REFUNDS = f"""(
+    SELECT jsonb_build_object('refunds', jsonb_agg({NUMBERED_REFUND} ORDER BY a.number)) FROM {_ITS_ADJUSTMENTS}
+    WHERE a.refund_status <> '{RefundStatus.FAILED}' HAVING count(*) > 0
+)"""
+PAID_OUTSIDE_IS_BOOKED = f"""(
+    SELECT true FROM {_ITS_ADJUSTMENTS} WHERE a.paid_outside AND a.refund_status = '{RefundStatus.PENDING}' LIMIT 1
+) IS NULL"""
 _REVERSAL_NUMBER = f"CASE o.status WHEN {OrderStatus.CLOSED} THEN {CORRECTIVE_REVERSAL} ELSE {ASKED_REVERSAL} END"
 
 # An order never comes back to this state, since paying again raises its attempt.
@@ -50,26 +96,40 @@ WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND {WAITS_FOR_FIRST_ANSWER}"
 
 SHARED_PAY_RECORDS = f"""
     WITH o AS ({WAITING_ON_SHARED_ROWS})
-    SELECT o.shared_message_id, row_to_json(record)::text FROM o, LATERAL (SELECT {_PAY}) AS record
+    SELECT o.shared_message_id,
+        CASE WHEN rare.fields IS NULL THEN row_to_json(record)::text ELSE (to_jsonb(record) || rare.fields)::text END
+    FROM o, LATERAL (SELECT {_PAY}) AS record, LATERAL (SELECT {_FOR_THE_PAGE} AS fields OFFSET 0) AS rare
 """
 
 
 @transactional(ORDERS)
 def _shared_pay_records(ids: Sequence[int]) -> dict[int, list[str]]:
     records = defaultdict(list)
-    for id, record in query(ORDERS, SHARED_PAY_RECORDS, ids=as_array(ids), currency=settings.CURRENCY):
+    for id, record in query(ORDERS, SHARED_PAY_RECORDS, ids=as_array(ids), **parameters()):
         records[id].append(record)
     return records
 
 
 PAY = outbox.declare(
-    OrderMessage("pay", topology.PAY, topology.RESULT, Ordering.FIRST, number="o.attempt", fields=_PAY)
+    OrderMessage(
+        "pay", topology.PAY, topology.RESULT, Ordering.FIRST, number="o.attempt", fields=_PAY, rare_fields=_FOR_THE_PAGE
+    )
 )
 # The first pay requests of one intake transaction, as one row. See `shared_rows`.
 PAYS = outbox.declare(MessageKind("pays", topology.PAY, topology.RESULT, Ordering.FIRST, unpack=_shared_pay_records))
 
+# It is written only once payments has booked all that the shop paid back by other means. An outside service that knows
+# no adjustments would give that money back a second time.
 REVERSE = outbox.declare(
-    OrderMessage("reverse", topology.REVERSE, topology.RESULT, number=_REVERSAL_NUMBER, fields=MONEY)
+    OrderMessage(
+        "reverse",
+        topology.REVERSE,
+        topology.RESULT,
+        number=_REVERSAL_NUMBER,
+        fields=MONEY,
+        rare_fields=_EARLIER_REFUNDS,
+        only_if=PAID_OUTSIDE_IS_BOOKED,
+    )
 )
 EXPIRE = outbox.declare(OrderMessage("expire", topology.REVERSE, topology.RESULT, fields=f"{MONEY}, true AS expire"))
 REFUND_AGAIN = outbox.declare(
@@ -79,16 +139,15 @@ REFUND_AGAIN = outbox.declare(
         topology.RESULT,
         number="o.refund_retries",
         fields=f"{MONEY}, o.refund_retries AS retry",
+        rare_fields=_EARLIER_REFUNDS,
     )
 )
 # The refund of an adjustment. An outside service may never read its queue, so no other kind waits for it.
-ADJUST = outbox.declare(MessageKind("adjust", topology.REVERSE, topology.RESULT, Ordering.OWN_KIND))
+ADJUST = outbox.declare(MessageKind("adjust", topology.REFUND, topology.RESULT, Ordering.OWN_KIND))
 
 # Timers: after a decline, and at a provider's checkout.
-DELAY = outbox.declare(OrderMessage("delay", lambda _: topology.delay_route(settings.CLOSE_DELAY_MS), fields=_TIMER))
-DEADLINE = outbox.declare(
-    OrderMessage("deadline", lambda _: topology.delay_route(settings.PAY_WITHIN_MS), fields=_TIMER)
-)
+DELAY = outbox.declare(OrderMessage("delay", timers.route_of, fields=timers.FIELDS))
+DEADLINE = outbox.declare(OrderMessage("deadline", timers.route_of, fields=timers.FIELDS))
 
 # A shop's full queue must not hold up a refund, so only events wait for events.
 _EVENT_ROUTES = {event_type: topology.event_route(event_type) for event_type in topology.EVENT_TYPES}

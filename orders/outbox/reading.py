@@ -9,7 +9,7 @@ from django.db.models.expressions import RawSQL
 from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id, of_key
 from orders.models import LocalMessage, Order, OrderStatus
-from orders.outbox import kinds, outbox
+from orders.outbox import event_rows, kinds, outbox
 from orders.outbox.kinds import ORDERS_OF_SHARED_ROWS, PAY, PAYS, WAITING_ON_SHARED_ROWS, WAITS_FOR_FIRST_ANSWER
 
 KIND_NAMES = {kind.name: kinds.LABELS.get(kind.name, kind.name) for kind in outbox.kinds.values()}
@@ -23,6 +23,7 @@ ADJUSTMENT_HAS_A_REQUEST = f"""(
     WHERE message_id = a.order_sn::text || ':{kinds.ADJUST}:' || a.number
 ) IS TRUE"""
 
+_FOR_MANY = (PAYS.name, event_rows.SHARED.name)  # Kinds whose key is not that of one order.
 _OWN_ROWS = "local_message WHERE message_id > o.order_sn::text || ':' AND message_id < o.order_sn::text || ';'"
 
 # SQL over the order `o`: it waits for payments, but no open request would bring an answer. A declined order needs none,
@@ -38,7 +39,8 @@ LACKS_A_REQUEST = f"""(
         SELECT id FROM (SELECT * FROM {_OWN_ROWS} OFFSET 0) AS m
         WHERE m.status NOT IN {FINISHED} AND CASE o.status
             WHEN {OrderStatus.PENDING} THEN m.message_id = o.order_sn::text || ':{PAY}:' || o.attempt
-            WHEN {OrderStatus.REVERSING} THEN m.business_type IN ('{kinds.REVERSE}', '{kinds.REFUND_AGAIN}')
+            WHEN {OrderStatus.REVERSING}
+                THEN m.business_type IN ('{kinds.REVERSE}', '{kinds.REFUND_AGAIN}', '{kinds.ADJUST}')
             ELSE m.business_type = '{kinds.EXPIRE}' END
         LIMIT 1
     ) IS NULL
@@ -52,7 +54,7 @@ _OF_USERS = f"""
 """
 
 _ORDERS_OF = f"""
-    SELECT business_key FROM local_message WHERE id = ANY (%(ids)s::bigint[]) AND business_type <> '{PAYS}'
+    SELECT business_key FROM local_message WHERE id = ANY (%(ids)s::bigint[]) AND business_type NOT IN {_FOR_MANY}
     UNION ALL SELECT order_sn FROM ({{sharing}}) AS sharing
     LIMIT %(limit)s
 """
@@ -93,7 +95,7 @@ def orders_of(message_ids: Iterable[int], only_waiting: bool, limit: int) -> lis
 
 def order_of(message: LocalMessage) -> UUID | None:
     """None if the row stands for several orders."""
-    return None if message.business_type == PAYS.name else message.business_key
+    return None if message.business_type in _FOR_MANY else message.business_key
 
 
 def stored_kinds(names: Sequence[str]) -> list[str]:

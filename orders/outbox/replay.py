@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 from common.databases import ORDERS, transactional
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
 from common.messaging.records import in_chunks
-from orders.models import LocalMessage, Order, OrderStatus
+from orders.models import LocalMessage, Order, OrderStatus, RefundStatus
 from orders.outbox import kinds, outbox, shared_rows, writing
 
 KEEP_THE_STATE_BEFORE = """
@@ -34,10 +34,10 @@ def replay_first_requests(order_sns: Sequence[str]) -> int:
 
 @transactional(ORDERS)
 def replay_order(order_sn: str) -> int:
-    """Repeat the request that the order waits on or ended with, writing it anew if it is gone.
+    """Repeat the request that the order waits on or ended with, and its adjustments' refunds that have not failed.
 
-    For a finished order that asks a payments database restored from an older backup to catch up.
-    Returns how many messages will be sent; raises Order.DoesNotExist.
+    A request that is gone is written anew. For a finished order, this asks a payments database that was restored from
+    an older backup to catch up. Returns how many messages will be sent; raises Order.DoesNotExist.
     """
     order = Order.objects.select_for_update(no_key=True).get(order_sn=order_sn)
     if order.status == OrderStatus.CLOSED:
@@ -49,7 +49,11 @@ def replay_order(order_sn: str) -> int:
     else:
         kind, number = kinds.PAY, order.attempt
     writing.write(kind, [order_sn])
-    return replay_messages(LocalMessage.objects.filter(message_id=message_id(order.order_sn, kind, number)))
+    not_failed = (RefundStatus.PENDING, RefundStatus.SUCCEEDED)
+    writing.write_refund_requests([order_sn], not_failed)
+    refunds = order.adjustments.filter(refund_status__in=not_failed).values_list("number", flat=True)
+    ids = [message_id(order.order_sn, kind, number), *(message_id(order.order_sn, kinds.ADJUST, n) for n in refunds)]
+    return replay_messages(LocalMessage.objects.filter(message_id__in=ids))
 
 
 @transactional(ORDERS)

@@ -3,22 +3,27 @@
 The row names its first and last order and holds no record: a sender builds those of the orders that still
 wait on it. Each order points to the row, and counts it down with its first change of status. An order that is
 declined or proves lost gets a row of its own, `<orderSn>:pay:1`, which then goes the way of any other.
+
+Only this package knows of shared rows. Others ask `reading`.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 
-from django.conf import settings
-from django.db.models import Q, QuerySet
-
 from common.databases import ORDERS, as_array, as_json, query, transactional
-from common.messaging.outbox.models import FINISHED, UNANSWERED, MessageStatus, message_id, of_key
-from orders.models import LocalMessage, Order
-from orders.outbox import outbox
+from common.messaging.outbox.models import FINISHED, UNANSWERED, MessageStatus, message_id
+from orders.models import LocalMessage, OrderStatus
+from orders.outbox import kinds, outbox
 from orders.outbox.kinds import ORDERS_OF_SHARED_ROWS, PAY, PAYS, WAITING_ON_SHARED_ROWS
 from orders.stock import Moved
 
 ROWS_SPLIT_AT_ONCE = 5
+
+# For the RETURNING of an update of the order `o`: its shared row, if this is its first change of status.
+ROW_JUST_LEFT = f"""
+    CASE WHEN o.previous_status = {OrderStatus.PENDING} AND o.status <> {OrderStatus.PENDING} AND o.attempt = 1
+    THEN o.shared_message_id END
+"""
 
 # Part of the statement that writes the orders, which take its id.
 INSERT = f"""
@@ -43,7 +48,7 @@ COPY_FOR_ORDERS = f"""
     INSERT INTO local_message (message_id, business_key, business_type, content,
         status, retry_count, next_retry_time, sent_time, created_time, last_error, before_replays)
     WITH o AS (SELECT * FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[]))
-    SELECT o.order_sn::text || ':{PAY}:1', o.order_sn, '{PAY}', to_jsonb(record) || '{{"attempt": 1}}',
+    SELECT o.order_sn::text || ':{PAY}:1', o.order_sn, '{PAY}', {PAY.content} || '{{"attempt": 1}}',
         m.status, m.retry_count, m.next_retry_time, m.sent_time, m.created_time, m.last_error, m.before_replays
     FROM o, LATERAL (SELECT {PAY.fields}) AS record,
         LATERAL (SELECT * FROM local_message WHERE id = o.shared_message_id FOR NO KEY UPDATE) AS m
@@ -64,7 +69,7 @@ FINISH_SPLIT = f"""
 
 def count_down(orders: Sequence[Moved], *, answered: bool) -> list[Moved]:
     """For orders whose status has just changed. Returns those that no shared row stood for."""
-    counts = Counter(order.shared_message_id for order in orders if order.shared_message_id)
+    counts = Counter(order.shared_row for order in orders if order.shared_row)
     if not counts:
         return list(orders)
     sent_times = dict(
@@ -72,13 +77,13 @@ def count_down(orders: Sequence[Moved], *, answered: bool) -> list[Moved]:
     )
     if answered:
         outbox.note_answers(PAYS, counts.total(), max(filter(None, sent_times.values()), default=None))
-    return [order for order in orders if order.shared_message_id not in sent_times]
+    return [order for order in orders if order.shared_row not in sent_times]
 
 
 def give_own_rows(order_sns: Sequence[str]) -> None:
     """Each in the state of the row that the order shares, if it shares one."""
     if order_sns:
-        query(ORDERS, COPY_FOR_ORDERS, order_sns=as_array(order_sns), currency=settings.CURRENCY)
+        query(ORDERS, COPY_FOR_ORDERS, order_sns=as_array(order_sns), **kinds.parameters())
 
 
 def own_rows_of_finished(ids: Sequence[int]) -> list[int]:
@@ -109,11 +114,4 @@ def _order_sns(orders: str, ids: Sequence[int]) -> list[str]:
     return [order_sn for (order_sn,) in query(ORDERS, f"SELECT order_sn::text FROM ({orders}) AS o", ids=as_array(ids))]
 
 
-def of_order(order_sn: object, *, first_request_only: bool = False) -> Q:
-    """An order's messages, by index. The row that it shares is one, unless it has a first request of its own."""
-    own = Q(message_id=message_id(order_sn, PAY, 1))
-    found = own if first_request_only else of_key(order_sn) & ~Q(business_type=PAYS.name)
-    shared: QuerySet[Order] = Order.objects.filter(order_sn=str(order_sn), shared_message_id__isnull=False)
-    if (order := shared.only("shared_message_id").first()) and not LocalMessage.objects.filter(own).exists():
-        found |= Q(id=order.shared_message_id)
-    return found
+from orders.outbox.reading import of_order as of_order  # noqa: E402  Until its users import it from there.

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from django.conf import settings
 from pydantic import Field, StrictBool
 
-from common.databases import ORDERS, reconnecting
+from common.databases import ORDERS, as_array, query, reconnecting
 from common.messaging.inbox import Leftovers
 from common.refusals import Code, Refusal
 from common.web import problems
@@ -18,7 +18,7 @@ from common.web.routing import Access, Routes
 from common.web.tokens import Caller
 from orders import changes, isolation
 from orders.changes import OrderOrRefusal
-from orders.documents import OrderDocument, read_orders
+from orders.documents import OrderDocument
 from orders.web.order_reads import order_sn_in
 
 routes = Routes()
@@ -27,6 +27,11 @@ Change = Callable[[Sequence[str]], list[OrderOrRefusal]]
 
 REFUNDS = {restock: partial(changes.refund, restock=restock) for restock in (False, True)}
 _CODES = [Code.ORDER_NOT_FOUND, Code.INVALID_STATE]
+
+READ_OWNERS = """
+    SELECT order_sn::text, (SELECT user_id FROM orders WHERE order_sn = wanted.order_sn)
+    FROM unnest(%(order_sns)s::uuid[]) AS wanted (order_sn)
+"""
 
 
 class Refund(Body):
@@ -41,8 +46,9 @@ class Asked(NamedTuple):
 
 def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
     """One transaction for each kind of change."""
-    orders = reconnecting(ORDERS)(read_orders)({order_sn for _, order_sn, _ in asked})
-    allowed = [sn in orders and caller.may_act_for(orders[sn]["userId"]) for _, sn, caller in asked]
+    buyers_orders = {order_sn for _, order_sn, caller in asked if not caller.is_shop}
+    owners = _owners(buyers_orders) if buyers_orders else {}
+    allowed = [caller.is_shop or caller.buyer == owners[sn] for _, sn, caller in asked]
     by_change: dict[Change, set[str]] = defaultdict(set)
     for (change, order_sn, _), may in zip(asked, allowed, strict=True):
         if may:
@@ -52,6 +58,11 @@ def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
         outcomes[change].get(order_sn) or problems.unavailable() if may else changes.order_not_found()
         for (change, order_sn, _), may in zip(asked, allowed, strict=True)
     ]
+
+
+@reconnecting(ORDERS)
+def _owners(order_sns: set[str]) -> dict[str, str | None]:
+    return dict(query(ORDERS, READ_OWNERS, order_sns=as_array(order_sns)))
 
 
 def _apply(change: Change, order_sns: set[str]) -> dict[str, OrderOrRefusal]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any
 
+import orjson
 from django.conf import settings
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -16,8 +17,9 @@ from common.web.routes import Filter
 from common.web.routing import Access, Routes
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
-from orders.documents import ORDER_COLUMNS, STATUS_NAMES, OrderDocument, StatusName, order_document
+from orders.documents import ORDER_JSON, STATUS_NAMES, OrderDocument, StatusName
 from orders.models import OrderStatus
+from orders.models.order import has_item
 
 PAGE_SIZE = 100
 PAGES_IN_A_BATCH = 200
@@ -26,27 +28,31 @@ routes = Routes()
 
 _STATUSES = {name: status for status, name in STATUS_NAMES.items()}
 
-# `side_status` repeats `status` for the sake of its index.
-_MATCHES = """
-    ({goods} IS NULL OR goods_id = {goods}) AND ({reference} IS NULL OR reference = {reference})
-    AND ({status} IS NULL OR status = {status}) AND ({side} IS NULL OR side_status = {side})
-    AND ({cursor} IS NULL OR order_sn < {cursor})
-"""
 _FILTERS = {"goods": "bigint", "reference": "text", "status": "smallint", "side": "smallint", "cursor": "uuid"}
 
+
+def _matches(goods: str, reference: str, status: str, side: str, cursor: str) -> str:
+    """SQL over the order `o`, from SQL for each filter's value. `side_status` repeats `status` for its index."""
+    return f"""
+        ({goods} IS NULL OR {has_item("o", goods)}) AND ({reference} IS NULL OR o.reference = {reference})
+        AND ({status} IS NULL OR o.status = {status}) AND ({side} IS NULL OR o.side_status = {side})
+        AND ({cursor} IS NULL OR o.order_sn < {cursor})
+    """
+
+
 LIST_ANYONES = f"""
-    SELECT {ORDER_COLUMNS} FROM orders AS o
-    WHERE {_MATCHES.format_map({name: f"%({name})s::{kind}" for name, kind in _FILTERS.items()})}
+    SELECT {ORDER_JSON} FROM orders AS o
+    WHERE {_matches(*(f"%({name})s::{kind}" for name, kind in _FILTERS.items()))}
     ORDER BY o.order_sn DESC LIMIT {PAGE_SIZE + 1}
 """
 
 # OFFSET 0 makes the planner find the buyer's orders first, rather than walk back through everyone's.
 LIST_BY_BUYER = f"""
-    SELECT {ORDER_COLUMNS}
+    SELECT o.user_id, {ORDER_JSON}
     FROM jsonb_to_recordset(%(pages)s) AS w (u text, {", ".join(f"w_{n} {kind}" for n, kind in _FILTERS.items())}),
     LATERAL (
-        SELECT * FROM (SELECT * FROM orders WHERE user_id = w.u OFFSET 0) AS own
-        WHERE {_MATCHES.format_map({name: f"w_{name}" for name in _FILTERS})}
+        SELECT * FROM (SELECT * FROM orders WHERE user_id = w.u OFFSET 0) AS o
+        WHERE {_matches(*(f"w_{name}" for name in _FILTERS))}
         ORDER BY order_sn DESC LIMIT {PAGE_SIZE + 1}
     ) AS o
     ORDER BY o.order_sn DESC
@@ -68,7 +74,7 @@ class OrderPage(TypedDict):
 
 @reconnecting(ORDERS)
 def anyones_page(where: OrderFilter) -> OrderPage:
-    return _page([order_document(row) for row in query(ORDERS, LIST_ANYONES, **_values(where))])
+    return _page([order for (order,) in query(ORDERS, LIST_ANYONES, currency=settings.CURRENCY, **_values(where))])
 
 
 @reconnecting(ORDERS)
@@ -77,8 +83,8 @@ def buyers_pages(wanted: Sequence[tuple[str, OrderFilter]]) -> list[OrderPage | 
     chosen = dict(reversed(wanted))
     pages = [{"u": user, **{f"w_{n}": value for n, value in _values(where).items()}} for user, where in chosen.items()]
     found = defaultdict(list)
-    for order in map(order_document, query(ORDERS, LIST_BY_BUYER, pages=as_json(pages))):
-        found[order["userId"]].append(order)
+    for user_id, order in query(ORDERS, LIST_BY_BUYER, pages=as_json(pages), currency=settings.CURRENCY):
+        found[user_id].append(order)
     return [_page(found[user]) if chosen[user] == where else Later.LATER for user, where in wanted]
 
 
@@ -88,9 +94,11 @@ def _values(where: OrderFilter) -> dict[str, Any]:
     return dict(zip(_FILTERS, (where.goodsId, where.reference, status, side, where.cursor), strict=True))
 
 
-def _page(orders: list[OrderDocument]) -> OrderPage:
+def _page(orders: list[str]) -> OrderPage:
+    """From each order's JSON, which goes into the answer unparsed."""
+    items: Any = orjson.Fragment(f"[{','.join(orders[:PAGE_SIZE])}]")
     more = len(orders) > PAGE_SIZE
-    return {"items": orders[:PAGE_SIZE], "nextCursor": orders[PAGE_SIZE - 1]["orderSn"] if more else None}
+    return {"items": items, "nextCursor": orjson.loads(orders[PAGE_SIZE - 1])["orderSn"] if more else None}
 
 
 _pages: Batcher[tuple[str, OrderFilter], OrderPage] = Batcher(

@@ -112,7 +112,7 @@ def test_only_its_unanswered_orders_are_resent_and_then_have_rows_of_their_own(s
     assert sent(shop) == lost
     assert shared() == (MessageStatus.SUCCEEDED, 0)
     assert [(message(sn).status, message(sn).retry_count) for sn in lost] == [(MessageStatus.SENT, 1)] * 2
-    assert list(orders_side.stuck_findings()) == []
+    assert list(orders_side.findings()) == []
     answer(0, *lost)
     assert set(LocalMessage.objects.values_list("status", flat=True)) == {MessageStatus.SUCCEEDED}
 
@@ -135,9 +135,18 @@ def test_the_audit_and_the_timeline_find_each_orders_request_in_it(shop):
     sent(shop)
     answer(0, paid)
 
-    assert list(orders_side.stuck_findings()) == []
+    assert list(orders_side.findings()) == []
     assert [event.what for event in trace(waiting).events] == ["placed", "sent"]
     assert (len(trace(waiting).waiting_for), trace(paid).waiting_for) == (1, [])
 
     LocalMessage.objects.update(status=MessageStatus.SUCCEEDED)
-    assert [finding.subject for finding in orders_side.stuck_findings()] == [waiting]
+    assert [finding.subject for finding in orders_side.findings()] == [waiting]
+
+
+def test_an_order_that_was_replayed_and_then_cancelled_is_never_charged(shop):
+    cancelled, other = place_together(2)
+    call_command("replay", "--order", cancelled, stdout=io.StringIO())
+
+    changes.cancel([cancelled])
+
+    assert sent(shop) == [other]

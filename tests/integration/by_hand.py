@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 from decimal import Decimal
+from uuid import uuid4
 
 from django.db.models.functions import Now
 
 from common.messaging.records import Reader, encode
-from common.protocol.records import OrderRecord, PayRecord, ResultRecord, ReverseRecord
-from orders import catalog, closing, intake, settlement
+from common.protocol.records import OrderRecord, PayRecord, RefundRecord, ResultRecord, ReverseRecord
+from orders import adjusting, catalog, closing, intake, settlement
 from orders.documents import read_orders
 from orders.models import Goods, LocalMessage, Order
 from orders.outbox import outbox, sender
@@ -17,10 +18,12 @@ from payments.models import User
 READERS = {
     "pay": Reader(PayRecord),
     "reverse": Reader(ReverseRecord),
+    "adjust": Reader(RefundRecord),
     "result": Reader(ResultRecord),
     "delay": Reader(OrderRecord),
 }
 RECEIVER = {"pays": "pay", "expire": "reverse", "refund": "reverse", "deadline": "delay"}
+ANSWERS = {"reverse": "reverse", "adjust": "refund"}
 
 
 def item(goods_id=1, *, price="10.00", stock=10, **terms):
@@ -35,6 +38,33 @@ def place(user_id="ann", goods_id=1, **fields):
     [order] = intake.place_orders([intake.OrderRequest(goods_id, user_id, **fields)])
     assert isinstance(order, dict), order
     return order["orderSn"]
+
+
+def cart(user_id, quantities, key=None, **extras):
+    """A request for these quantities, by item id."""
+    (goods_id, quantity), *others = quantities.items()
+    extras = intake.Extras(tuple(others), **extras)
+    return intake.OrderRequest(goods_id, user_id, quantity, idempotency_key=key, extras=extras)
+
+
+def place_cart(user_id, quantities, **fields):
+    [order] = intake.place_orders([cart(user_id, quantities, **fields)])
+    assert isinstance(order, dict), order
+    return order["orderSn"]
+
+
+def adjustment(order_sn, refund=None, returns=(), key=None, **fields):
+    """A request. Each of `returns` is the arguments of a `Return`."""
+    returns = [adjusting.Return(*each) for each in returns]
+    return adjusting.AdjustmentRequest(
+        order_sn, key or uuid4().hex, refund and Decimal(refund), returns=returns, **fields
+    )
+
+
+def adjust(order_sn, refund=None, returns=(), **fields):
+    """The adjustment's document, or the code of its refusal."""
+    [outcome] = adjusting.adjust([adjustment(order_sn, refund, returns, **fields)])
+    return outcome.document if isinstance(outcome, adjusting.Adjusted) else outcome.code
 
 
 def send():
@@ -53,8 +83,8 @@ def deliver(kind, *bodies):
     """Hand bodies to their receiver as one batch. Returns its replies, as (kind, body)."""
     records, rejected = READERS[kind].read(body if isinstance(body, bytes) else encode(body) for body in bodies)
     assert not rejected
-    if kind in ("pay", "reverse"):
-        results = charging.charge(records) if kind == "pay" else reversing.reverse(records)
+    if kind in ("pay", "reverse", "adjust"):
+        results = charging.charge(records) if kind == "pay" else getattr(reversing, ANSWERS[kind])(records)
         return [("result", encode(result)) for result in results]
     leftovers = settlement.settle(records) if kind == "result" else closing.close(records)
     assert not leftovers.hopeless
@@ -105,4 +135,4 @@ def balance(user_id="ann"):
 def messages(order_sn):
     """The status of each of an order's messages, by the end of its id, such as "pay:1"."""
     rows = LocalMessage.objects.filter(business_key=order_sn)
-    return {row.message_id.split(":", 1)[1]: row.get_status_display() for row in rows}
+    return {":".join(row.message_id.split(":")[1:3]): row.get_status_display() for row in rows}

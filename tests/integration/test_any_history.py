@@ -3,6 +3,7 @@
 from collections import Counter
 from decimal import Decimal
 
+import orjson
 import pytest
 from hypothesis import HealthCheck, Phase, event, settings
 from hypothesis import strategies as st
@@ -12,20 +13,57 @@ from common.messaging.outbox.models import FINISHED
 from operations.audit import audit
 from orders import changes, closing, intake
 from orders.documents import read_orders
-from orders.models import LocalMessage
+from orders.models import Adjustment, LocalMessage
 from payments.models import User
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand
 
-STOCK = {1: 8, 2: 4}
+STOCK = {1: 8, 2: 4, 3: 4}
 LIMIT = 2  # Of item 2.
 users = st.sampled_from(["ann", "bob", "eve"])
+items = st.sampled_from(list(STOCK))
 picks = st.integers(0, 1000)
 
 
 def _settled(order):
     """Without the reference of a cancelled order's charge, whose result may come after the refund's."""
-    return order if order["paidAt"] else order | {"paymentRef": None}
+    return order if order["paidAt"] else order | {"paymentRef": None, "version": None}
+
+
+def _but_close_at(order):
+    """The test moves it from outside, to let time pass."""
+    return order | {"closeAt": None}
+
+
+def _kept(order, goods_id):
+    return sum(each["quantity"] - each["returned"] for each in order["lineItems"] if each["goodsId"] == goods_id)
+
+
+class Disputes:
+    """Balances know no disputes, so this stands between payments and orders and adds them to the reports.
+
+    Its disputes withdraw no money, which keeps the ledger true. Those that do are in the histories with cards.
+    """
+
+    def __init__(self):
+        self.latest = {}  # By order number.
+
+    def passed_on(self, replies):
+        for kind, body in replies:
+            result = orjson.loads(body)
+            if result["status"] == 5:
+                yield self.report(result["orderSn"], **result)
+                continue
+            yield kind, body
+            if result["status"] == 3 and result["orderSn"] in self.latest:
+                amount = by_hand.order(result["orderSn"])["amount"]
+                yield self.report(result["orderSn"], refundedAmount=amount, netAmount="0.00")
+
+    def report(self, order_sn, /, **news):
+        before = self.latest.get(order_sn, {"orderSn": order_sn, "status": 5, "revision": 0})
+        news = {name: value for name, value in news.items() if name != "revision" and value is not None}
+        self.latest[order_sn] = before | news | {"revision": before["revision"] + (before | news != before)}
+        return "result", orjson.dumps(self.latest[order_sn])
 
 
 class Sale(RuleBasedStateMachine):
@@ -34,13 +72,18 @@ class Sale(RuleBasedStateMachine):
         empty_tables(databases)
         by_hand.item(1, price="10.00", stock=STOCK[1])
         by_hand.item(2, price="0.01", stock=STOCK[2], limit_per_user=LIMIT)
+        by_hand.item(3, price="5.00", stock=STOCK[3], shipping=Decimal("1.00"))
         self.topped_up = Counter()
         self.orders = {}  # As last seen.
-        self.kept_after_refund = set()
+        self.restocks = {}  # What each order's first whole refund asked for.
+        self.written_off = Counter()
+        self.disputes = Disputes()
         self.in_flight = []
         self.delivered = []
-        self.top_up("ann", "20.01")
-        self.order([(1, "ann", 1, None), (1, "bob", 1, None)])
+        self.top_up("ann", "50.01")
+        self.order([({1: 2, 3: 1}, "ann", None)])
+        by_hand.run_until_quiet()
+        self.order([({1: 1}, "ann", None), ({1: 1}, "bob", None)])
 
     @rule(user=users, amount=st.sampled_from(["0.01", "10.00", "25.00"]))
     def top_up(self, user, amount):
@@ -49,13 +92,14 @@ class Sale(RuleBasedStateMachine):
 
     @rule(
         wanted=st.lists(
-            st.tuples(st.sampled_from([1, 2]), users, st.integers(1, 2), st.sampled_from([None, "a", "b"])),
+            st.tuples(st.dictionaries(items, st.integers(1, 2), min_size=1), users, st.sampled_from([None, "a", "b"])),
             min_size=1,
             max_size=3,
         )
     )
     def order(self, wanted):
-        requests = [intake.OrderRequest(goods, user, quantity, None, key) for goods, user, quantity, key in wanted]
+        carts = [by_hand.cart(user, quantities, key) for quantities, user, key in wanted]
+        requests = [cart if cart.extras.other_items else cart._replace(extras=None) for cart in carts]
         self.orders |= {order["orderSn"]: order for order in intake.place_orders(requests) if isinstance(order, dict)}
 
     @rule(pick=picks, change=st.sampled_from([changes.pay_again, changes.cancel]))
@@ -65,9 +109,36 @@ class Sale(RuleBasedStateMachine):
     @rule(pick=picks, restock=st.booleans())
     def refund(self, pick, restock):
         order_sn = self._pick(pick, "paid")
-        if self.orders[order_sn]["status"] == "paid" and not restock:
-            self.kept_after_refund.add(order_sn)
+        order = self.orders[order_sn]
+        if order["status"] == "paid" or (order["status"] == "refunded" and restock):
+            self.restocks.setdefault(order_sn, restock)
         changes.refund([order_sn], restock)
+
+    @rule(
+        pick=picks,
+        refund=st.sampled_from([None, "0.01", "10.00", "all"]),
+        outside=st.booleans(),
+        returns=st.lists(st.tuples(picks, st.integers(1, 2), st.booleans(), st.none() | items), max_size=2),
+    )
+    def adjust(self, pick, refund, outside, returns):
+        order = self.orders[self._pick(pick, "paid")]
+        bought = [each["goodsId"] for each in order["lineItems"]]
+        returns = [(bought[which % len(bought)], *rest) for which, *rest in returns]
+        refund = order["netAmount"] if refund == "all" else refund
+        outcome = by_hand.adjust(order["orderSn"], refund, returns, paid_outside=bool(refund and outside))
+        event(f"an adjustment: {outcome if isinstance(outcome, str) else 'made'}")
+        if isinstance(outcome, dict):
+            assert not (refund and order["dispute"] == "open")
+            for goods_id, quantity, restock, _ in returns:
+                self.written_off[goods_id] += 0 if restock else quantity
+
+    @rule(pick=picks, state=st.sampled_from(["open", "won"]))
+    def dispute(self, pick, state):
+        order = self.orders[self._pick(pick, "paid")]
+        if order["status"] == "paid":
+            first = {"refundedAmount": "0.00", "netAmount": order["amount"]}
+            money = {} if order["orderSn"] in self.disputes.latest else first
+            self.in_flight.append(self.disputes.report(order["orderSn"], dispute=state, **money))
 
     @rule(pick=picks, sweep=st.booleans())
     def let_time_pass(self, pick, sweep):
@@ -87,13 +158,13 @@ class Sale(RuleBasedStateMachine):
     @precondition(lambda self: self.delivered)
     @rule(pick=picks)
     def repeat(self, pick):
-        self.in_flight += by_hand.deliver(*self.delivered[pick % len(self.delivered)])
+        self.in_flight += self._deliver(*self.delivered[pick % len(self.delivered)])
 
     @precondition(lambda self: self.in_flight)
     @rule(pick=picks)
     def deliver_one(self, pick):
         self.delivered.append(self.in_flight.pop(pick % len(self.in_flight)))
-        self.in_flight += by_hand.deliver(*self.delivered[-1])
+        self.in_flight += self._deliver(*self.delivered[-1])
 
     @precondition(lambda self: self.in_flight)
     @rule(kinds=st.permutations(list(by_hand.READERS)))
@@ -103,49 +174,76 @@ class Sale(RuleBasedStateMachine):
             self.in_flight = [message for message in self.in_flight if message[0] != kind]
             self.delivered += batch
             bodies = [body for _, body in batch]
-            self.in_flight += list(dict.fromkeys(by_hand.deliver(kind, *reversed(bodies), *bodies)))
+            self.in_flight += list(dict.fromkeys(self._deliver(kind, *reversed(bodies), *bodies)))
 
     @invariant()
     def nothing_is_oversold_and_nothing_final_is_undone(self):
-        self.in_flight += by_hand.send()
+        self.in_flight += self._send()
         now = read_orders(self.orders)
         for order_sn, before in self.orders.items():
+            order = now[order_sn]
+            assert order == before or order["version"] > before["version"]
+            assert order["amount"] == before["amount"]
+            assert Decimal(order["amount"]) == Decimal(order["shipping"] or 0) + sum(
+                each["quantity"] * Decimal(each["price"]) for each in order["lineItems"]
+            )
             if before["status"] in ("closed", "refunded"):
-                assert _settled(now[order_sn]) == _settled(before)
+                assert order["status"] == before["status"]
+                assert before["paidAt"] or _settled(order) == _settled(before)
             elif before["paidAt"]:
-                assert now[order_sn]["status"] in ("paid", "reversing", "refunded")
+                assert order["status"] in ("paid", "reversing", "refunded")
         self.orders = {order_sn: now[order_sn] for order_sn in self.orders}
         live = [order for order in now.values() if order["status"] not in ("closed", "refunded")]
+        gone = [o for sn, o in now.items() if o in live or (o["paidAt"] and not self.restocks.get(sn))]
         for goods_id, stock in STOCK.items():
-            gone = [*live, *(now[sn] for sn in self.kept_after_refund if now[sn] not in live)]
-            assert by_hand.counts(goods_id)[0] == stock - sum(o["quantity"] for o in gone if o["goodsId"] == goods_id)
+            taken = self.written_off[goods_id] + sum(_kept(order, goods_id) for order in gone)
+            assert by_hand.counts(goods_id)[0] == stock - taken
         for user in ("ann", "bob", "eve"):
-            assert sum(o["quantity"] for o in live if (o["goodsId"], o["userId"]) == (2, user)) <= LIMIT
+            assert sum(_kept(order, 2) for order in live if order["userId"] == user) <= LIMIT
         assert audit().findings == []
 
     def teardown(self):
         """With all in flight lost, the databases alone must finish every order. Then every record comes again."""
         by_hand.give_up_waiting_for_replies()
-        by_hand.run_until_quiet()
+        self._run_until_quiet([("result", report) for report in self.disputes.latest.values()])  # Which repeat.
         by_hand.let_close_at_pass()
         closing.sweep()
         finished = read_orders(self.orders)
-        for message in self.in_flight + self.delivered:
-            for reply in by_hand.deliver(*message):
-                by_hand.deliver(*reply)
+        self._run_until_quiet(self.in_flight + self.delivered)
 
-        assert {sn: _settled(order) for sn, order in read_orders(self.orders).items()} == {
+        orders = read_orders(self.orders)
+        assert {sn: _settled(order) for sn, order in orders.items()} == {
             sn: _settled(order) for sn, order in finished.items()
         }
         assert not LocalMessage.objects.exclude(status__in=FINISHED).exists()
+        assert not Adjustment.objects.filter(refund_status__in=["pending", "failed"]).exists()
+        events = LocalMessage.objects.filter(business_type="event").order_by("id").values_list("content", flat=True)
+        assert {each["order"]["orderSn"]: _but_close_at(each["order"]) for each in events} == {
+            sn: _but_close_at(order) for sn, order in orders.items()
+        }
+        assert len(events) == sum(order["version"] - 1 for order in orders.values())
         expected = dict(self.topped_up)
-        for order in finished.values():
+        for order in orders.values():
             event(f"an order ended {order['status']}")
             assert order["status"] in ("paid", "closed", "refunded")
-            if order["status"] == "paid":
-                expected[order["userId"]] -= Decimal(order["amount"])
+            assert (order["status"] == "paid") == (order["netAmount"] != "0.00")
+            if order["paidAt"]:
+                outside = Adjustment.objects.filter(order_id=order["orderSn"], paid_outside=True)
+                expected[order["userId"]] -= Decimal(order["netAmount"]) + sum(each.refund for each in outside)
         assert dict(User.objects.values_list("id", "balance")) == expected
         assert audit().findings == []
+
+    def _send(self):
+        return [message for message in by_hand.send() if message[0] in by_hand.READERS]
+
+    def _deliver(self, kind, *bodies):
+        return list(self.disputes.passed_on(by_hand.deliver(kind, *bodies)))
+
+    def _run_until_quiet(self, in_flight):
+        while in_flight := in_flight or by_hand.send():
+            kind, body = in_flight.pop(0)
+            if kind in by_hand.READERS:
+                in_flight += self._deliver(kind, body)
 
     def _pick(self, pick, preferred_status):
         likely = [sn for sn, order in self.orders.items() if order["status"] == preferred_status]
@@ -166,11 +264,18 @@ def run_histories(machine, count):
     run_state_machine_as_test(machine, settings=chosen)
 
 
+@pytest.fixture
+def with_events(settings):
+    settings.ORDER_EVENTS = True
+
+
+@pytest.mark.usefixtures("with_events")
 def test_stock_and_money_balance_after_any_history(databases):
-    run_histories(lambda: Sale(databases), 30)
+    run_histories(lambda: Sale(databases), 20)
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("with_events")
 @pytest.mark.timeout(1800)
 def test_stock_and_money_balance_after_many_histories(databases):
     run_histories(lambda: Sale(databases), 600)

@@ -45,7 +45,7 @@ def test_a_batch_is_decided_in_the_order_it_arrived():
     outcomes = place_orders([OrderRequest(1, user, quantity) for user, quantity in wanted] + [OrderRequest(2, "abe")])
 
     assert told(outcomes) == ["placed", "sold_out", "placed", "sold_out", "goods_not_found"]
-    assert outcomes[3].facts == {"frozenStock": 5}
+    assert outcomes[3].facts == {"frozenStock": 5, "goodsId": 1}
     assert by_hand.counts() == (0, 5, 0)
 
 
@@ -57,7 +57,7 @@ def test_the_answer_is_the_order_as_stored_with_its_pay_message():
 
     assert order == by_hand.order(order["orderSn"])
     content = LocalMessage.objects.get().content
-    assert abs(content.pop("timestamp") / 1000 - order["createdAt"].timestamp()) < 60
+    assert abs(content.pop("timestamp") / 1000 - datetime.fromisoformat(order["createdAt"]).timestamp()) < 60
     for_a_checkout = {"currency": None, "goodsId": 1, "name": "Item", "quantity": 3, "reference": "cart %(x)s"}
     assert content == {"orderSn": order["orderSn"], "userId": user_id, "amount": "0.30", "attempt": 1, **for_a_checkout}
 
@@ -68,7 +68,7 @@ def test_order_numbers_are_version_7_uuids_that_begin_with_the_time():
     orders = place_orders([OrderRequest(1, f"u{n}") for n in range(300)])
 
     numbers = {UUID(order["orderSn"]) for order in orders}
-    created = orders[0]["createdAt"]
+    created = datetime.fromisoformat(orders[0]["createdAt"])
     assert len(numbers) == 300
     assert {number.version for number in numbers} == {7}
     assert first_order_sn_at(created) <= min(numbers)
@@ -87,7 +87,7 @@ def test_without_the_lock_the_constraint_still_refuses_to_oversell(monkeypatch):
     by_hand.item(stock=1)
     both_have_read = threading.Barrier(2)
     write = intake.placing.write
-    monkeypatch.setattr(intake, "lock_items", lambda *arguments: "SELECT id FROM goods")
+    monkeypatch.setattr(intake, "wait_for_items", lambda *arguments: "SELECT id FROM goods")
     monkeypatch.setattr(intake.placing, "write", lambda *accepted: (both_have_read.wait(30), write(*accepted)))
     monkeypatch.setattr(intake, "is_lock_timeout", lambda error: False)
 

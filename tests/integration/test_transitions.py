@@ -8,7 +8,7 @@ import pytest
 from operations.audit import orders_side
 from orders import changes, settlement, transitions
 from orders.models import LocalMessage
-from orders.transitions import EDGES, Event
+from orders.transitions import EDGES, Trigger
 from tests.integration import by_hand
 from tests.integration.by_hand import deliver, messages
 
@@ -93,22 +93,26 @@ def test_each_event_moves_an_order_as_expected_and_only_once(databases, history)
     for goods_id, event in enumerate(EVENTS, 1):
         order_sn = after(history, goods_id)
         before = messages(order_sn)
+        shown_before = by_hand.order(order_sn)
         STEPS[event](order_sn)
+        shown = by_hand.order(order_sn)
         STEPS[event](order_sn)
+        assert shown == shown_before or shown["version"] > shown_before["version"], event
+        assert by_hand.order(order_sn) == shown, event
         unit = ("stock", "frozen", "sold")[by_hand.counts(goods_id).index(1)]
         seen[event] = " ".join([by_hand.status(order_sn), unit, *(messages(order_sn).keys() - before)])
 
     assert seen == dict.fromkeys(EVENTS, unmoved) | moves
-    assert [*orders_side.stock_findings(), *orders_side.stuck_findings()] == []
+    assert [*orders_side.findings()] == []
 
 
 def test_the_histories_above_reach_every_status():
     assert {unmoved.split()[0] for unmoved, _ in EXPECTED.values()} == {status.label for status in transitions.ANY}
 
 
-@pytest.mark.parametrize("event", Event)
+@pytest.mark.parametrize("event", Trigger)
 def test_the_status_after_an_event_tells_which_edge_was_taken(event):
-    ends = [end for edge in EDGES if edge.event is event for end in (edge.sources if edge.to is None else [edge.to])]
+    ends = [end for edge in EDGES if edge.trigger is event for end in (edge.sources if edge.to is None else [edge.to])]
 
     assert ends
     assert len(ends) == len(set(ends))
@@ -121,7 +125,7 @@ def test_the_diagram_in_the_docs_shows_every_change_of_status_and_no_other():
     drawn = {(source, to, event) for source, to, events in arrows for event in events.split(", ")}
 
     assert drawn == {
-        (source.label, edge.to.label, edge.event.name.lower().replace("_", " "))
+        (source.label, edge.to.label, edge.trigger.name.lower().replace("_", " "))
         for edge in EDGES
         for source in edge.sources
         if edge.to is not None
@@ -135,7 +139,7 @@ def test_the_url_shows_until_close_at_which_paying_again_never_moves(databases):
         assert (by_hand.order(order_sn)["paymentUrl"] == URL) == (step == "declined")
         STEPS[step](order_sn)
 
-    assert by_hand.order(order_sn) == first
+    assert by_hand.order(order_sn) == first | {"version": first["version"] + 3}
     STEPS["late"](order_sn)
     assert by_hand.order(order_sn)["paymentUrl"] is None
 

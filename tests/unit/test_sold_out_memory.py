@@ -1,7 +1,6 @@
 import time
 
 from common.refusals import Code, Refusal
-from orders.intake import OrderRequest
 from orders.sale_rules import SoldOut
 from orders.web.sold_out import CROWD, REMEMBER_SECONDS, SoldOutItems
 
@@ -9,9 +8,9 @@ from orders.web.sold_out import CROWD, REMEMBER_SECONDS, SoldOutItems
 def test_a_crowds_refusal_is_remembered_for_its_item_and_not_for_long(monkeypatch):
     now = [100.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    memory, refusal = SoldOutItems(), SoldOut(frozen_stock=3)
+    memory, refusal = SoldOutItems(), SoldOut(Code.SOLD_OUT, "None left.", goodsId=1)
 
-    memory.learn([OrderRequest(1, "ann")] * CROWD, [refusal] * CROWD)
+    memory.learn([refusal] * CROWD)
 
     assert (memory.refusal_for(1), memory.refusal_for(2)) == (refusal, None)
     now[0] += REMEMBER_SECONDS
@@ -21,7 +20,7 @@ def test_a_crowds_refusal_is_remembered_for_its_item_and_not_for_long(monkeypatc
 def test_a_few_requests_and_an_item_with_units_left_are_not_remembered():
     memory = SoldOutItems()
 
-    memory.learn([OrderRequest(1, "ann", quantity=5)] * CROWD, [Refusal(Code.SOLD_OUT, "Only 2 left.")] * CROWD)
+    memory.learn([Refusal(Code.SOLD_OUT, "Only 2 left.", goodsId=1)] * CROWD)
     assert memory.refusal_for(1) is None
-    memory.learn([OrderRequest(1, "ann")], [SoldOut(frozen_stock=0)])
+    memory.learn([SoldOut(Code.SOLD_OUT, "None left.", goodsId=1)])
     assert memory.refusal_for(1) is None

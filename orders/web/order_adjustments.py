@@ -1,0 +1,108 @@
+"""Making and listing an order's adjustments."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from django.conf import settings
+from django.db import OperationalError
+from pydantic import Field, StrictBool, StrictInt
+from typing_extensions import TypedDict
+
+from common import limits
+from common.databases import ORDERS, is_lock_timeout, reconnecting
+from common.messaging.inbox import Leftovers
+from common.refusals import Code, Refusal
+from common.values import GoodsId, OrderAmount, Text
+from common.web import problems
+from common.web.batcher import Batcher
+from common.web.routes import Body, Filter
+from common.web.routing import Access, Routes
+from common.web.threads import SHOP_THREADS
+from orders import adjusting, isolation
+from orders.adjusting import AdjustmentRequest, Return
+from orders.adjustments import AdjustmentDocument, document_of
+from orders.changes import order_not_found
+from orders.models import Adjustment, Order
+from orders.web.order_lists import PAGE_SIZE
+from orders.web.order_reads import order_sn_in
+
+routes = Routes()
+
+_StrictGoodsId = Annotated[GoodsId, Field(strict=True)]
+
+
+class NewReturn(Body):
+    goods_id: _StrictGoodsId
+    quantity: Annotated[StrictInt, Field(ge=1, le=limits.MAX_QUANTITY)] = 1
+    restock: Annotated[StrictBool, Field(description="Put the units back on sale.")] = False
+    replace_with: Annotated[_StrictGoodsId | None, Field(description="The item that the buyer gets instead.")] = None
+
+
+class NewAdjustment(Body):
+    refund: Annotated[OrderAmount | None, Field(description="Money to give back.")] = None
+    paid_outside: Annotated[StrictBool, Field(description="The shop gave it back by other means.")] = False
+    returns: Annotated[list[NewReturn], Field(max_length=2 * limits.MAX_LINE_ITEMS)] = []
+    note: Text | None = None
+
+
+class AdjustmentFilter(Filter):
+    cursor: Annotated[int | None, Field(ge=0, lt=2**15, description="The `nextCursor` of the page before.")] = None
+
+
+class AdjustmentPage(TypedDict):
+    items: list[AdjustmentDocument]
+    nextCursor: str | None
+
+
+def adjust_orders(requests: Sequence[AdjustmentRequest]) -> list[AdjustmentDocument | Refusal]:
+    """A locked order or item fails no other request. Swaps, which lock further items, have their own transaction."""
+    outcomes: dict[int, AdjustmentDocument | Refusal] = {}
+
+    def step(records: Sequence[Any]) -> list[str]:
+        made = adjusting.adjust([requests[record["position"]] for record in records])
+        for record, outcome in zip(records, made, strict=True):
+            outcomes[record["position"]] = outcome if isinstance(outcome, Refusal) else outcome.document
+        return [record["orderSn"] for record in records]
+
+    for swaps in (False, True):
+        records = [
+            {"orderSn": request.order_sn, "position": position}
+            for position, request in enumerate(requests)
+            if any(each.replace_with for each in request.returns) is swaps
+        ]
+        try:
+            isolation.apply(step, records, Leftovers[Any]())
+        except OperationalError as error:
+            if not is_lock_timeout(error):
+                raise
+    return [outcomes.get(position) or problems.unavailable() for position in range(len(requests))]
+
+
+@reconnecting(ORDERS)
+def page_of(order_sn: str, after: int) -> AdjustmentPage | Refusal:
+    found = list(Adjustment.objects.filter(order_id=order_sn, number__gt=after).order_by("number")[: PAGE_SIZE + 1])
+    if not found and not Order.objects.filter(pk=order_sn).exists():
+        return order_not_found()
+    cursor = str(found[PAGE_SIZE - 1].number) if len(found) > PAGE_SIZE else None
+    return {"items": [document_of(adjustment) for adjustment in found[:PAGE_SIZE]], "nextCursor": cursor}
+
+
+_adjustments: Batcher[AdjustmentRequest, AdjustmentDocument] = Batcher(adjust_orders, settings.INTAKE_QUEUE_SIZE)
+
+_CODES = [Code.ORDER_NOT_FOUND, Code.GOODS_NOT_FOUND, Code.INVALID_STATE, Code.SOLD_OUT, Code.LIMIT_REACHED]
+
+
+@routes.post("/api/orders/{orderSn}/adjustments", Access.SERVICE, status=202, codes=_CODES)
+async def adjust_order(orderSn: str, key: str | None, body: NewAdjustment) -> AdjustmentDocument | Refusal:
+    """Refunds part of a paid order, takes units back or swaps them. Needs the service key and an Idempotency-Key."""
+    if key is None:
+        return Refusal(Code.INVALID_REQUEST, "Idempotency-Key: required, so that a retry cannot refund twice")
+    returns = [Return(each.goods_id, each.quantity, each.restock, each.replace_with) for each in body.returns]
+    request = AdjustmentRequest(order_sn_in(orderSn), key, body.refund, body.paid_outside, returns, body.note)
+    return await _adjustments.submit(request, urgent=True)
+
+
+@routes.get("/api/orders/{orderSn}/adjustments", Access.SERVICE, codes=[Code.ORDER_NOT_FOUND])
+async def list_adjustments(orderSn: str, query: AdjustmentFilter) -> AdjustmentPage | Refusal:
+    """Oldest first, 100 to a page. Needs the service key."""
+    return await SHOP_THREADS.run(page_of, order_sn_in(orderSn), query.cursor or 0)
