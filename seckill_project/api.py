@@ -9,7 +9,18 @@ from common.web import openapi
 from common.web.exchange import JSON, Answer
 from common.web.routing import Access, Routes
 from operations.monitoring import readiness
-from orders.web import draws, drops, entries, entry_lists, items, new_orders, order_changes, order_lists, order_reads
+from orders.web import (
+    draws,
+    drops,
+    entries,
+    entry_lists,
+    items,
+    new_orders,
+    order_adjustments,
+    order_changes,
+    order_lists,
+    order_reads,
+)
 from payments import notification_route, user_routes
 from seckill_project import api_examples
 
@@ -18,6 +29,7 @@ ROUTES = [
     *order_lists.routes,
     *order_reads.routes,
     *order_changes.routes,
+    *order_adjustments.routes,
     *items.routes,
     *draws.routes,
     *drops.routes,
