@@ -3,6 +3,7 @@
 import functools
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from celery import Task, bootsteps
 from celery.worker import consumer, state
 from kombu import Connection, Message
 
-from common.messaging import broker
+from common.messaging import broker, nudge
 from common.messaging.lanes import Lane, MergedDeliveries
 from common.messaging.routes import QueueRoute
 from common.messaging.ticks import Tick
@@ -80,12 +81,22 @@ class Consumer(consumer.Consumer):
         new_lane = functools.partial(Lane, start=start, is_current=lambda: self._is_current(source))
         by_queue: dict[str, Lane] = {}
         by_task: dict[str, Lane] = {}
+        ticks: dict[QueueRoute, list[str]] = defaultdict(list)
         for name, task in self.app.tasks.items():
             if isinstance(task, RecordTask):
                 pause = functools.partial(self._pause, source, task.route.queue)
                 by_queue[task.route.queue] = new_lane(name, width=self.pool.num_processes, pause=pause)
             elif isinstance(task, Tick):
                 by_task[name] = new_lane(name, width=self.pool.num_processes if task.parallel else 1)
+                ticks[task.route].append(name)
+
+        def hear(message: Message) -> None:
+            if lane := by_task.get(message.delivery_info["routing_key"]):
+                lane.add(message)
+
+        for route, names in ticks.items():
+            if route.queue in self.app.amqp.queues.consume_from:
+                nudge.listen(self.connection, route, names, hear)
 
         def receive(message: Message) -> None:
             tag = message.delivery_info["consumer_tag"]

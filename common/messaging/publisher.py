@@ -14,7 +14,7 @@ from common.messaging.broker import BrokerUnavailable
 from common.messaging.records import body_of, in_chunks
 from common.messaging.routes import QueueRoute
 
-PERSISTENT = 2
+TRANSIENT, PERSISTENT = 1, 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Outgoing:
     route: QueueRoute
     body: bytes
     properties: dict[str, Any] = field(default_factory=dict)
+    transient_key: str | None = None  # If set, it is sent with this key in place of the route's, and never stored.
 
 
 class Publisher(broker.KeptConnection):
@@ -78,13 +79,14 @@ class Publisher(broker.KeptConnection):
         for tag, message in messages.items():
             content = amqp.Message(
                 message.body,
-                delivery_mode=PERSISTENT,
+                delivery_mode=TRANSIENT if message.transient_key else PERSISTENT,
                 content_type="application/json",
                 message_id=str(tag),  # A returned message carries no tag.
                 priority=message.route.priority,
                 **message.properties,
             )
-            channel.basic_publish(content, message.route.exchange, message.route.key, mandatory=True)
+            key = message.transient_key or message.route.key
+            channel.basic_publish(content, message.route.exchange, key, mandatory=True)
         deadline = time.monotonic() + broker.ANSWER_SECONDS
         while self._unconfirmed:
             if time.monotonic() > deadline:

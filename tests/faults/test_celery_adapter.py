@@ -6,8 +6,10 @@ import uuid
 
 import pytest
 
+from common.messaging import broker
 from common.protocol import topology
 from sandbox.running.roles import CELERY
+from seckill_project import celery as celery_app
 from tests.faults.rig import PAY, RESULT, UPKEEP
 from tests.harness import wait_until
 
@@ -46,9 +48,25 @@ def test_a_worker_without_q_serves_every_queue_but_the_delay_queue(shop):
     delay_queue = topology.delay_route(600_000).queue
     wait_until(lambda: shop.depth(delay_queue) == 1)
     listed = json.loads(shop.servers.broker.ctl("list_queues", "-p", shop.name, "name", "--formatter", "json"))
-    queues = {row["name"] for row in listed if "pidbox" not in row["name"]}
+    queues = {row["name"] for row in listed if "pidbox" not in row["name"] and ".nudges." not in row["name"]}
     work = {route.queue: 1 for route in topology.WORK}
     assert {queue: consumers(shop, queue) for queue in queues} == {**work, delay_queue: 0}
+
+
+def test_nudges_reach_the_worker_past_its_quorum_queue_and_through_it_if_their_binding_is_gone(shop):
+    def ticks_seen_while_an_order_is_paid():
+        shop.wait_for_status(shop.place(shop.top_up(uuid.uuid4().hex, "10.00")["id"])["orderSn"], "paid")
+        return channel.queue_purge(spy)
+
+    with shop.channel() as channel:
+        spy = channel.queue_declare(exclusive=True).queue
+        channel.queue_bind(spy, topology.OUTBOX.exchange, topology.OUTBOX.key)
+        assert ticks_seen_while_an_order_is_paid() == 0  # No beat runs here, so a nudge has started the scan.
+
+        channel.exchange_delete(topology.OUTBOX.exchange)
+        broker.declare(channel, topology.WORK)
+        channel.queue_bind(spy, topology.OUTBOX.exchange, topology.OUTBOX.key)
+        assert ticks_seen_while_an_order_is_paid() > 0
 
 
 def test_a_worker_refuses_to_consume_the_delay_queue(shop):
@@ -104,3 +122,20 @@ def test_single_records_that_wait_are_gathered_into_few_transactions(shop):
         shop.publish(PAY, *({"orderSn": uuid.uuid4(), "userId": user, "amount": 1} for _ in range(300)))
     wait_until(lambda: shop.balance(user) == "0.00")
     assert shop.value("payments", "SELECT count(DISTINCT created_at) FROM pay WHERE user_id = 'many'") < 30
+
+
+@pytest.mark.parametrize(
+    ("chosen", "left_out", "takes_refunds"),
+    [
+        ([PAY, topology.REVERSE.queue], [], True),
+        ([RESULT, UPKEEP], [], False),
+        ([], [PAY, topology.REVERSE.queue], False),
+        ([topology.REFUND.queue], [], True),
+    ],
+)
+def test_the_refund_queue_goes_with_the_reverse_queue(chosen, left_out, takes_refunds):
+    queues = celery_app.app.amqp.Queues(topology.work_queues())
+    queues.select(chosen)
+    queues.deselect(left_out)
+    celery_app._take_refunds_with_reversals(queues)
+    assert (topology.REFUND.queue in queues.consume_from) == takes_refunds
