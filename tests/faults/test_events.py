@@ -119,6 +119,20 @@ def test_a_loss_brings_back_what_waited_for_hours_but_not_what_was_consumed_befo
     assert orders_heard_of(shop) == waiting
 
 
+def test_a_sender_that_wakes_after_a_loss_cannot_finish_an_event_that_its_successor_failed_to_send(shop):
+    paid = pay(place())
+    confirmed_before_the_loss = sender.claim_due()
+    LocalMessage.objects.update(next_retry_time=Now())
+    successors = sender.claim_due()
+    sender.mark_sent(confirmed_before_the_loss)
+    with shop.channel() as channel:
+        channel.queue_declare("full", exclusive=True, arguments={"x-max-length": 0, "x-overflow": "reject-publish"})
+        channel.queue_bind("full", topology.EVENTS.exchange, "#")
+        assert sender.deliver(successors) == 0
+    shop.purge_queues(QUEUE)
+    assert orders_heard_of(shop) == paid
+
+
 def test_after_a_restore_another_outcome_has_another_id_and_outranks_what_came_before(shop):
     def run_on_the_server(statement):
         connections.close_all()

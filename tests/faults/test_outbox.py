@@ -7,10 +7,14 @@ import pytest
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from common.messaging.publisher import publisher
 from orders import changes, settlement
-from orders.models import LocalMessage, MessageStatus, Tally, tallies
+from orders import tasks as orders_tasks
+from orders.models import Goods, LocalMessage, MessageStatus, Tally, tallies
 from orders.outbox import compensator, kinds, outbox, sender
-from tests.faults.rig import PAY, REVERSE, records_in
+from payments import tasks as payments_tasks
+from payments.models import User
+from tests.faults.rig import PAY, RESULT, REVERSE, records_in
 from tests.faults.selling import message, open_shop, place
 
 
@@ -33,6 +37,22 @@ def test_a_claimed_message_is_left_alone_until_its_lease_expires(shop):
     assert sender.send_due() == 1
     assert [record["orderSn"] for record in records_in(shop.take(PAY))] == [order_sn]
     assert (message(order_sn).status, message(order_sn).retry_count) == (MessageStatus.SENT, 0)
+
+
+def test_a_sender_that_wakes_after_its_lease_and_a_lost_connection_charges_nobody_twice(shop):
+    [order_sn] = place()
+    frozen_with = sender.claim_due()
+    make_due()
+    assert sender.send_due() == 1
+    payments_tasks.pay_requests.receive(shop.take(PAY))
+    orders_tasks.results.receive(shop.take(RESULT))
+
+    publisher.close()
+    assert sender.deliver(frozen_with) == 1
+    payments_tasks.pay_requests.receive(shop.take(PAY))
+    orders_tasks.results.receive(shop.take(RESULT))
+    assert message(order_sn).status == MessageStatus.SUCCEEDED
+    assert (User.objects.get().balance, Goods.objects.get().sold) == (999_990, 1)
 
 
 def test_a_short_reply_timeout_leaves_the_broker_time_to_confirm(shop, settings):

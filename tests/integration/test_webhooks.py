@@ -13,7 +13,7 @@ from django.db import connections, transaction
 from django.db.models import F
 from django.db.models.functions import Now
 
-from common.posting import post_one
+from common.posting import PostResult, post_one
 from orders import events
 from orders.models import LocalMessage
 from orders.models.housekeeping import Mark
@@ -223,6 +223,17 @@ def test_what_a_killed_worker_had_claimed_is_posted_after_its_lease(receiver):
     let_pass(delivery.LEASE_SECONDS)
     delivery.deliver_due()
     assert receiver.events == written
+
+
+def test_a_worker_that_wakes_after_its_lease_cannot_undo_a_delivery(receiver):
+    publish()
+    frozen = delivery._Run()
+    [(id, _, _)] = frozen.store_and_claim(1)
+    let_pass(delivery.LEASE_SECONDS)
+    delivery.deliver_due()
+    frozen._unstored = [PostResult(id, "no answer within 15 s")]
+    assert frozen.store_and_claim(1) == []
+    assert Webhook.objects.values_list("status", "last_error").get() == (WebhookStatus.DELIVERED, None)
 
 
 def test_during_a_rotation_either_secret_verifies_and_no_other(receiver, settings):

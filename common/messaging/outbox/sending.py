@@ -1,11 +1,10 @@
 """The sender: claim what is due under a lease, publish it, and mark what the broker confirmed."""
 
-import functools
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from django.conf import settings
@@ -85,6 +84,7 @@ MARK_SENT_UNLESS_LOCKED = f"""
 MARK_SENT_WHEN_FREE = f"{_MARK_SENT} WHERE id = %(id)s AND status + 0 = {MessageStatus.SENDING}"
 
 # No try is used up. The pause grows with the row's age, so that unsendable rows cannot crowd out new ones.
+# A finished request has its answer. Any other row may have been marked by a sender whose lease had ended.
 RELEASE_UNSENT = f"""
     UPDATE {{table}} AS m SET status = {MessageStatus.PENDING}, last_error = failed.error, updated_time = now(),
         next_retry_time = now()
@@ -92,7 +92,9 @@ RELEASE_UNSENT = f"""
     FROM (
         SELECT held.id, r.error FROM jsonb_to_recordset(%(rows)s) AS r (id bigint, error text),
         LATERAL (
-            SELECT id FROM {{table}} WHERE id = r.id AND status NOT IN {FINISHED} FOR NO KEY UPDATE SKIP LOCKED
+            SELECT id FROM {{table}}
+            WHERE id = r.id AND (status NOT IN {FINISHED} OR business_type <> ALL (%(requests)s::text[]))
+            FOR NO KEY UPDATE SKIP LOCKED
         ) AS held
     ) AS failed
     WHERE m.id = failed.id
@@ -144,19 +146,23 @@ class Sender:
             logger.warning("%d messages were not sent (keys %s): %s", len(failures), keys, set(failures.values()))
             self.outbox.tallies.add("send.failed", len(failures))
             rows = as_json([{"id": id, "error": error} for id, error in failures.items()])
-            self._in_transaction(self.outbox.query)(RELEASE_UNSENT, rows=rows, longest=settings.REPLY_TIMEOUT_SECONDS)
+            self._update(RELEASE_UNSENT, rows=rows, longest=settings.REPLY_TIMEOUT_SECONDS)
         self.mark_sent([message for message in claimed if message.id not in failures])
         return confirmed
 
     def mark_sent(self, messages: Sequence[Claimed]) -> None:
         if not messages:
             return
-        requests = as_array(kind.name for kind in self.outbox.requests)
-        mark = functools.partial(self._in_transaction(self.outbox.query), requests=requests)
-        marked = {id for (id,) in mark(MARK_SENT_UNLESS_LOCKED, ids=as_array(message.id for message in messages))}
+        marked = {
+            id for (id,) in self._update(MARK_SENT_UNLESS_LOCKED, ids=as_array(message.id for message in messages))
+        }
         for message in messages:
             if message.id not in marked and self.outbox.kinds[message.kind].unpack:
-                mark(MARK_SENT_WHEN_FREE, id=message.id)
+                self._update(MARK_SENT_WHEN_FREE, id=message.id)
+
+    def _update(self, sql: str, /, **params: object) -> list[Any]:
+        requests = as_array(kind.name for kind in self.outbox.requests)
+        return self._in_transaction(self.outbox.query)(sql, requests=requests, **params)
 
     def records_of(self, kind: MessageKind, messages: Sequence[Claimed]) -> Iterator[list[tuple[int, str]]]:
         """The records to publish, each with its row's id, in portions."""
