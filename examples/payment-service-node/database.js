@@ -14,7 +14,7 @@ export async function openDatabase() {
   return pool;
 }
 
-/** Runs `work` in a transaction that excludes every other charge and reversal of the order. */
+/** Runs `work` in a transaction that excludes every other charge, refund and reversal of the order. */
 export async function withOrderLocked(pool, orderSn, work) {
   const client = await pool.connect();
   try {

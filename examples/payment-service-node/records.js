@@ -1,11 +1,11 @@
-// Reads pay and reverse records from a message body.
+// Reads requests from a message body.
 
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
 const MONEY = /^\d{1,16}(\.\d{1,2})?$/;
-const MAX_ATTEMPT = 2 ** 31 - 1;
+const MAX_INTEGER = 2 ** 31 - 1;
 
 /** Returns the valid requests of a body and what is wrong with the rest: one bad record stops no other. */
-export function requestsIn(body) {
+export function requestsIn(body, read) {
   let parsed;
   try {
     parsed = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(body));
@@ -16,7 +16,7 @@ export function requestsIn(body) {
   const faults = [];
   for (const [index, record] of (Array.isArray(parsed) ? parsed : [parsed]).entries()) {
     try {
-      requests.push(request(record));
+      if (!isReceipt(record)) requests.push(read(record));
     } catch (error) {
       faults.push(`record ${index + 1}: ${error.message}`);
     }
@@ -34,18 +34,43 @@ export function money(value) {
   return text;
 }
 
-function request(record) {
-  const { orderSn, userId, amount, attempt } = record ?? {};
-  if (typeof orderSn !== "string" || !UUID.test(orderSn)) {
-    throw new Error("orderSn must be a UUID");
-  }
+export function payOrReverseRequest(record) {
+  const { userId, amount, attempt, refunds } = record ?? {};
+  const orderSn = orderNumber(record?.orderSn);
   const user = Number.isSafeInteger(userId) ? String(userId) : userId;
   if (typeof user !== "string" || !/^[^\0]{1,255}$/u.test(user) || !user.isWellFormed()) {
     throw new Error("userId must be text of 1 to 255 characters");
   }
-  const nth = attempt ?? 1;
-  if (!Number.isInteger(nth) || nth < 1 || nth > MAX_ATTEMPT) {
-    throw new Error("attempt must be a positive integer");
+  return {
+    orderSn,
+    userId: user,
+    amount: money(amount),
+    attempt: positiveInteger("attempt", attempt ?? 1),
+    refunds: (refunds ?? []).map(numberedRefund),
+  };
+}
+
+export function refundRequest(record) {
+  return { orderSn: orderNumber(record?.orderSn), ...numberedRefund(record) };
+}
+
+/** Seckill answers each report with one, on the reverse queue. It needs no answer. */
+function isReceipt(record) {
+  return record?.received !== undefined && record.amount === undefined;
+}
+
+function numberedRefund({ number, refund, paidOutside }) {
+  return { number: positiveInteger("number", number), refund: money(refund), paidOutside: paidOutside === true };
+}
+
+function orderNumber(value) {
+  if (typeof value !== "string" || !UUID.test(value)) throw new Error("orderSn must be a UUID");
+  return value.toLowerCase();
+}
+
+function positiveInteger(name, value) {
+  if (!Number.isInteger(value) || value < 1 || value > MAX_INTEGER) {
+    throw new Error(`${name} must be a positive integer`);
   }
-  return { orderSn: orderSn.toLowerCase(), userId: user, amount: money(amount), attempt: nth };
+  return value;
 }

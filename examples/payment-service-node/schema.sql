@@ -23,6 +23,15 @@ CREATE TABLE IF NOT EXISTS outcomes (
     PRIMARY KEY (order_sn, attempt)
 );
 
+-- Every numbered refund, failed ones too, for the same reason.
+CREATE TABLE IF NOT EXISTS refunds (
+    order_sn uuid,
+    number integer,
+    amount numeric NOT NULL,
+    failure text,
+    PRIMARY KEY (order_sn, number)
+);
+
 CREATE TABLE IF NOT EXISTS dead_letters (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     queue text NOT NULL,

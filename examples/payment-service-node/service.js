@@ -3,11 +3,15 @@
 import { promisify } from "node:util";
 import amqp from "amqplib";
 import { openDatabase } from "./database.js";
-import { charge, reverse } from "./ledger.js";
+import { charge, refundPart, reverse } from "./ledger.js";
 import { die, setting } from "./process.js";
-import { requestsIn } from "./records.js";
+import { payOrReverseRequest, refundRequest, requestsIn } from "./records.js";
 
-const HANDLERS = { "order.pay.queue": charge, "order.reverse.queue": reverse };
+const HANDLERS = {
+  "order.pay.queue": { read: payOrReverseRequest, decide: charge },
+  "order.reverse.queue": { read: payOrReverseRequest, decide: reverse },
+  "order.refund.queue": { read: refundRequest, decide: refundPart },
+};
 const MESSAGES_AT_ONCE = 8; // For each queue.
 
 const brokerUrl = setting("BROKER_URL");
@@ -24,14 +28,14 @@ const publish = promisify(channel.publish.bind(channel));
 
 async function answer(queue, message) {
   if (message === null) throw new Error(`${queue} was deleted`);
-  const { requests, faults } = requestsIn(message.content);
+  const { requests, faults } = requestsIn(message.content, HANDLERS[queue].read);
   if (faults.length > 0) {
     const letter = [queue, message.content, faults.join("; ")];
     await pool.query("INSERT INTO dead_letters (queue, body, cause) VALUES ($1, $2, $3)", letter);
     console.error(`${queue}: kept a dead letter: ${faults[0]}`);
   }
   for (const request of requests) {
-    const result = await HANDLERS[queue](pool, request);
+    const result = await HANDLERS[queue].decide(pool, request);
     await publish("pay.result.exchange", "pay.result", Buffer.from(JSON.stringify(result)), {
       contentType: "application/json",
       persistent: true,

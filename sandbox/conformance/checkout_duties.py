@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from common.protocol.records import ResultStatus
-from sandbox.conformance.duties import Skipped, expect, expect_alike
+from sandbox.conformance.duties import Skipped, expect, expect_alike, with_optional_fields
 from sandbox.conformance.orders_side import Broken, OrdersSide
 from sandbox.conformance.wire import Answer, Request, new_order_sn
 
@@ -109,7 +109,7 @@ def arrays_accepted(side: OrdersSide) -> None:
 
 def unknown_fields_ignored(side: OrdersSide) -> None:
     """A field that the service does not know changes nothing."""
-    request = replace(side.new_order(), extra={"addedLater": {"list": [1, None]}})
+    request = with_optional_fields(side.new_order())
     expect(side.ask(request), AWAITING_BUYER, "a pay request with an unknown field")
     expect(side.ask(request.expiry()), VOIDED, "an expire request with an unknown field")
 
@@ -131,12 +131,16 @@ def _open(side: OrdersSide) -> tuple[Request, Answer]:
 
 
 def _paid(side: OrdersSide) -> Request:
+    request, opened = _open(side)
+    pay_or_break(side, opened)
+    return request
+
+
+def pay_or_break(side: OrdersSide, opened: Answer) -> None:
     if not side.pay_command:
         raise Skipped("needs --pay-with")
-    request, opened = _open(side)
     if not _pay(side, opened):
         raise Broken(f"--pay-with could not pay {opened.url}")
-    return request
 
 
 def _pay(side: OrdersSide, opened: Answer) -> bool:

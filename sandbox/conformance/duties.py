@@ -96,7 +96,7 @@ def one_charge_per_order(side: OrdersSide) -> None:
     elif side.balance is None:
         raise Skipped("needs the user's balance, or a paymentRef in results")
     if side.balance is not None:
-        _expect_balance(side, side.balance - side.amount, "after two attempts on one order")
+        expect_balance(side, side.balance - side.amount, "after two attempts on one order")
 
 
 def reversal_voids(side: OrdersSide) -> None:
@@ -136,7 +136,7 @@ def arrays_accepted(side: OrdersSide) -> None:
 
 def unknown_fields_ignored(side: OrdersSide) -> None:
     """A field that the service does not know changes nothing."""
-    request = replace(side.new_order(), extra={"addedLater": {"list": [1, None]}})
+    request = with_optional_fields(side.new_order())
     expect(side.ask(request), CHARGED, "a pay request with an unknown field")
     expect(side.ask(request.reversal()), REFUNDED, "a reversal with an unknown field")
 
@@ -152,13 +152,20 @@ def bad_record_survived(side: OrdersSide) -> None:
         raise Broken("a negative amount was charged")
 
 
+def with_optional_fields(request: Request) -> Request:
+    """A field that nobody knows, and line items in place of the one item."""
+    item = {"goodsId": 1, "sku": None, "name": "Seckill check", "quantity": 1, "price": f"{request.amount:.2f}"}
+    cart = {"goodsId": None, "quantity": None, "name": None, "lineItems": [item], "shipping": "0.00"}
+    return replace(request, extra={"addedLater": {"list": [1, None]}, **cart})
+
+
 def expect_money_restored(side: OrdersSide) -> None:
     """Once every order is reversed, the user has the balance that they began with."""
     if side.balance is not None:
-        _expect_balance(side, side.balance, "after every order was reversed")
+        expect_balance(side, side.balance, "after every order was reversed")
 
 
-def _expect_balance(side: OrdersSide, balance: Decimal, when: str) -> None:
+def expect_balance(side: OrdersSide, balance: Decimal, when: str) -> None:
     # No record asks for a balance, but the balance is the largest amount that can be charged.
     for amount, expected, word in ((balance + CENT, DECLINED, "more"), (balance, CHARGED, "less")):
         if not amount:
@@ -217,5 +224,5 @@ DUTIES = [
     reversal_repeated_alike,
     arrays_accepted,
     unknown_fields_ignored,
-    bad_record_survived,  # Last, as it may bring a fragile service down.
+    bad_record_survived,
 ]

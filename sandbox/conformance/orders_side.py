@@ -56,7 +56,7 @@ class OrdersSide:
         state = broker.queue_state(self._connection, topology.RESULT.queue)
         if state and state.consumers:
             raise BrokerInUse(f"something else consumes {topology.RESULT.queue}")
-        broker.declare(self._channel, (topology.PAY, topology.REVERSE, topology.RESULT))
+        broker.declare(self._channel, (*topology.PAYMENTS_WORK, topology.RESULT))
         self._channel.auto_decode = False
         while leftover := self._channel.basic_get(topology.RESULT.queue):
             if ORDER_PREFIX.encode() not in bytes(leftover.body or b"").lower():
@@ -64,6 +64,10 @@ class OrdersSide:
             self._receive(leftover)
         self.malformed.clear()  # Those were an earlier run's.
         self._channel.basic_consume(topology.RESULT.queue, callback=self._receive)
+
+    def takes_partial_refunds(self) -> bool:
+        state = broker.queue_state(self._connection, topology.REFUND.queue)
+        return bool(state and state.consumers)
 
     def new_order(self, *, stranger: bool = False) -> Request:
         # Digits, so that a service with numeric user ids can look the stranger up too.
@@ -78,7 +82,7 @@ class OrdersSide:
         """One request travels as an object, and a list as an array."""
         requests = what if isinstance(what, list) else [what]
         for request in requests:
-            if not request.is_reversal:
+            if request.route == topology.PAY:
                 self._attempts_sent[request.order_sn].add(request.attempt)
                 if request.user_id == self.user_id and request.amount > 0:
                     self._open[request.order_sn] = request
@@ -120,6 +124,9 @@ class OrdersSide:
             for answer in self._unread[request.order_sn]
             if request.is_answered_by(answer) and (request.is_reversal or answer.attempt not in other_attempts)
         ]
+
+    def forget_answers(self, request: Request) -> None:
+        self._unread[request.order_sn].clear()
 
     def reverse_open_orders(self) -> None:
         reversals = [request.reversal() for request in self._open.values()]

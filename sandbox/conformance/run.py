@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from sandbox.conformance import checkout_duties
+from sandbox.conformance import checkout_duties, refund_duties
 from sandbox.conformance.duties import BASIC_DUTIES, DUTIES, HostedCheckout, Skipped, expect_money_restored
 from sandbox.conformance.orders_side import Broken, OrdersSide
 
 Duty = Callable[[OrdersSide], None]
 
-NAMES = list(dict.fromkeys(duty.__name__ for duty in [*DUTIES, *checkout_duties.DUTIES]))
+NAMES = list(dict.fromkeys(duty.__name__ for duty in [*DUTIES, *checkout_duties.DUTIES, *refund_duties.DUTIES]))
 _BASIC = [*BASIC_DUTIES, *checkout_duties.BASIC_DUTIES]
 
 
@@ -20,11 +20,20 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def check_service(side: OrdersSide, names: Collection[str]) -> Iterator[Verdict]:
-    """The first answer shows which duties the service has. Of those, the basic and the named ones are checked."""
+def check_service(side: OrdersSide, names: Collection[str] | None) -> Iterator[Verdict]:
+    """The first answer shows which duties the service has. Of those, the basic and the named ones are checked.
+
+    With no names, those of partial refunds are checked only if the service consumes their queue.
+    """
+    if names is None:
+        left_out = refund_duties.ONLY_IF_NAMED if side.takes_partial_refunds() else refund_duties.DUTIES
+        names = set(NAMES) - {duty.__name__ for duty in left_out}
 
     def chosen(duties: Sequence[Duty]) -> list[Duty]:
-        return [duty for duty in duties if duty in _BASIC or duty.__name__ in names]
+        *others, bad_record = duties  # That one stays last, as it may bring a fragile service down.
+        return [
+            duty for duty in (*others, *refund_duties.DUTIES, bad_record) if duty in _BASIC or duty.__name__ in names
+        ]
 
     try:
         yield from check_duties(side, chosen(DUTIES))

@@ -8,7 +8,7 @@ from typing import Self
 
 from common.messaging.routes import QueueRoute
 from common.protocol import topology
-from common.protocol.records import ResultRecord, ResultStatus
+from common.protocol.records import RefundStatus, ResultRecord, ResultStatus
 
 # Tells a check's orders, those of earlier runs too, from real ones, whose results it must not take.
 ORDER_PREFIX = "c4ec4ed0-"
@@ -26,6 +26,8 @@ class Request:
     attempt: int = 1
     is_reversal: bool = False
     expire: bool = False
+    refund_number: int | None = None  # If set, this asks for `amount` back.
+    paid_outside: bool = False
     currency: str | None = None
     extra: dict[str, object] = field(default_factory=dict)
     timestamp_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
@@ -36,16 +38,28 @@ class Request:
     def expiry(self) -> Self:
         return replace(self, is_reversal=True, expire=True)
 
+    def partial_refund(self, number: int, amount: Decimal, paid_outside: bool = False) -> Self:
+        return replace(self, refund_number=number, amount=amount, paid_outside=paid_outside)
+
+    def refund_fields(self) -> dict[str, object]:
+        return {"number": self.refund_number, "refund": f"{self.amount:.2f}", "paidOutside": self.paid_outside}
+
     def is_answered_by(self, answer: "Answer") -> bool:
+        if self.refund_number:
+            return answer.refunds.get(self.refund_number) in (RefundStatus.SUCCEEDED, RefundStatus.FAILED)
         if answer.status == ResultStatus.CHARGED and self.expire:
             return True
         return answer.status != ResultStatus.REPORT and answer.is_to_reversal == self.is_reversal
 
     @property
     def route(self) -> QueueRoute:
+        if self.refund_number:
+            return topology.REFUND
         return topology.REVERSE if self.is_reversal else topology.PAY
 
     def record(self) -> dict[str, object]:
+        if self.refund_number:
+            return {"orderSn": self.order_sn, "userId": self.user_id, **self.refund_fields()}
         record = {"orderSn": self.order_sn, "userId": self.user_id, "amount": f"{self.amount:.2f}"}
         if self.is_reversal:
             return {**record, **({"expire": True} if self.expire else {}), **self.extra}
@@ -53,6 +67,8 @@ class Request:
         return {**record, "timestamp": self.timestamp_ms, "attempt": self.attempt, **item, **self.extra}
 
     def __str__(self) -> str:
+        if self.refund_number:
+            return f"refund {self.refund_number} of order {self.order_sn}"
         what = (
             "the expire request" if self.expire else "the reversal" if self.is_reversal else f"attempt {self.attempt}"
         )
@@ -68,17 +84,24 @@ class Answer:
     reason: str | None
     url: str | None = None
     refunded: Decimal | None = None
+    revision: int = 0
+    refunds: dict[int, RefundStatus] = field(default_factory=dict)
 
     @classmethod
     def of(cls, record: ResultRecord) -> Self:
+        """A report that the whole refund has succeeded counts as result 3."""
         return cls(
             record["orderSn"],
-            ResultStatus(record["status"]),
+            ResultStatus.REFUNDED
+            if record.get("refundStatus") == RefundStatus.SUCCEEDED
+            else ResultStatus(record["status"]),
             record.get("attempt"),
             record.get("paymentRef"),
             record.get("errorMessage"),
             record.get("paymentUrl"),
             record.get("refundedAmount"),
+            record.get("revision") or 0,
+            {refund["number"]: refund["status"] for refund in record.get("refunds") or ()},
         )
 
     @property

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import uuid
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from decimal import Decimal
 from io import StringIO
@@ -19,11 +20,12 @@ from kombu import Connection
 
 from common.messaging import broker
 from common.protocol import topology
+from tests.faults.rig import records_in
 from tests.harness.namespace import Namespace
 from tests.harness.waiting import wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "payment-service-node"
-ROUTES = (topology.PAY, topology.REVERSE, topology.RESULT)
+ROUTES = (*topology.PAYMENTS_WORK, topology.RESULT)
 FUNDED = ("--user", "alice", "--balance", "10.00")
 PATIENT = ("--timeout", "60")
 
@@ -93,6 +95,55 @@ class ToyService:
         return self.reversals.setdefault(order_sn, {"status": 3 if order_sn in self.charges else 2})
 
 
+class ToyRefunder(ToyService):
+    """It also makes partial refunds."""
+
+    def __init__(self, fault=None):
+        super().__init__(fault)
+        self.refunds = defaultdict(dict)  # Of each order, the amount by number. That of a failed one is None.
+
+    def results_for(self, queue, body):
+        if b'"received"' in body:
+            return []
+        if queue != topology.REFUND.queue:
+            return super().results_for(queue, body)
+        return [self.refund(record["orderSn"], record) for record in records_in([body])]
+
+    def refund(self, order_sn, record):
+        made, amount = self.refunds[order_sn], Decimal(record["refund"])
+        if record["number"] not in made or self.fault == "pays each copy":
+            fits = amount <= self.left(order_sn) or self.fault == "refunds more than it took"
+            made[record["number"]] = amount if fits else None
+            if fits and (not record["paidOutside"] or self.fault == "pays what was paid outside"):
+                self.balance += amount
+        return self.report(order_sn)
+
+    def reverse(self, record):
+        order_sn = record["orderSn"]
+        for listed in record.get("refunds", []) if self.fault != "ignores listed refunds" else []:
+            self.refund(order_sn, listed)
+        if order_sn in self.charges and order_sn not in self.reversals and self.fault != "reverses the whole charge":
+            self.balance -= self.charges[order_sn][0] - self.left(order_sn)
+        result = super().reverse(record)
+        return self.report(order_sn) if self.refunds[order_sn] else result
+
+    def left(self, order_sn):
+        if order_sn not in self.charges or order_sn in self.reversals:
+            return 0
+        return self.charges[order_sn][0] - sum(filter(None, self.refunds[order_sn].values()))
+
+    def report(self, order_sn):
+        made, whole = self.refunds[order_sn], order_sn in self.reversals
+        return {
+            "orderSn": order_sn,
+            "status": 5,
+            "revision": 1 if self.fault == "keeps its revision" else len(made) + whole,
+            "refundedAmount": f"{self.charges.get(order_sn, [0])[0] - self.left(order_sn):.2f}",
+            "refundStatus": "succeeded" if whole else None,
+            "refunds": [{"number": n, "status": "succeeded" if paid else "failed"} for n, paid in made.items()],
+        }
+
+
 class ToyCheckout:
     """A hosted checkout in memory, correct but for one `fault`. A buyer pays by making the file that its URL names."""
 
@@ -138,7 +189,11 @@ def serving(namespace, service):
 
     with Connection(namespace.env["SECKILL_BROKER_URL"]) as connection:
         channel = connection.default_channel
-        for queue in (topology.PAY.queue, topology.REVERSE.queue):
+        for queue in (
+            topology.PAY.queue,
+            topology.REVERSE.queue,
+            *[topology.REFUND.queue] * hasattr(service, "refund"),
+        ):
             channel.basic_consume(queue, no_ack=True, callback=lambda message, q=queue: answer(q, message))
         thread = threading.Thread(target=drain)
         thread.start()
@@ -188,15 +243,16 @@ def check(namespace, *arguments):
     return report, error
 
 
-def assert_passes(namespace):
+def assert_passes(namespace, duties=22):
     report, error = check(namespace, *FUNDED, *PATIENT)
     assert (report["broken"], report["skipped"], error) == ({}, {}, None)
-    assert len(report["ok"]) == 17
+    assert len(report["ok"]) == duties
 
 
-def test_a_correct_service_passes_and_the_user_keeps_their_money(test_broker):
-    with serving(test_broker, ToyService()) as service:
-        assert_passes(test_broker)
+@pytest.mark.parametrize(("toy", "duties"), [(ToyService, 17), (ToyRefunder, 22)])
+def test_a_correct_service_passes_and_the_user_keeps_their_money(test_broker, toy, duties):
+    with serving(test_broker, toy()) as service:
+        assert_passes(test_broker, duties)
     assert service.charges
     assert service.balance == Decimal("10.00")
 
@@ -225,6 +281,24 @@ def test_without_a_balance_the_duties_that_need_it_are_skipped(test_broker):
 def test_a_wrong_answer_breaks_the_duty_by_name(test_broker, fault, duty, detail):
     with serving(test_broker, ToyService(fault)):
         report, error = check(test_broker, *FUNDED, *PATIENT, "--only", duty)
+    assert detail in report["broken"][duty]
+    assert error == f"Broken duties: {duty}"
+
+
+@pytest.mark.parametrize(
+    ("fault", "duty", "detail"),
+    [
+        ("pays each copy", "partial_refund_made_once", "more than 9.98"),
+        ("keeps its revision", "partial_refund_made_once", "has revision 1"),
+        ("refunds more than it took", "partial_refund_within_charge", "2: 'succeeded'}; expected"),
+        ("reverses the whole charge", "reversal_refunds_the_rest", "more than 10.00"),
+        ("ignores listed refunds", "reversal_takes_refunds_first", "no report of the whole refund"),
+        ("pays what was paid outside", "paid_outside_moves_no_money", "more than 9.99"),
+    ],
+)
+def test_a_faulty_partial_refund_breaks_the_duty_by_name(test_broker, fault, duty, detail):
+    with serving(test_broker, ToyRefunder(fault)):
+        report, error = check(test_broker, *FUNDED, "--timeout", "2" if "no " in detail else "60", "--only", duty)
     assert detail in report["broken"][duty]
     assert error == f"Broken duties: {duty}"
 
@@ -275,7 +349,7 @@ def test_the_built_in_card_payments_pass(system):
     shop = system(roles=["payments"], cards=True, provider_poll_seconds=0.3)
     pay = "curl --silent --fail --noproxy 127.0.0.1 --request POST"
     report, error = check(shop, "--user", "alice", "--amount", "1.00", "--currency", "usd", "--pay-with", pay, *PATIENT)
-    assert (report["broken"], report["skipped"], error, len(report["ok"])) == ({}, {}, None, 15)
+    assert (report["broken"], report["skipped"], error, len(report["ok"])) == ({}, {}, None, 20)
     assert shop.stripe.account.held() == {}
 
 
@@ -318,6 +392,8 @@ def test_the_built_in_payments_worker_passes(system):
     shop.top_up("alice", "10.00")
     assert_passes(shop)
     assert shop.balance("alice") == "10.00"
+    assert check(shop, *FUNDED, *PATIENT, "--only", "paid_outside_moves_no_money")[1] is None
+    assert shop.balance("alice") == "9.99"
 
 
 class NodeExample:
@@ -360,7 +436,8 @@ def test_two_instances_of_the_node_example_pass(test_broker, installed_example):
     example.top_up("alice", "10.00")
     with example.running(), example.running():
         assert_passes(test_broker)
-    assert example.top_up("alice", "0") == "10.00"
+        assert check(test_broker, *FUNDED, *PATIENT, "--only", "paid_outside_moves_no_money")[1] is None
+    assert example.top_up("alice", "0") == "9.99"
 
 
 @pytest.mark.long
@@ -414,6 +491,9 @@ def test_a_sale_settles_through_the_node_example(system, installed_example):
         assert shop.wait_for_status(kept, "paid")["paymentRef"]
 
         shop.wait_for_status(returned, "paid")
+        adjustments = f"/api/orders/{returned}/adjustments"
+        assert shop.api.post(adjustments, json={"refund": "2.50"}, headers={"Idempotency-Key": "k"}).status_code == 202
+        wait_until(lambda: shop.order(returned)["netAmount"] == "7.50")
         act(returned, "refund", restock=True)
         shop.wait_for_status(returned, "refunded")
 

@@ -34,7 +34,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--pay-with", type=_command, default=[], metavar="COMMAND", help="pays the paymentUrl given after it"
         )
-        parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="DUTY", help=", ".join(NAMES))
+        parser.add_argument("--only", nargs="+", choices=NAMES, metavar="DUTY", help=", ".join(NAMES))
 
     def handle(self, *args: Any, **options: Any) -> None:
         amount, balance = options["amount"], options["balance"]
