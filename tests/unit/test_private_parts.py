@@ -1,11 +1,11 @@
 """What we use of our dependencies beyond their documented interfaces. Each therefore has an upper bound.
 
-If one of these fails after an upgrade, read the library's change beside the file that the test names.
+A method that we override would be silently left out after a rename, so its name and parameters are checked here.
+How the private parts behave is checked by using them, in the tests that `LIBRARIES` names.
 """
 
 import inspect
 import pkgutil
-import re
 import tomllib
 from importlib.metadata import version
 from pathlib import Path
@@ -15,72 +15,63 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parents[2]
+
+LIBRARIES = {
+    "amqp": "tests/faults/test_outbox.py",  # Confirms and returns, and undecoded bodies.
+    "celery": "tests/faults/test_celery_adapter.py",  # Merged deliveries in place of a task message.
+    "django": "tests/integration/admin/test_lists.py",  # The change list's filters and paging.
+    "django-celery-beat": "tests/faults/test_database_faults.py",  # Reading the schedule again after an outage.
+    "granian": "tests/unit/test_private_parts.py",
+    "kombu": "tests/deployment/test_tls.py",  # The transport's alias, and the server's name.
+    "openpyxl": "tests/unit/test_import_reading.py",  # The archive and the parsers of a workbook.
+    "psycopg": "tests/faults/test_database_faults.py",  # A deadline on every answer.
+    "requests": "tests/integration/test_webhooks.py",  # Redirects that are not followed.
+}
+
 CONSUMER = "celery.worker.consumer:Consumer"
 
-# Our file, then each part with a piece of its source that we rely on.
-PARTS = {
-    "common/messaging/consumer.py": [
-        (f"{CONSUMER}.Blueprint", "DelayedDelivery"),
-        (f"{CONSUMER}.start", "self.blueprint"),
-        (f"{CONSUMER}.ensure_connected", "(self, conn)"),
-        (f"{CONSUMER}.create_task_handler", "def on_task_received(message)"),
-        (f"{CONSUMER}.on_connection_error_after_connected", "(self, exc)"),
-        (f"{CONSUMER}.on_close", "(self)"),
-        (f"{CONSUMER}._cancel_connection_timer_entries", "(self)"),
-        (f"{CONSUMER}.call_soon", "(self, p, *args, **kwargs)"),
-        ("celery.worker.state:maybe_shutdown", "()"),
-        ("kombu:Consumer", "self._active_tags[queue.name] = tag"),
-        ("amqp:Channel", "self.auto_decode = "),
-    ],
-    "common/messaging/lanes.py": [
-        (f"{CONSUMER}.create_task_handler", "message.ack_log_error"),
-        (f"{CONSUMER}.create_task_handler", "message.reject_log_error"),
-        ("celery.worker.strategy:default", "message.body, message.headers, False"),
-    ],
-    "common/messaging/control.py": [
-        ("celery.app.control:Control.__init__", "self.Mailbox("),
-        ("kombu.pidbox:Mailbox.get_queue", "(self, hostname)"),
-    ],
-    "common/messaging/publisher.py": [("amqp:Channel", f"self.events['basic_{event}']") for event in ("ack", "nack")]
-    + [("amqp:Channel", "self.events.get('basic_return')")],
-    "common/messaging/broker.py": [("amqp:Connection", "def sock(self)")],
-    "common/postgres/base.py": [("psycopg:Connection.wait", "timeout: float | None")],
-    "common/posting.py": [("requests:Session.resolve_redirects", "self.get_redirect_target(resp)")],
-    "seckill_project/beat.py": [
-        ("django_celery_beat.schedulers:DatabaseScheduler", "if self._initial_read:"),
-        ("celery.beat:Scheduler.tick", "self._heap is None"),
-        ("celery.beat:Scheduler.apply_entry", "(self, entry, producer=None)"),
-    ],
-    "seckill_project/broker_tls.py": [
-        ("kombu.transport:resolve_transport", "TRANSPORT_ALIASES[transport]"),
-        ("kombu.transport.pyamqp:Transport.establish_connection", "conninfo.ssl['server_hostname']"),
-    ],
-    "seckill_project/serving.py": [("granian.log", "getLogger('_granian')")],
-    "operations/importing/workbooks.py": [
-        ("openpyxl.reader.excel:ExcelReader", "self.archive = "),
-        ("openpyxl.reader.excel:ExcelReader", "self.wb = "),
-        ("openpyxl.worksheet._read_only:ReadOnlyWorksheet", "self.parent._archive.open(self._worksheet_path)"),
-    ],
-    "operations/admin/paging.py": [
-        ("django.contrib.admin.views.main:ChangeList", "self.filter_params = "),
-        ("django.contrib.admin.views.main:ChangeList", "def get_results(self, request)"),
-    ],
+# What we override or call, with the parameters that we rely on.
+METHODS = {
+    f"{CONSUMER}.start": "self",
+    f"{CONSUMER}.ensure_connected": "self conn",
+    f"{CONSUMER}.create_task_handler": "self promise",
+    f"{CONSUMER}.on_connection_error_after_connected": "self exc",
+    f"{CONSUMER}.on_close": "self",
+    f"{CONSUMER}._cancel_connection_timer_entries": "self",
+    f"{CONSUMER}.call_soon": "self p args kwargs",
+    "celery.worker.state:maybe_shutdown": "",
+    "celery.beat:Scheduler.apply_entry": "self entry producer",
+    "django_celery_beat.schedulers:DatabaseScheduler.schedule_changed": "self",
+    "django.contrib.admin.views.main:ChangeList.get_results": "self request",
+    "kombu.pidbox:Mailbox.get_queue": "self hostname",
+    "psycopg:Connection.wait": "self gen interval timeout",
+    "requests:Session.get_redirect_target": "self resp",
 }
-ALL = [(ours, part, source) for ours, parts in PARTS.items() for part, source in parts]
 
 
-@pytest.mark.parametrize(("ours", "part", "source"), ALL)
-def test_a_private_part_is_as_our_code_expects(ours, part, source):
-    assert (ROOT / ours).exists()
-    try:
-        found = source in inspect.getsource(pkgutil.resolve_name(part))
-    except (ImportError, AttributeError):
-        found = False
-    assert found, f"{ours} relies on `{source}` in {part}, which has changed"
+@pytest.mark.parametrize(("method", "parameters"), METHODS.items())
+def test_a_private_method_has_the_parameters_that_our_code_expects(method, parameters):
+    assert list(inspect.signature(pkgutil.resolve_name(method)).parameters) == parameters.split()
 
 
-@pytest.mark.parametrize("name", sorted({re.match(r"\w+", part)[0].replace("_", "-") for _, part, _ in ALL}))
-def test_its_library_cannot_move_to_an_untried_minor_version(name):
+def test_our_consumer_leaves_out_exactly_the_step_that_declares_countdown_queues():
+    theirs = pkgutil.resolve_name(CONSUMER).Blueprint.default_steps
+    ours = pkgutil.resolve_name("common.messaging.consumer:Consumer").Blueprint.default_steps
+    assert [step.rpartition(":")[2] for step in set(theirs) - set(ours)] == ["DelayedDelivery"]
+
+
+def test_each_control_queue_gets_a_new_name():
+    mailbox = pkgutil.resolve_name("seckill_project.celery:app").control.mailbox
+    assert mailbox.get_queue("worker").name != mailbox.get_queue("worker").name
+
+
+def test_granian_logs_under_the_name_that_we_configure():
+    assert pkgutil.resolve_name("granian.log:logger").name == "_granian"
+
+
+@pytest.mark.parametrize(("name", "exercised_by"), LIBRARIES.items())
+def test_its_library_cannot_move_to_an_untried_minor_version(name, exercised_by):
+    assert (ROOT / exercised_by).exists()
     declared = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     [allowed] = [requirement.specifier for requirement in declared if requirement.name == name]
     installed = Version(version(name))
