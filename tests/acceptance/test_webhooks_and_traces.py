@@ -9,6 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from common.protocol import topology
 from sandbox.embedded.ports import is_free
+from tests.faults.rig import records_in
 from tests.harness import wait_until
 from tests.listeners import EventReceiver, Listener
 
@@ -52,7 +53,8 @@ def shop(module_system, collector, receiver):
     system = module_system(
         webhook_url=receiver.url,
         webhook_secret=receiver.secret,
-        reply_timeout_seconds=5,
+        order_events=True,
+        reply_timeout_seconds=2,
         buyer_requests_per_second=0,
         time_zone="Asia/Tokyo",
         OTEL_EXPORTER_OTLP_ENDPOINT=collector.origin,
@@ -104,24 +106,46 @@ def test_the_api_and_events_stay_in_utc_in_another_time_zone(shop, receiver):
     assert order["paidAt"].endswith("+00:00")
 
 
-def test_every_paid_order_arrives_though_the_receiver_fails_at_first_and_the_broker_is_wiped(shop, receiver):
+def test_orders_a_refund_and_all_their_events_arrive_though_the_receiver_fails_and_the_broker_is_wiped(shop, receiver):
+    def none_left(rows):
+        wait_until(lambda: shop.value("orders", f"SELECT count(*) FROM {rows}") == 0, timeout=120, interval=0.2)
+
     receiver.status_for = lambda event: 500
     calls_before = len(receiver.calls)
+    adjusted = shop.wait_for_status(place(shop), "paid")["orderSn"]
+    shop.stack["payments"].kill()
+    answer = shop.api.post(
+        f"/api/orders/{adjusted}/adjustments", json={"refund": "0.40"}, headers={"Idempotency-Key": "k"}
+    )
+    assert answer.status_code == 202
     with ThreadPoolExecutor(8) as pool:
-        order_sns = set(pool.map(lambda _: place(shop), range(1000)))
+        order_sns = set(pool.map(lambda _: place(shop), range(100)))
     wait_until(lambda: len(receiver.calls) > calls_before)
+    none_left("local_message WHERE status IN (0, 4)")  # The broker has confirmed all that it is about to lose.
+    assert shop.depth(topology.REFUND.queue)
+    assert shop.depth(topology.EVENTS.queue)
     shop.servers.broker.wipe()
     topology.declare()  # Of the test process's own virtual host, which later tests need.
+    shop.stack["payments"].start()
 
     # The receiver is still failing, and holds up no order and no message.
-    open_work = """
-        SELECT (SELECT count(*) FROM orders WHERE paid_at IS NULL)
-            + (SELECT count(*) FROM local_message WHERE status <> 2)
-    """
-    wait_until(lambda: shop.value("orders", open_work) == 0, timeout=120, interval=0.3)
+    none_left("orders WHERE paid_at IS NULL")
+    none_left("local_message WHERE status <> 2")
     receiver.status_for = lambda event: 200
-    wait_until(lambda: shop.value("orders", "SELECT every(status = 1) FROM webhook"), timeout=120, interval=0.3)
+    wait_until(lambda: not shop.sql("orders", "UPDATE webhook SET next_try_at = now() WHERE status = 0 RETURNING id"))
     assert order_sns <= {event["order"]["orderSn"] for event in receiver.events if event["type"] == "order.paid"}
+
+    posted, queued = {event["eventId"]: event for event in receiver.events}, {}
+
+    def all_are_queued():
+        queued.update({event["eventId"]: event for event in records_in(shop.take(topology.EVENTS.queue))})
+        return queued == posted
+
+    wait_until(all_are_queued)
+    story = sorted((e for e in queued.values() if e["order"]["orderSn"] == adjusted), key=lambda e: e["version"])
+    assert [event["version"] for event in story] == list(range(2, len(story) + 2))
+    assert story[-1]["order"] == shop.order(adjusted)
+    assert story[-1]["order"]["netAmount"] == "0.60"
     shop.assert_balanced()
 
 

@@ -1,0 +1,52 @@
+"""Timers for any time to pay, through a fixed set of queues."""
+
+import json
+from datetime import timedelta
+
+from django.db.models.functions import Now
+
+from common import limits
+from common.protocol import topology
+from orders import settlement, tasks
+from orders.models import Order, OrderStatus
+from tests.faults.rig import CLOSE, records_in
+from tests.faults.selling import open_shop, place
+from tests.harness import wait_until
+
+
+def test_all_times_to_pay_share_a_few_queues_and_none_makes_a_timer_late():
+    delays = range(1000, limits.MAX_PAY_WITHIN_SECONDS * 1000 + 1, 101_000)
+    routes = {delay: topology.timer_route(delay) for delay in delays}
+    assert len({route.queue for route in routes.values()}) <= 14
+    assert all(delay / 4 < route.arguments["x-message-ttl"] <= delay for delay, route in routes.items())
+
+
+def declined_with_time_left(seconds):
+    open_shop()
+    [order_sn] = place()
+    settlement.settle([{"orderSn": order_sn, "status": 1, "attempt": 1}])
+    Order.objects.update(close_at=Now() + timedelta(seconds=seconds))
+    return json.dumps({"orderSn": order_sn}).encode()
+
+
+def test_a_timer_that_arrives_early_is_passed_on_until_it_closes_its_order(in_process):
+    """The same happens under a new primary whose clock is behind."""
+    bodies = [declined_with_time_left(1.4)]
+    while True:
+        tasks.timers.receive(bodies)
+        if (order := Order.objects.get()).status != OrderStatus.PAY_FAILED:
+            break
+        bodies = wait_until(lambda: in_process.take(CLOSE))
+        assert len(records_in(bodies)) == 1
+    assert order.status == OrderStatus.CLOSED
+    assert order.finished_at >= order.close_at
+
+
+def test_the_timer_of_an_order_that_was_paid_is_dropped(in_process):
+    body = declined_with_time_left(5000)
+    queue = topology.timer_route(5_000_000).queue
+    tasks.timers.receive([body])
+    assert len(in_process.take(queue)) == 1
+    settlement.settle([{"orderSn": json.loads(body)["orderSn"], "status": 0, "attempt": 1}])
+    tasks.timers.receive([body])
+    assert in_process.take(queue) == []
