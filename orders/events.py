@@ -34,9 +34,9 @@ _EPOCH_MARK = """
     concat_ws(' ', 'events.epoch', extract(epoch FROM pg_postmaster_start_time()),
         (SELECT oid FROM pg_database WHERE datname = current_database()), pg_relation_filenode('orders'))
 """
-READ_EPOCH = f"SELECT floor(extract(epoch FROM at))::bigint FROM mark WHERE name = {_EPOCH_MARK}"
+READ_EPOCH = f"SELECT floor(extract(epoch FROM at) * 1000)::bigint FROM mark WHERE name = {_EPOCH_MARK}"
 BEGIN_EPOCH = f"""
-    INSERT INTO mark (name, at) SELECT {_EPOCH_MARK}, greatest(now(), max(at) + interval '1 second')
+    INSERT INTO mark (name, at) SELECT {_EPOCH_MARK}, greatest(now(), max(at) + interval '1 millisecond')
     FROM mark WHERE starts_with(name, 'events.epoch') ON CONFLICT (name) DO NOTHING
 """
 
