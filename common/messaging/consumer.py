@@ -3,7 +3,6 @@
 import functools
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -81,22 +80,23 @@ class Consumer(consumer.Consumer):
         new_lane = functools.partial(Lane, start=start, is_current=lambda: self._is_current(source))
         by_queue: dict[str, Lane] = {}
         by_task: dict[str, Lane] = {}
-        ticks: dict[QueueRoute, list[str]] = defaultdict(list)
+        nudged: dict[str, QueueRoute] = {}
         for name, task in self.app.tasks.items():
             if isinstance(task, RecordTask):
                 pause = functools.partial(self._pause, source, task.route.queue)
                 by_queue[task.route.queue] = new_lane(name, width=self.pool.num_processes, pause=pause)
             elif isinstance(task, Tick):
                 by_task[name] = new_lane(name, width=self.pool.num_processes if task.parallel else 1)
-                ticks[task.route].append(name)
+                if task.route.queue in self.app.amqp.queues.consume_from:
+                    nudged[name] = task.route
 
         def hear(message: Message) -> None:
-            if lane := by_task.get(message.delivery_info["routing_key"]):
-                lane.add(message)
+            name = message.delivery_info["routing_key"]
+            if name in nudged and source.consuming_from(nudged[name].queue):  # An operator may have cancelled that.
+                by_task[name].add(message)
 
-        for route, names in ticks.items():
-            if route.queue in self.app.amqp.queues.consume_from:
-                nudge.listen(self.connection, route, names, hear)
+        if nudged:
+            nudge.listen(self.connection, nudged, hear)
 
         def receive(message: Message) -> None:
             tag = message.delivery_info["consumer_tag"]

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 from amqp.exceptions import ChannelError
 from django.conf import settings
@@ -68,14 +68,11 @@ class Nudger:
         return GAP_UNHEARD_SECONDS
 
 
-def listen(
-    connection: Connection, route: QueueRoute, task_names: Sequence[str], heard: Callable[[Message], None]
-) -> None:
-    """In a worker that consumes the route's queue. The listening ends with the connection."""
-    exchange = Exchange(route.exchange, no_declare=True)
+def listen(connection: Connection, routes: Mapping[str, QueueRoute], heard: Callable[[Message], None]) -> None:
+    """Hear the nudges of these tasks, until the connection ends. `routes` has each task's route by its name."""
     queue = Queue(
-        f"{route.queue}.nudges.{uuid.uuid4().hex[:12]}",
-        [binding(exchange, name) for name in task_names],
+        f"{min(route.queue for route in routes.values())}.nudges.{uuid.uuid4().hex[:12]}",
+        [binding(Exchange(route.exchange, no_declare=True), task_name) for task_name, route in routes.items()],
         durable=False,
         exclusive=True,
         queue_arguments={"x-queue-type": "classic", "x-max-length": MOST_WAITING},
@@ -83,4 +80,4 @@ def listen(
     try:
         Consumer(connection.channel(), [queue], no_ack=True, on_message=heard).consume()
     except ChannelError as error:
-        logger.warning("Nudges will take the slower way through %s: %s", route.queue, error)
+        logger.warning("Nudges will take the slower way, through the queues of ticks: %s", error)

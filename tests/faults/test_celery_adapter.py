@@ -5,6 +5,7 @@ import subprocess
 import uuid
 
 import pytest
+from kombu import Connection
 
 from common.messaging import broker
 from common.protocol import topology
@@ -64,7 +65,8 @@ def test_nudges_reach_the_worker_past_its_quorum_queue_and_through_it_if_their_b
         assert ticks_seen_while_an_order_is_paid() == 0  # No beat runs here, so a nudge has started the scan.
 
         channel.exchange_delete(topology.OUTBOX.exchange)
-        broker.declare(channel, topology.WORK)
+        with Connection(shop.env["SECKILL_BROKER_URL"]) as connection:
+            broker.declare(connection.default_channel, topology.WORK)
         channel.queue_bind(spy, topology.OUTBOX.exchange, topology.OUTBOX.key)
         assert ticks_seen_while_an_order_is_paid() > 0
 
