@@ -32,7 +32,7 @@ def apply(step: Step[RecordT], records: Sequence[RecordT], leftovers: Leftovers[
     passed_over = moved | set(map(_order_sn, blocked))
     if unmoved := [record["orderSn"] for record in records if record["orderSn"] not in passed_over]:
         unknown = {order_sn for (order_sn,) in query(ORDERS, UNKNOWN_ORDERS, order_sns=unmoved)}
-        leftovers.hopeless += [
+        leftovers.rejected += [
             Rejected.record(record, "there is no such order") for record in records if record["orderSn"] in unknown
         ]
 

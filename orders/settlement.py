@@ -40,7 +40,7 @@ def settle(results: Results) -> Leftovers[ResultRecord]:
 def _complete(results: Results, fields: Sequence[str], leftovers: Leftovers[ResultRecord]) -> list[ResultRecord]:
     for field in fields:
         cause = f"{field}: required with this status"
-        leftovers.hopeless += [Rejected.record(result, cause) for result in results if result.get(field) is None]
+        leftovers.rejected += [Rejected.record(result, cause) for result in results if result.get(field) is None]
         results = [result for result in results if result.get(field) is not None]
     return list(results)
 

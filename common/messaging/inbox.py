@@ -31,7 +31,7 @@ _NOT_THE_RECORD = ("25", "42")
 class Leftovers(Generic[RecordT]):
     """The records that a handler did not finish."""
 
-    hopeless: list[Rejected] = field(default_factory=list)
+    rejected: list[Rejected] = field(default_factory=list)  # Become dead letters.
     blocked: list[RecordT] = field(default_factory=list)  # Go to the back of the queue, out of the others' way.
 
 
@@ -84,7 +84,7 @@ class Inbox(Generic[RecordT]):
         leftovers = self.handle(records) or Leftovers()
         if leftovers.blocked:
             publisher.publish_records(self.route, [encode(record) for record in leftovers.blocked])
-        return leftovers.hopeless
+        return leftovers.rejected
 
 
 def _is_outage(error: Exception) -> bool:

@@ -76,7 +76,7 @@ def count_down(orders: Sequence[Moved], *, answered: bool) -> list[Moved]:
         query(ORDERS, COUNT_DOWN, rows=as_json([{"id": id, "orders": counts[id]} for id in sorted(counts)]))
     )
     if answered:
-        outbox.note_answers(PAYS, counts.total(), max(filter(None, sent_times.values()), default=None))
+        outbox.note_answers(PAYS, max(filter(None, sent_times.values()), default=None))
     return [order for order in orders if order.shared_row not in sent_times]
 
 

@@ -87,7 +87,7 @@ def deliver(kind, *bodies):
         results = charging.charge(records) if kind == "pay" else getattr(reversing, ANSWERS[kind])(records)
         return [("result", encode(result)) for result in results]
     leftovers = settlement.settle(records) if kind == "result" else closing.close(records)
-    assert not leftovers.hopeless
+    assert not leftovers.rejected
     assert not leftovers.blocked
     return []
 

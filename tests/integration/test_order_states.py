@@ -185,4 +185,4 @@ def test_an_unknown_order_and_a_locked_item_hold_up_no_other_result(databases):
 
     assert (status(free), status(blocked)) == ("paid", "pending")
     assert [record["orderSn"] for record in leftovers.blocked] == [blocked]
-    assert [(letter.key, letter.cause) for letter in leftovers.hopeless] == [(unknown, "there is no such order")]
+    assert [(letter.key, letter.cause) for letter in leftovers.rejected] == [(unknown, "there is no such order")]

@@ -203,6 +203,6 @@ def test_only_the_newest_report_counts_and_each_gets_its_receipt(databases):
 def test_a_result_without_what_its_status_needs_can_never_succeed(databases, status, field):
     order_sn = after("")
 
-    [letter] = settlement.settle([{"orderSn": order_sn, "status": status}]).hopeless
+    [letter] = settlement.settle([{"orderSn": order_sn, "status": status}]).rejected
 
     assert (letter.cause.partition(":")[0], by_hand.status(order_sn)) == (field, "pending")

@@ -72,13 +72,13 @@ class Outbox:
         self, kind: MessageKind, notes: Mapping[str, str | None], status: MessageStatus = MessageStatus.SUCCEEDED
     ) -> None:
         """`notes` has the ids of the answered requests, each with what to keep as its last error."""
-        self.note_answers(kind, len(notes), self._close(notes, status))
+        self.note_answers(kind, self._close(notes, status))
 
     def retire(self, ids: Sequence[str], why: str) -> None:
         """Stop sending requests that got no answer and need none."""
         self._close(dict.fromkeys(ids, f"retired: {why}"), MessageStatus.SUCCEEDED)
 
-    def note_answers(self, kind: MessageKind, count: int, sent_time: datetime | None) -> None:
+    def note_answers(self, kind: MessageKind, sent_time: datetime | None) -> None:
         """Tell compensation that a request sent at this time has been answered."""
         if sent_time:
             transaction.on_commit(lambda: self._mark_answered(kind, sent_time), using=self.alias, robust=True)
