@@ -15,7 +15,8 @@ from operations.models import AuditResult, Notice
 from operations.monitoring import history, wording
 from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Webhooks, Work
 from orders import demand
-from orders.models import Goods, Line, MessageStatus, Order, OrderStatus
+from orders.line import draw
+from orders.models import Goods, MessageStatus, Order, OrderStatus
 from orders.models.order import in_status
 from orders.outbox.kinds import REFUND_AGAIN, REVERSE, WAITING_ON_SHARED_ROWS
 from orders.webhooks import table as webhooks
@@ -131,7 +132,7 @@ def orders_facts() -> OrdersFacts:
         median_seconds=percentiles[0], p95_seconds=percentiles[1], age_seconds=age, with_checkout=with_checkout
     )
     switched_off = PeriodicTask.objects.filter(enabled=False).exclude(task__startswith="celery.").order_by("id")
-    undrawn = Goods.objects.filter(line=Line.RAFFLE, drawn_at=None, starts_at__lt=now - DRAW_WITHIN)
+    undrawn = draw.overdue(now - DRAW_WITHIN)
     undelivered = Notice.objects.filter(deliver_at__isnull=False).order_by("id")
     return OrdersFacts(
         at=now,
