@@ -9,7 +9,7 @@ from benchmarks.sales import Sale
 from sandbox.embedded.process import Process
 
 
-def _family(process: Process | None) -> list[psutil.Process]:
+def family(process: Process | None) -> list[psutil.Process]:
     return [psutil.Process(process.pid), *process.children()] if process and process.running else []
 
 
@@ -18,7 +18,7 @@ def cpu_seconds(sale: Sale) -> dict[str, float]:
     processes = {"PostgreSQL": sale.servers.postgres.process, "RabbitMQ": sale.servers.broker.process}
     seconds = dict.fromkeys([*processes, *sale.stack.processes], 0.0)
     for name, process in {**processes, **sale.stack.processes}.items():
-        for member in _family(process):
+        for member in family(process):
             with suppress(psutil.NoSuchProcess):
                 seconds[name] += sum(member.cpu_times()[:4])  # Its own time, and that of children that ended.
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -36,5 +36,5 @@ def bytes_written(sale: Sale) -> dict[str, int]:
 
 def product_megabytes(sale: Sale) -> float:
     """Proportional set size, which counts a page shared by forked processes once."""
-    members = [member for process in sale.stack.processes.values() for member in _family(process)]
+    members = [member for process in sale.stack.processes.values() for member in family(process)]
     return sum(member.memory_full_info().pss for member in members) / 1e6
