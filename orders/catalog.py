@@ -40,7 +40,9 @@ SET_TERMS_AND_NO_COUNTS = f"""
     FROM jsonb_populate_recordset(NULL::goods, %(items)s) AS given WHERE goods.id = given.id
 """
 
-# Taken before any row, by whoever picks an id, so that the id is still free when it is used.
+MAX_PICKED_ID = limits.MAX_ID // 2  # A rehearsal's items lie above it, and must not give new items 16-digit ids.
+
+# Taken before any row, by whoever picks an id, so that no two pick the same.
 LOCK_NEW_IDS = "SELECT pg_advisory_xact_lock(hashtext('seckill new ids'))"
 
 
@@ -65,11 +67,7 @@ def unknown_drops(drop_ids: Iterable[int | None]) -> set[int]:
 
 def with_ids(listings: Sequence[Listing]) -> list[Listing]:
     """Each with the id that it would be saved under now. Nothing is saved."""
-    if all(listing.id for listing in listings):
-        return list(listings)
-    known = _owners_of_skus(listings)
-    free = _free_ids(Goods, above=max(listing.id or 0 for listing in listings))
-    return [each._replace(id=each.id or known.get(each.terms.get("sku")) or next(free)) for each in listings]
+    return _with_free_ids(_matched_by_sku(listings))
 
 
 def as_listed(item: Goods | None, listing: Listing, now: datetime | None = None) -> Goods:
@@ -83,6 +81,8 @@ def as_listed(item: Goods | None, listing: Listing, now: datetime | None = None)
         item = Goods(id=goods_id, stock=opening_stock or 0)
     if "price" in terms:
         currency.require_chargeable(terms["price"])
+    if terms.get("shipping"):
+        currency.require_whole_units(terms["shipping"], "shipping")
     before = copy.copy(item)
     for name, value in terms.items():
         setattr(item, name, value)
@@ -102,10 +102,12 @@ def save_item(
 def save_items(listings: Sequence[Listing], made_by: str | None = None) -> list[tuple[Goods, bool]]:
     """As `save_item`, for all or none. Items that may be selling are locked last, for one update."""
     _lock_new_ids(listing.id for listing in listings)
-    listings = with_ids(listings)
+    listings = _matched_by_sku(listings)
+    # Read before ids are picked. If another request then takes a picked id, the insert fails and this runs again.
+    drops_now = dict(Goods.objects.filter(id__in=[each.id for each in listings]).values_list("id", "drop_id"))
+    listings = _with_free_ids(listings)
     _require_distinct(listings)
     by_id = {listing.id or 0: listing for listing in listings}
-    drops_now = dict(Goods.objects.filter(id__in=by_id).values_list("id", "drop_id"))
     if unknown := unknown_drops(listing.terms.get("drop_id") for listing in listings):
         raise Refusal(Code.INVALID_REQUEST, f"dropId: there is no drop {min(unknown)}. Create it first.")
 
@@ -147,17 +149,14 @@ def save_drop(
     _require_known(terms, DROP_TERMS)
     _require_known(for_all, SHARED_TERMS)
     _lock_new_ids([drop_id, *(size.id for size in sizes)])
-    drop, is_new = _save_own_terms(drop_id or next(_free_ids(Drop)), terms)
+    drop, is_new = _save_own_terms(drop_id, terms)
     if not (for_all or sizes or call_off):
         return drop, is_new
 
-    sizes = with_ids(sizes)
-    _require_distinct(sizes)
-    wanted = Q(drop_id=drop.id) | Q(id__in=[size.id for size in sizes])
-    items = list(Goods.objects.select_for_update(no_key=True).filter(wanted).order_by("id"))
-    listings: dict[int | None, Listing] = {item.id: Listing(item.id, for_all) for item in items}
-    listings |= {size.id: size._replace(terms={**for_all, **size.terms, "drop_id": drop.id}) for size in sizes}
-    saved = save_items(list(listings.values()), made_by)
+    sizes = [size._replace(terms={**for_all, **size.terms, "drop_id": drop.id}) for size in _matched_by_sku(sizes)]
+    named = {size.id for size in sizes}
+    items = Goods.objects.select_for_update(no_key=True).filter(Q(drop_id=drop.id) | Q(id__in=named)).order_by("id")
+    saved = save_items([*sizes, *(Listing(item.id, for_all) for item in items if item.id not in named)], made_by)
     if call_off:
         now = _database_time()
         if not (raffles := [item for item, _ in saved if item.line == Line.RAFFLE]):
@@ -186,12 +185,12 @@ def restock(goods_id: int, quantity: int, idempotency_key: str | None = None, ma
     return item
 
 
-def _save_own_terms(drop_id: int, terms: Mapping[str, Any]) -> tuple[Drop, bool]:
+def _save_own_terms(drop_id: int | None, terms: Mapping[str, Any]) -> tuple[Drop, bool]:
     drop = Drop.objects.select_for_update(no_key=True).filter(id=drop_id).first()
     if drop is None:
         if "name" not in terms:
             raise Refusal(Code.INVALID_REQUEST, "name: required for a new drop")
-        return Drop.objects.create(id=drop_id, **terms), True
+        return Drop.objects.create(id=drop_id or next(_free_ids(Drop)), **terms), True
     if terms.get("limit_per_user", drop.limit_per_user) != drop.limit_per_user:
         drop.limit_since = _database_time()
     for name, value in terms.items():
@@ -216,6 +215,16 @@ def _require_distinct(listings: Sequence[Listing]) -> None:
             raise Refusal(Code.INVALID_REQUEST, f"sku: {sku} belongs to item {owners[sku]}")
 
 
+def _matched_by_sku(listings: Sequence[Listing]) -> list[Listing]:
+    known = _owners_of_skus([listing for listing in listings if listing.id is None])
+    return [each._replace(id=each.id or known.get(each.terms.get("sku"))) for each in listings]
+
+
+def _with_free_ids(listings: Sequence[Listing]) -> list[Listing]:
+    free = _free_ids(Goods, [listing.id for listing in listings if listing.id])
+    return [each._replace(id=each.id or next(free)) for each in listings]
+
+
 def _owners_of_skus(listings: Sequence[Listing]) -> dict[str | None, int | None]:
     skus = [sku for listing in listings if (sku := listing.terms.get("sku"))]
     return dict(Goods.objects.filter(sku__in=skus).values_list("sku", "id"))
@@ -226,10 +235,11 @@ def _lock_new_ids(ids: Iterable[int | None]) -> None:
         query(ORDERS, LOCK_NEW_IDS)
 
 
-def _free_ids(model: type[Goods | Drop], above: int = 0) -> Iterator[int]:
-    highest = max(above, model.objects.aggregate(highest=Max("id"))["highest"] or 0)
-    yield from range(highest + 1, limits.MAX_ID + 1)
-    raise Refusal(Code.INVALID_REQUEST, f"id: required, since {limits.MAX_ID}, the highest there is, has been used")
+def _free_ids(model: type[Goods | Drop], also_used: Iterable[int] = ()) -> Iterator[int]:
+    stored = model.objects.filter(id__lte=MAX_PICKED_ID).aggregate(highest=Max("id"))["highest"] or 0
+    highest = max(id for id in (stored, *also_used) if id <= MAX_PICKED_ID)
+    yield from range(highest + 1, MAX_PICKED_ID + 1)
+    raise Refusal(Code.INVALID_REQUEST, f"id: required, since {MAX_PICKED_ID}, the highest that is picked, is in use")
 
 
 def _database_time() -> datetime:

@@ -9,8 +9,6 @@ from common.values import BuyerLimit, Moment, Name, Price, Shipping, Stock
 from common.web.routes import Body
 from orders.item_documents import ItemDocument, LineName
 
-Sku = Name
-ShippingAmount = Shipping
 PayWithinSeconds = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_PAY_WITHIN_SECONDS)]
 
 OMITTED: Any = None  # The default of a field that may be left out but not be null.
@@ -51,6 +49,6 @@ class OwnTerms(SharedTerms):
     """With those that differ from one item to the next."""
 
     name: Annotated[Name, Field(examples=["Coffee grinder"])] = OMITTED
-    sku: Annotated[Sku | None, Field(description="The shop's own code for it. No two items have the same.")] = None
+    sku: Annotated[Name | None, Field(description="The shop's own code for it. No two items have the same.")] = None
     stock: Annotated[Stock, Field(description="Used on creation only.", examples=[250])] = OMITTED
     limit_per_user: BuyerLimit | None = None

@@ -8,7 +8,7 @@ from django.conf import settings
 from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from common import limits
+from common import currency, limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.values import GoodsId, Metadata, OrderSn, Shipping, ShipTo, Text, UserId
@@ -78,8 +78,10 @@ async def make_entry(caller: Caller, key: str | None, body: NewEntry) -> EntryDo
         return Refusal(Code.INVALID_REQUEST, "userId: Field required")
     if by_shop := caller.buyer is None:
         rate_limit.count_request(user_id)
-    if (shipping := body.get("shipping")) is not None and not by_shop:
-        return Refusal(Code.FORBIDDEN, "shipping: only the service key may give it")
+    if (shipping := body.get("shipping")) is not None:
+        if not by_shop:
+            return Refusal(Code.FORBIDDEN, "shipping: only the service key may give it")
+        currency.require_whole_units(shipping, "shipping")
     details = body.get("reference"), body.get("shipTo"), body.get("metadata"), shipping
     wanted = entering.EntryRequest(body["goodsId"], user_id, body.get("quantity", 1), key, not by_shop, *details)
     return await _entering.submit(wanted, by_shop)

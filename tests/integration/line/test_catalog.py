@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
+from common import limits
 from common.refusals import Refusal
 from orders import catalog
 from orders.catalog import Listing
@@ -29,6 +30,7 @@ def six_size_raffle():
 
 def test_a_listing_without_an_id_is_matched_by_its_sku_or_gets_a_free_id():
     by_hand.item(5, sku="A")
+    by_hand.item(limits.MAX_ID - 7)  # As a rehearsal leaves one.
 
     saved = catalog.save_items(
         [Listing(None, {**NEW, "sku": "B"}, 1), Listing(None, {"sku": "A", "name": "Hat"}, 99), Listing(8, NEW, 1)]
@@ -45,6 +47,21 @@ def test_items_that_are_made_at_once_get_different_ids():
     saved = at_once(*[functools.partial(catalog.save_item, None, NEW, 1)] * 4)
 
     assert sorted((each.id, is_new) for each, is_new in saved) == [(1, True), (2, True), (3, True), (4, True)]
+
+
+def test_an_item_that_is_made_under_a_picked_id_at_that_moment_is_not_overwritten(monkeypatch):
+    pick = catalog._with_free_ids
+
+    def pick_and_lose_it(listings):
+        monkeypatch.setattr(catalog, "_with_free_ids", pick)
+        picked = pick(listings)
+        at_once(functools.partial(by_hand.item, picked[0].id))
+        return picked
+
+    monkeypatch.setattr(catalog, "_with_free_ids", pick_and_lose_it)
+    put(name="Runner", price="180.00", sizes=SIZES[:1])
+
+    assert list(Goods.objects.order_by("id").values_list("name", "drop_id")) == [("Item", None), ("Runner 40", 7)]
 
 
 @pytest.mark.parametrize(
