@@ -38,7 +38,7 @@ class EntryDocument(TypedDict):
     reason: Annotated[str | None, Field(description="Why it was passed over, ended or cancelled.")]
     cancelledBy: Literal["buyer", "shop", "staff"] | None
     barred: Annotated[bool, Field(description="Its buyer cannot enter this item, or its drop, again.")]
-    version: Annotated[int, Field(description="Rises with each change of status.")]
+    version: Annotated[int, Field(description="Rises when its status changes or its buyer is barred.")]
     createdAt: datetime
     ahead: Annotated[
         int | None,
@@ -95,7 +95,7 @@ def next_in_line(goods_id: int, count: int) -> list[EntryDocument]:
 
 
 def announce(entry_ids: Sequence[str]) -> None:
-    """Write the events of entries whose status has just changed, in the transaction that changed it."""
+    """Write the events of entries whose version has just risen, in the transaction that raised it."""
     if entry_ids and events.wanted():
         entries = read_entries(entry_ids).values()
         events.publish([events.event("entry", entry["entryId"], entry["version"], entry) for entry in entries])

@@ -48,7 +48,7 @@ PREPARE_TO_SORT = """
     SET LOCAL statement_timeout = %(milliseconds)s;
     SET LOCAL enable_bitmapscan = on;
     SET LOCAL work_mem = '32MB';
-    SELECT pg_try_advisory_xact_lock(hashtextextended('seckill draw', %(id)s))
+    SELECT pg_try_advisory_xact_lock(hashtextextended('seckill draw: ' || %(step)s, %(id)s))
 """
 
 OPEN_THE_LIST = """
@@ -145,7 +145,7 @@ def _close(goods_id: int) -> _Raffle | None:
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
 def _seal(raffle: _Raffle) -> bool:
     digest = hashlib.sha256()
-    with _sorting(raffle) as is_ours:
+    with _sorting(raffle, "seal") as is_ours:
         if not is_ours:
             return False
         query(ORDERS, OPEN_THE_LIST, id=raffle.id)
@@ -157,7 +157,7 @@ def _seal(raffle: _Raffle) -> bool:
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
 def _store_and_publish(raffle: _Raffle, beacon: str | None) -> None:
-    with _sorting(raffle) as is_ours:
+    with _sorting(raffle, "store") as is_ours:
         if not is_ours:
             return
         if raffle.entries:  # With one entry or more, the list can no longer change.
@@ -170,9 +170,12 @@ def _store_and_publish(raffle: _Raffle, beacon: str | None) -> None:
 
 
 @contextmanager
-def _sorting(raffle: _Raffle) -> Iterator[bool]:
-    """Allows as long as its entries may take. Yields False if another worker is at them."""
+def _sorting(raffle: _Raffle, step: str) -> Iterator[bool]:
+    """Allows as long as its entries may take. Yields False if another worker is at this step.
+
+    Each step has its own lock. With one, a worker that came late to seal could turn away the one that had sealed.
+    """
     seconds = ROLE_SECONDS + raffle.entries / SORTED_PER_SECOND
-    [(is_ours,)] = query(ORDERS, PREPARE_TO_SORT, id=raffle.id, milliseconds=round((seconds - 2) * 1000))
+    [(is_ours,)] = query(ORDERS, PREPARE_TO_SORT, id=raffle.id, step=step, milliseconds=round((seconds - 2) * 1000))
     with answer_deadline(seconds):
         yield is_ours

@@ -52,10 +52,16 @@ NOTE_SMALLEST_ENTRIES = f"""
     WHERE id = ANY (%(ids)s::bigint[])
 """
 
-FIND_THEIR_ITEMS = f"""
-    SELECT entry_id::text, goods_id FROM entries
-    WHERE entry_id = ANY (%(entry_ids)s::uuid[]) AND status NOT IN {_FINISHED}
+# A fake buyer who withdrew a moment before the shop acted must not be able to return.
+BAR_THE_CANCELLED = f"""
+    UPDATE entries AS e SET barred = true, reason = r.reason, cancelled_by = r.cancelled_by,
+        cancelled_by_name = r.cancelled_by_name, version = version + 1
+    FROM jsonb_to_recordset(%(rows)s) AS r (entry_id uuid, reason text, cancelled_by text, cancelled_by_name text)
+    WHERE e.entry_id = r.entry_id AND e.status = {EntryStatus.CANCELLED} AND NOT e.barred
+    RETURNING e.entry_id::text
 """
+
+FIND_THEIR_ITEMS = "SELECT entry_id::text, goods_id FROM entries WHERE entry_id = ANY (%(entry_ids)s::uuid[])"
 LOCK_ITEMS = "SELECT id FROM goods WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
 
 
@@ -97,13 +103,13 @@ def cancel_each(departures: Sequence[Departure]) -> list[EntryDocument | Refusal
 
 @transactional(ORDERS)
 def cancel_as_staff(entry_id: str, name: str, reason: str | None, bar: bool) -> bool:
-    """Returns whether it was still waiting. With `bar`, its buyer cannot enter the item or its drop again."""
+    """Returns whether that changed it. With `bar`, its buyer cannot enter the item or its drop again."""
     items = [goods_id for _, goods_id in query(ORDERS, FIND_THEIR_ITEMS, entry_ids=as_array([entry_id]))]
     by_staff = Departure(entry_id, reason=reason, cancelled_by=CancelledBy.STAFF, cancelled_by_name=name, barred=bar)
-    was_waiting = bool(query(ORDERS, LOCK_ITEMS, ids=as_array(items)) and finish([by_staff]))
+    is_changed = bool(query(ORDERS, LOCK_ITEMS, ids=as_array(items)) and _cancel_and_bar([by_staff]))
     if isinstance(answer := _answer(read_entries([entry_id]).get(entry_id)), Refusal):
         raise answer
-    return was_waiting
+    return is_changed
 
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
@@ -113,15 +119,24 @@ def _cancel_each(departures: Sequence[Departure]) -> list[EntryDocument | Refusa
     ids = set(item_of.values())
     lock = f"{LOCK_ITEMS} SKIP LOCKED" if len(ids) > 1 else LOCK_ITEMS
     locked = {goods_id for (goods_id,) in query(ORDERS, lock, ids=as_array(ids))}
-    finish([by_id[entry_id] for entry_id, goods_id in item_of.items() if goods_id in locked])
+    later = {entry_id for entry_id, goods_id in item_of.items() if goods_id not in locked}
+    _cancel_and_bar([by_id[entry_id] for entry_id in item_of.keys() - later])
     entries = read_entries(by_id)
-    return [_answer(entries.get(each.entry_id)) for each in departures]
+    return [Later.LATER if each.entry_id in later else _answer(entries.get(each.entry_id)) for each in departures]
 
 
-def _answer(entry: EntryDocument | None) -> EntryDocument | Refusal | Later:
+def _cancel_and_bar(departures: Sequence[Departure]) -> int:
+    """The caller holds the items' locks. Returns how many of the entries changed."""
+    bars = [each._asdict() for each in departures if each.barred]
+    barred = [entry_id for (entry_id,) in query(ORDERS, BAR_THE_CANCELLED, rows=as_json(bars))] if bars else []
+    announce(barred)
+    return len(barred) + finish(departures)
+
+
+def _answer(entry: EntryDocument | None) -> EntryDocument | Refusal:
     if entry is None:
         return entry_not_found()
-    if entry["status"] in ("cancelled", "waiting"):
-        return entry if entry["status"] == "cancelled" else Later.LATER
+    if entry["status"] == "cancelled":
+        return entry
     instead = f" Cancel its order {entry['orderSn']} instead." if entry["orderSn"] else ""
     return Refusal(Code.INVALID_STATE, f"The entry is {entry['status']} and cannot be cancelled now.{instead}")

@@ -134,9 +134,9 @@ def _departure(entry_id: str, placed: intake.Placement) -> Departure | None:
         return None
     if not isinstance(placed, Refusal):
         return Departure(entry_id, EntryStatus.SERVED, order_sn=placed["orderSn"])
-    if placed.code in (Code.LIMIT_REACHED, Code.IDEMPOTENCY_KEY_REUSED):
-        return Departure(entry_id, EntryStatus.PASSED, reason=placed.detail)
-    return None
+    if placed.code in (Code.SOLD_OUT, Code.SALE_PAUSED, Code.SALE_NOT_STARTED, Code.SALE_ENDED):
+        return None
+    return Departure(entry_id, EntryStatus.PASSED, reason=placed.detail)
 
 
 def _enough_are_placed(goods_id: int) -> bool:

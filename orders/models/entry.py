@@ -36,7 +36,7 @@ class Entry(models.Model):
     goods = models.ForeignKey(Goods, on_delete=models.PROTECT, db_constraint=False, db_index=False)
     quantity = models.IntegerField()
     status = models.SmallIntegerField(choices=EntryStatus, db_default=EntryStatus.WAITING.value)
-    version = models.IntegerField(db_default=1)  # Rises with each change of status.
+    version = models.IntegerField(db_default=1)  # Rises when its status changes or its buyer is barred.
 
     # Its order costs no more than these. `shipping` is null if nothing ships.
     price = models.DecimalField(max_digits=14, decimal_places=2)

@@ -1,7 +1,8 @@
 """The draw, what may change around it, and what a long line costs."""
 
-import hashlib
 import itertools
+import re
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -31,6 +32,7 @@ from tests.integration.line.support import (
     published,
     raffle,
     rows_read_by,
+    sha256,
     told,
     until_decided,
     waitlist,
@@ -44,7 +46,7 @@ def test_nothing_of_the_draw_shows_before_it():
 
     document = item_document(item())
     assert (document["drawRule"], document["drawSeed"], document["entriesHash"]) == ("sealed", None, None)
-    assert document["drawCommitment"] == hashlib.sha256(item().secret_seed.encode()).hexdigest()
+    assert document["drawCommitment"] == sha256(item().secret_seed)
     assert field("position", line) == field("ahead", line) == [None, None]
     with pytest.raises(Refusal, match="no draw"):
         published()
@@ -85,27 +87,45 @@ def test_workers_that_serve_at_once_give_one_order_for_each_entry_in_the_drawn_o
     assert sorted(field("orderSn", drawn[:60])) == sorted(map(str, Order.objects.values_list("pk", flat=True)))
 
 
-def test_a_copy_of_the_database_from_before_the_close_does_not_tell_the_order():
+def test_a_dump_from_before_the_close_does_not_tell_the_order(databases):
     raffle(stock=0)
-    entered(*buyers(60))
-    tries = set()
-    for _ in range(5):
-        tries.update(entered("insider"))
-        leaving.cancel(list(tries))
-    assert set(entered("insider")) == tries
-    assert len(tries) == 1
-    copied_seed, copied_ids = item().secret_seed, [str(pk) for pk in Entry.objects.values_list("pk", flat=True)]
-    assert not Entry.objects.exclude(position=None).exists()
+    line = entered(*buyers(60), "insider")
+    pg_dump = [databases.servers.postgres.programs / "pg_dump", "--data-only"]
+    dump = subprocess.check_output([*pg_dump, databases.env["SECKILL_ORDERS_DATABASE_URL"]], text=True)
+    [seed] = {text for text in re.findall("[0-9a-f]{64}", dump) if sha256(text) == item().draw_commitment}
+    dumped = re.findall(r"^([0-9a-f-]{36})\t", dump, re.MULTILINE)
+    assert sorted(dumped) == sorted(line)
 
+    for _ in range(5):
+        leaving.cancel(line[-1:])
+        assert entered("insider") == line[-1:]
     last = entered("last")
     let_the_start_pass()
     serving.move_lines()
 
-    assert published() == by_the_rule(copied_ids + last, copied_seed)
-    foreseen = by_the_rule(copied_ids, copied_seed)
+    assert published() == by_the_rule(dumped + last, seed)
     drawn = [entry_id for entry_id in published() if entry_id not in last]
-    # In two unrelated orders, about one pair of neighbours is the same, and twelve are once in a billion draws.
-    assert len(set(itertools.pairwise(foreseen)) & set(itertools.pairwise(drawn))) < 12
+    for foreseen in (dumped, by_the_rule(dumped, seed), sorted(dumped, key=lambda each: sha256(f"{seed}:{each}"))):
+        # In two unrelated orders, about one pair of neighbours is the same, and twelve are once in a billion draws.
+        assert len(set(itertools.pairwise(foreseen)) & set(itertools.pairwise(drawn))) < 12
+
+
+def test_a_worker_that_comes_late_to_seal_does_not_turn_away_the_one_that_sealed(databases, monkeypatch):
+    raffle()
+    line = entered("ann")
+    let_the_start_pass()
+    seal = draw._seal
+    with databases.connect("orders") as late, late.transaction():
+
+        def seal_and_be_followed(raffle):
+            is_sealed = seal(raffle)
+            late.execute(draw.PREPARE_TO_SORT.split(";")[-1], {"id": 1, "step": "seal"})
+            return is_sealed
+
+        monkeypatch.setattr(draw, "_seal", seal_and_be_followed)
+        serving.move_lines()
+
+    assert field("status", line) == ["served"]
 
 
 def test_an_entry_that_returns_has_the_new_terms_and_an_event_and_none_returns_after_the_close(settings):
@@ -138,14 +158,16 @@ def test_an_entry_that_staff_cancelled_as_fake_cannot_come_back_in_any_size():
     catalog.save_drop(7, {"name": "Shoe"})
     raffle(1, drop_id=7)
     raffle(2, drop_id=7)
-    fake, by_phone = entered("bot", "ann")
+    fake, by_phone, hiding = entered("bot", "ann", "sly bot")
+    leaving.cancel([hiding])
 
+    assert leaving.cancel_as_staff(hiding, "sam", None, bar=True)
     assert leaving.cancel_as_staff(fake, "sam", "One of 40 accounts.", bar=True)
     assert leaving.cancel_as_staff(by_phone, "sam", None, bar=False)
-    assert not leaving.cancel_as_staff(fake, "kim", "Again.", bar=False)
+    assert not leaving.cancel_as_staff(fake, "kim", "Again.", bar=True)
 
-    again = enter([EntryRequest(1, "bot"), EntryRequest(2, "bot"), EntryRequest(1, "ann")])
-    assert told(again) == ["invalid_state", "invalid_state", "waiting"]
+    again = enter([EntryRequest(1, "bot"), EntryRequest(2, "bot"), EntryRequest(1, "sly bot"), EntryRequest(1, "ann")])
+    assert told(again) == ["invalid_state"] * 3 + ["waiting"]
     shown = read_entries([fake])[fake]
     assert (shown["cancelledBy"], shown["reason"], shown["barred"]) == ("staff", "One of 40 accounts.", True)
     assert (Entry.objects.get(pk=fake).cancelled_by_name, "sam" in shown.values()) == ("sam", False)

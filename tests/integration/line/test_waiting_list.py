@@ -1,11 +1,13 @@
 """Entering, serving by arrival, and leaving."""
 
 import functools
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 from django.db.models.functions import Now
 
+from common import limits
 from orders import catalog, changes, closing
 from orders.intake import OrderRequest, place_orders
 from orders.line import documents, leaving, serving
@@ -18,8 +20,10 @@ from tests.integration.line.support import (
     entered,
     events_written,
     field,
+    in_drawn_order,
     in_hours,
     item,
+    let_the_start_pass,
     raffle,
     told,
     until_decided,
@@ -143,6 +147,32 @@ def test_the_line_moves_past_a_buyer_at_the_limit_and_one_who_wants_more_than_is
     serving.move_lines()
     assert field("status", line)[1:] == ["served", "served", "served", "waiting"]
     assert (item().waiting, item().stock) == (1, 0)
+
+
+def test_an_entry_whose_order_can_never_be_placed_does_not_keep_the_units_off_sale():
+    waitlist(stock=limits.MAX_QUANTITY, price=limits.MAX_AMOUNT, shipping=Decimal("1.00"))
+    line = entered("ann", quantity=limits.MAX_QUANTITY)
+
+    serving.move_lines()
+
+    assert (field("status", line), item().waiting) == (["passed"], 0)
+
+
+def test_a_winner_has_the_items_time_to_pay_from_their_own_turn():
+    raffle(stock=1, pay_within_seconds=86_400)
+    line = entered("ann", "bob")
+    let_the_start_pass()
+
+    for position in range(2):
+        serving.move_lines()
+        order_sn = field("orderSn", in_drawn_order(line))[position]
+        by_hand.run_until_quiet()  # With no money, each winner is declined and keeps the unit.
+        order = Order.objects.get(pk=order_sn)
+        assert round((order.close_at - order.created_at) / timedelta(hours=1)) == 24
+        closing.sweep()
+        assert by_hand.status(order_sn) == "pay_failed"
+        expire(order_sn)
+        by_hand.run_until_quiet()
 
 
 def test_nobody_is_served_during_a_pause_and_entries_end_with_the_sale(monkeypatch):
