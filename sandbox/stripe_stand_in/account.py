@@ -23,7 +23,11 @@ LARGEST_AMOUNT = 99_999_999
 MINIMUMS = {
     code.lower(): int(minimum * (1 if code in ("JPY", "KRW") else 100)) for code, minimum in STRIPE_MINIMUMS.items()
 }
+MOST_LINE_ITEMS = 100
 CHARGED_BACK = ("needs_response", "under_review", "lost")
+ADDRESS_FIELDS = ("line1", "line2", "postal_code", "city", "state", "country")
+# For a script that pays without filling in the page.
+TEST_BUYER = {"name": "Test Buyer", "email": "buyer@example.com", "line1": "1 Test Street", "city": "Test City"}
 
 
 class ApiError(Exception):
@@ -75,10 +79,12 @@ class Account:
 
     @_locked
     def create_session(self, parameters: Object) -> Object:
-        [line] = parameters["line_items"].values()
-        price, now = line["price_data"], int(time.time())
-        total, currency = int(price["unit_amount"]) * int(line["quantity"]), price["currency"]
+        lines, now = [_line_item(line) for line in parameters["line_items"].values()], int(time.time())
+        total, [currency] = sum(line["amount_total"] for line in lines), {line["currency"] for line in lines}
+        countries = parameters.get("shipping_address_collection", {}).get("allowed_countries", {}).values()
         expires_at = int(parameters.get("expires_at", now + LONGEST_LIFE))
+        if len(lines) > MOST_LINE_ITEMS:
+            raise ApiError(400, f"A session can have at most {MOST_LINE_ITEMS} line items.")
         if not SHORTEST_LIFE <= expires_at - now <= LONGEST_LIFE:
             raise ApiError(400, "expires_at must be from 30 minutes to 24 hours after the session is created.")
         if total < MINIMUMS.get(currency, 1):
@@ -97,7 +103,10 @@ class Account:
             "url": f"{self._url}/pay/{session['id']}",
             "metadata": parameters.get("metadata", {}),
             **{name: parameters.get(name) for name in ("client_reference_id", "success_url", "cancel_url")},
-            "line_items": [{"description": price["product_data"]["name"], "quantity": int(line["quantity"])}],
+            "line_items": lines,
+            "shipping_address_collection": {"allowed_countries": list(countries)} if countries else None,
+            "collected_information": None,
+            "customer_details": None,
         }
         return self._store(session)
 
@@ -107,10 +116,15 @@ class Account:
         return self._change(session, "checkout.session.expired", status="expired", url=None)
 
     @_locked
-    def pay(self, /, session_id: str, *, even_if_expired: bool = False, **wrong: object) -> str:
-        """Returns the PaymentIntent's id. The keywords make it misbehave, as Stripe says that it does not."""
+    def pay(
+        self, /, session_id: str, form: Object | None = None, *, even_if_expired: bool = False, **wrong: object
+    ) -> str:
+        """Returns the PaymentIntent's id. `form` has the buyer's name, email and ADDRESS_FIELDS.
+
+        The keywords make it misbehave, as Stripe says that it does not.
+        """
         session = self.get("checkout.session", session_id) if even_if_expired else self._open_session(session_id)
-        session |= wrong
+        session |= _collected(session, form or TEST_BUYER) | wrong
         intent, charge = _new("payment_intent", "pi"), _new("charge", "ch")
         money = {"amount": session["amount_total"], "currency": session["currency"], "status": "succeeded"}
         self._store(intent | money | {"latest_charge": charge["id"]})
@@ -120,7 +134,7 @@ class Account:
         return str(intent["id"])
 
     @_locked
-    def refund(self, intent_id: str, amount: int | None = None) -> Object:
+    def refund(self, intent_id: str, amount: int | None = None, metadata: Object | None = None) -> Object:
         """By the API, or as if in the dashboard."""
         intent = self.get("payment_intent", intent_id)
         if self._total("dispute", intent_id, CHARGED_BACK):
@@ -130,25 +144,39 @@ class Account:
             raise ApiError(400, "The charge has already been refunded.", "charge_already_refunded")
         if amount is not None and not 0 < amount <= left:
             raise ApiError(400, "The amount is more than is left of the charge.")
-        refund: Object = _new("refund", "re") | _against(intent, amount or left) | {"metadata": {}}
+        refund: Object = _new("refund", "re") | _against(intent, amount or left) | {"metadata": metadata or {}}
         return self._change(refund, "refund.created", **_refund_status(self.new_refunds))
 
     @_locked
     def update_refund(self, refund_id: str, status: str) -> None:
         refund = self.get("refund", refund_id)
         refund.pop("pending_reason", None)
+        if status == "failed" and "failure_balance_transaction" not in refund:
+            refund["failure_balance_transaction"] = self._move_money(refund, refund["amount"], "refund_failure")["id"]
         self._change(refund, "refund.failed" if status == "failed" else "refund.updated", **_refund_status(status))
 
     @_locked
     def dispute(self, intent_id: str, status: str = "needs_response") -> Object:
+        """Of the whole charge, also after a refund. An inquiry, whose status starts with "warning", moves no money."""
         intent = self.get("payment_intent", intent_id)
         self._store(self.get("charge", intent["latest_charge"]) | {"disputed": True})
-        amount = intent["amount"] - self._total("refund", intent_id, ("succeeded",))
-        return self._change(_new("dispute", "du") | _against(intent, amount), "charge.dispute.created", status=status)
+        dispute = _new("dispute", "du") | _against(intent, intent["amount"])
+        moves = [self._move_money(dispute, -dispute["amount"], "dispute")] if status in CHARGED_BACK else []
+        return self._change(dispute, "charge.dispute.created", status=status, balance_transactions=moves)
 
     @_locked
-    def close_dispute(self, dispute_id: str, status: str) -> None:
-        self._change(self.get("dispute", dispute_id), "charge.dispute.closed", status=status)
+    def close_dispute(self, dispute_id: str, status: str, *, reinstate: bool = True) -> None:
+        dispute = self._change(self.get("dispute", dispute_id), "charge.dispute.closed", status=status)
+        if status == "won" and reinstate:
+            self.reinstate(dispute["id"])
+
+    @_locked
+    def reinstate(self, dispute_id: str) -> None:
+        """Give back what a dispute withdrew. Stripe does this in a step of its own."""
+        dispute = self.get("dispute", dispute_id)
+        if withheld := _withheld(dispute):
+            moves = [*dispute["balance_transactions"], self._move_money(dispute, withheld, "dispute_reversal")]
+            self._change(dispute, "charge.dispute.funds_reinstated", balance_transactions=moves)
 
     @_locked
     def held(self) -> dict[str, int]:
@@ -159,7 +187,7 @@ class Account:
                 held[session["client_reference_id"]] += (
                     session["amount_total"]
                     - self._total("refund", intent_id, ("succeeded",))
-                    - self._total("dispute", intent_id, CHARGED_BACK)
+                    - sum(map(_withheld, self.of_intent("dispute", intent_id)))
                 )
         return {order_sn: amount for order_sn, amount in held.items() if amount}
 
@@ -171,6 +199,10 @@ class Account:
 
     def _total(self, kind: str, intent_id: str, statuses: tuple[str, ...]) -> int:
         return sum(each["amount"] for each in self.of_intent(kind, intent_id) if each["status"] in statuses)
+
+    def _move_money(self, source: Object, amount: int, category: str) -> Object:
+        moved = {"amount": amount, "currency": source["currency"], "source": source["id"]}
+        return self._store(_new("balance_transaction", "txn") | moved | {"reporting_category": category})
 
     def _change(self, subject: Object, event_type: str, **changes: object) -> Object:
         subject = self._store(subject | changes)
@@ -201,6 +233,32 @@ def shown(subject: Object) -> Object:
 
 def _new(kind: str, prefix: str) -> Object:
     return {"id": f"{prefix}_{secrets.token_hex(12)}", "object": kind, "created": int(time.time())}
+
+
+def _line_item(line: Object) -> Object:
+    price, quantity = line["price_data"], int(line["quantity"])
+    return {
+        "description": price["product_data"]["name"],
+        "quantity": quantity,
+        "amount_total": int(price["unit_amount"]) * quantity,
+        "currency": price["currency"],
+    }
+
+
+def _collected(session: Object, form: Object) -> Object:
+    """What a session gains from its page. Stripe always asks for an e-mail address."""
+    collected = {"customer_details": {"email": form.get("email"), "phone": None}}
+    if not (asked := session.get("shipping_address_collection")):
+        return collected
+    address = {field: form.get(field) for field in ADDRESS_FIELDS}
+    address["country"] = address["country"] or asked["allowed_countries"][0]
+    if address["country"] not in asked["allowed_countries"]:
+        raise ApiError(400, "The shop does not ship to that country.")
+    return collected | {"collected_information": {"shipping_details": {"name": form.get("name"), "address": address}}}
+
+
+def _withheld(dispute: Object) -> int:
+    return -sum(each["amount"] for each in dispute["balance_transactions"])
 
 
 def _against(intent: Object, amount: int) -> Object:

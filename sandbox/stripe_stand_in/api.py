@@ -17,7 +17,13 @@ ALL_ENDPOINTS = 4  # Stripe allows 25 calls a second to an endpoint, and 100 in 
 EMBEDDED_LIST = 10
 DEEPEST_EXPANSION = 4
 KINDS = {"checkout/sessions": "checkout.session", "refunds": "refund", "disputes": "dispute", "events": "event"}
-EXPANDABLE = {"payment_intent": "payment_intent", "latest_charge": "charge"}
+EXPANDABLE = {
+    "payment_intent": "payment_intent",
+    "latest_charge": "charge",
+    "failure_balance_transaction": "balance_transaction",
+}
+EVENTS_KEPT_SECONDS = 30 * 24 * 3600
+NOT_WITH_MANAGED_PAYMENTS = {"allowed_payment_method_types", "shipping_address_collection"}
 
 _LIST = {"limit", "starting_after", "created", "expand"}
 # Stripe refuses a parameter that it does not know. The stand-in also refuses those that it does not model.
@@ -25,10 +31,11 @@ PARAMETERS = {
     "POST checkout/sessions": {
         *("mode", "line_items", "success_url", "cancel_url", "client_reference_id", "metadata", "expires_at"),
         *("allowed_payment_method_types", "adaptive_pricing", "payment_intent_data"),
+        *("managed_payments", "shipping_address_collection"),
     },
     "GET checkout/sessions/ID": {"expand"},
     "POST checkout/sessions/ID/expire": {"expand"},
-    "POST refunds": {"payment_intent", "amount"},
+    "POST refunds": {"payment_intent", "amount", "metadata"},
     "GET checkout/sessions": _LIST | {"status"},
     "GET refunds": _LIST | {"payment_intent"},
     "GET disputes": _LIST | {"payment_intent"},
@@ -57,6 +64,8 @@ class Api:
         self.latency = latency
         self.slow_seconds = 3.0
         self.outage: Outage | None = None
+        self.managed_payments = True  # The account's default for a session, as on Stripe's newer accounts.
+        self.forbidden: set[str] = set()  # The endpoints that a restricted key has no permission for.
         self.calls: Counter[tuple[str, int]] = Counter()  # By endpoint and status.
         self._account = account
         self._secret_key = secret_key
@@ -72,6 +81,8 @@ class Api:
         with self._account.lock:
             if authorization != f"Bearer {self._secret_key}":
                 answer = _refusal(ApiError(401, "Invalid API key provided."))
+            elif endpoint in self.forbidden:
+                answer = _refusal(ApiError(403, "The provided key does not have the required permissions."))
             elif outage == Outage.THROTTLED or not self._admit(endpoint):
                 answer = _refusal(ApiError(429, "Too many requests.", "rate_limit"))
             else:
@@ -121,19 +132,30 @@ class Api:
             raise ApiError(400, f"You cannot expand more than {DEEPEST_EXPANSION} levels of a property.")
         match endpoint:
             case "POST checkout/sessions":
+                self._check_managed_payments(parameters)
                 done = account.create_session(parameters)
             case "GET checkout/sessions/ID":
                 done = account.get("checkout.session", path.split("/")[4])
             case "POST checkout/sessions/ID/expire":
                 done = account.expire(path.split("/")[4])
             case "POST refunds":
-                done = account.refund(parameters["payment_intent"], int(parameters.get("amount", 0)) or None)
+                amount = int(parameters["amount"]) if "amount" in parameters else None
+                done = account.refund(parameters["payment_intent"], amount, parameters.get("metadata"))
             case _:
                 done = self._list(path, parameters)
         done = shown(done)
         for each in expand:
             self._expand(done, each.split("."))
         return done
+
+    def _check_managed_payments(self, parameters: Object) -> None:
+        asked = parameters.get("managed_payments", {}).get("enabled")
+        if not (self.managed_payments if asked is None else asked.lower() == "true"):
+            return
+        if refused := parameters.keys() & NOT_WITH_MANAGED_PAYMENTS:
+            raise ApiError(400, f"Unsupported parameter with Managed Payments: {min(refused)}.")
+        if any("tax_code" not in line["price_data"]["product_data"] for line in parameters["line_items"].values()):
+            raise ApiError(400, "Managed Payments needs a tax code on every product.")
 
     def _list(self, path: str, parameters: Object) -> Object:
         kind, limit = KINDS[path.removeprefix("/v1/")], int(parameters.get("limit", 10))
@@ -142,6 +164,8 @@ class Api:
         intent_id = parameters.get("payment_intent")
         every = self._account.of_intent(kind, intent_id) if intent_id else self._account.objects[kind].values()
         newest_first: Iterable[Object] = reversed(every)
+        if kind == "event":
+            newest_first = (each for each in newest_first if each["created"] > time.time() - EVENTS_KEPT_SECONDS)
         if after := parameters.get("starting_after"):
             newest_first = itertools.islice(
                 itertools.dropwhile(lambda each: each["id"] != after, newest_first), 1, None
@@ -157,9 +181,10 @@ class Api:
             subject[name] = _page(f"/v1/charges/{subject['id']}/refunds", refunds, EMBEDDED_LIST)
             children = [subject[name]]
         else:
-            if isinstance(subject[name], str):
-                subject[name] = shown(self._account.get(EXPANDABLE[name], subject[name]))
-            children = [subject[name]] if subject[name] else []
+            kind = EXPANDABLE[name]
+            if isinstance(subject.get(name), str):
+                subject[name] = shown(self._account.get(kind, subject[name]))
+            children = [subject[name]] if subject.get(name) else []
         for child in children if rest else ():
             self._expand(child, rest)
 

@@ -1,18 +1,29 @@
 """What a buyer sees."""
 
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from payments.providers.stripe_checkout import major_units
 from sandbox.stripe_stand_in.account import Object
 
 PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>
-<body style="font: 1.1rem system-ui; max-width: 28rem; margin: 4rem auto; padding: 1rem">
+<body style="font: 1.1rem system-ui; max-width: 36rem; margin: 4rem auto; padding: 1rem">
 <main><h1>{title}</h1>{content}<p><small>This is Seckill's stand-in for Stripe. No real money moves.</small></p></main>
 """
-OFFER = """<p>{quantity} × {description}</p>
-<form method="post"><button style="font: inherit; padding: .6rem 1.2rem">Pay {amount} {currency}</button></form>
+OFFER = """{lines}
+<form method="post">{address}<button style="font: inherit; padding: .6rem 1.2rem">Pay {total}</button></form>
 """
+FIELD = '<p><label>{}<br><input name="{}" {}></label></p>'
+FIELDS = [
+    ("Name", "name", "required"),
+    ("E-mail", "email", "required"),
+    ("Address", "line1", "required"),
+    ("Second line", "line2", ""),
+    ("Postal code", "postal_code", ""),
+    ("City", "city", "required"),
+    ("State", "state", ""),
+]
+COUNTRY = '<p><label for="country">Country</label><br><select id="country" name="country">{}</select></p>'
 WAY_BACK = '<p><a href="{}">Back to the shop</a></p>'
 
 
@@ -21,10 +32,22 @@ def checkout(session: Object) -> str:
     if session["status"] != "open":
         title = "This checkout is paid" if session["status"] == "complete" else "This checkout has expired"
         return format_html(PAGE, title=title, content=way_back)
-    currency = session["currency"].upper()
-    amount = f"{major_units(session['amount_total'], currency):.2f}"
-    offer = format_html(OFFER, **session["line_items"][0], amount=amount, currency=currency)
+    lines = format_html_join("", "<p>{quantity} × {description}</p>", session["line_items"])
+    offer = format_html(
+        OFFER, lines=lines, address=_address_form(session), total=money(session["amount_total"], session)
+    )
     return format_html(PAGE, title="Checkout", content=format_html("{}{}", offer, way_back))
+
+
+def money(minor_units: int, subject: Object) -> str:
+    return f"{major_units(minor_units, subject['currency']):.2f} {subject['currency'].upper()}"
+
+
+def _address_form(session: Object) -> str:
+    if not (asked := session.get("shipping_address_collection")):
+        return ""
+    countries = format_html_join("", "<option>{}</option>", zip(asked["allowed_countries"]))
+    return format_html("{}{}", format_html_join("", FIELD, FIELDS), format_html(COUNTRY, countries))
 
 
 def returned(order_sn: str) -> str:

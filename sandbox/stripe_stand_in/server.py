@@ -6,12 +6,12 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from django.utils.encoding import iri_to_uri
 
 from sandbox.embedded.ports import LOOPBACK, free_port
-from sandbox.stripe_stand_in import pages
+from sandbox.stripe_stand_in import dashboard, pages
 from sandbox.stripe_stand_in.account import Account, ApiError
 from sandbox.stripe_stand_in.api import Api
 from sandbox.stripe_stand_in.webhooks import Webhooks
@@ -22,7 +22,7 @@ MAX_BODY_BYTES = 64 * 1024
 class StandIn:
     """Serves inside a `with` block. `account` has the money, `api` the limits and outages, `webhooks` their faults.
 
-    A POST to a session's URL pays it: 303 if it did, and 410 if it was too late.
+    A POST to a session's URL pays it: 303 if it did, and 410 if it was too late. `/dashboard` lists the payments.
     """
 
     def __init__(
@@ -109,7 +109,9 @@ class _Handler(BaseHTTPRequestHandler):
             case ["", "v1", *_]:
                 self._call(path, form)
             case ["", "pay", session_id] if session_id in self.server.stand_in.account.objects["checkout.session"]:
-                self._checkout(session_id)
+                self._checkout(session_id, dict(parse_qsl(form)))
+            case ["", "dashboard"]:
+                self._dashboard(dict(parse_qsl(form)))
             case ["", "returned", order_sn]:
                 self._send(200, pages.returned(order_sn).encode())
             case _:
@@ -123,16 +125,28 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.close_connection = True
 
-    def _checkout(self, session_id: str) -> None:
+    def _checkout(self, session_id: str, form: dict[str, str]) -> None:
         account = self.server.stand_in.account
         session = account.get("checkout.session", session_id)
         if self.command == "POST":
             with suppress(ApiError):
-                account.pay(session_id)
+                account.pay(session_id, form)
             if session["status"] == "complete":
                 self._send(303, b"", {"Location": iri_to_uri(session["success_url"] or self.path)})
                 return
         self._send(410 if session["status"] == "expired" else 200, pages.checkout(session).encode())
+
+    def _dashboard(self, form: dict[str, str]) -> None:
+        account, search = self.server.stand_in.account, form.get("q", "")
+        if self.command == "GET":
+            self._send(200, dashboard.page(account, search).encode())
+            return
+        try:
+            dashboard.act(account, form)
+        except ApiError as error:
+            self._send(error.status, dashboard.page(account, search, str(error)).encode())
+        else:
+            self._send(303, b"", {"Location": f"/dashboard?{urlencode({'q': search})}"})
 
     def _send(self, status: int, body: bytes, headers: dict[str, str] | None = None) -> None:
         self.send_response(status)

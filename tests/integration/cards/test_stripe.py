@@ -21,6 +21,7 @@ RESOURCES = {
     "charge": sdk.Charge,
     "refund": sdk.Refund,
     "dispute": sdk.Dispute,
+    "balance_transaction": sdk.BalanceTransaction,
     "event": sdk.Event,
 }
 
