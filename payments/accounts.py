@@ -21,6 +21,8 @@ class Deposit(NamedTuple):
     user_id: str
     amount: Decimal  # Negative takes money back.
     idempotency_key: str | None = None
+    made_by: str | None = None
+    note: str | None = None
 
 
 OPEN_IF_NEW = f"""
@@ -52,9 +54,10 @@ FIND_TOP_UPS_BY_KEY = """
 WRITE_TOP_UPS = f"""
     INSERT INTO users (id) SELECT unnest(%(new)s::text[]) ORDER BY 1;
     WITH entered AS (
-        INSERT INTO pay (user_id, amount, idempotency_key, trantype)
+        INSERT INTO pay (user_id, amount, idempotency_key, made_by, note, trantype)
         SELECT *, {TranType.TOP_UP}
-        FROM jsonb_to_recordset(%(deposits)s) AS new (user_id text, amount numeric, idempotency_key text)
+        FROM jsonb_to_recordset(%(deposits)s)
+            AS new (user_id text, amount numeric, idempotency_key text, made_by text, note text)
         RETURNING user_id, amount
     )
     UPDATE users SET balance = balance + total
@@ -76,9 +79,16 @@ def open_accounts(accounts: Sequence[NewAccount]) -> set[str]:
     }
 
 
-def top_up(user_id: str, amount: Decimal, idempotency_key: str | None = None) -> User:
+def top_up(
+    user_id: str,
+    amount: Decimal,
+    idempotency_key: str | None = None,
+    *,
+    made_by: str | None = None,
+    note: str | None = None,
+) -> User:
     """Add money, or take it back if `amount` is negative. Opens the account if it is new."""
-    [outcome] = top_up_each([Deposit(user_id, amount, idempotency_key)])
+    [outcome] = top_up_each([Deposit(user_id, amount, idempotency_key, made_by, note)])
     if isinstance(outcome, Refusal):
         raise outcome
     assert outcome is not None, "nothing is skipped unless that is asked for"
@@ -99,7 +109,7 @@ def top_up_each(deposits: Sequence[Deposit], skip_locked: bool = False) -> list[
     accepted: list[Deposit] = []
 
     def decide(deposit: Deposit) -> User | Refusal | None:
-        user_id, amount, key = deposit
+        user_id, amount, key = deposit.user_id, deposit.amount, deposit.idempotency_key
         if (account := accounts.get(user_id)) is None:
             return None
         if key and (user_id, key) in by_key:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from common.databases import PAYMENTS, transactional
 from common.protocol.records import PayRecord, ResultRecord, ResultStatus
 from payments import ledger
-from payments.ledger import Entry
+from payments.ledger import LedgerRow
 from payments.models import REVERSAL_ATTEMPT, DeclineReason, TranType
 
 
@@ -15,8 +15,8 @@ def charge(requests: Sequence[PayRecord]) -> list[ResultRecord]:
     """One result for each request, decided in turn. Returns after the commit."""
     balances = ledger.lock_balances(request["userId"] for request in requests)
     histories = ledger.entries_by_order(request["orderSn"] for request in requests)
-    outcomes: list[tuple[int, Entry]] = []
-    new: list[Entry] = []
+    outcomes: list[tuple[int, LedgerRow]] = []
+    new: list[LedgerRow] = []
     for request in requests:
         attempt = request.get("attempt") or 1
         history = histories[request["orderSn"]]
@@ -30,18 +30,18 @@ def charge(requests: Sequence[PayRecord]) -> list[ResultRecord]:
     return [result_of(attempt, outcome) for attempt, outcome in outcomes]
 
 
-def stored_outcome(history: list[Entry], attempt: int) -> Entry | None:
+def stored_outcome(history: list[LedgerRow], attempt: int) -> LedgerRow | None:
     """This attempt's own outcome, or else the charge that already pays for the order."""
-    by_attempt = {entry.attempt: entry for entry in history}
+    by_attempt = {row.attempt: row for row in history}
     if attempt in by_attempt or REVERSAL_ATTEMPT in by_attempt:
         return by_attempt.get(attempt)
-    return next((entry for entry in history if entry.is_successful_charge), None)
+    return next((row for row in history if row.is_successful_charge), None)
 
 
-def _decide(request: PayRecord, attempt: int, history: list[Entry], balances: dict[str, Decimal]) -> Entry:
+def _decide(request: PayRecord, attempt: int, history: list[LedgerRow], balances: dict[str, Decimal]) -> LedgerRow:
     user_id, amount = request["userId"], request["amount"]
     reason = None
-    if history and any(entry.attempt == REVERSAL_ATTEMPT for entry in history):
+    if history and any(row.attempt == REVERSAL_ATTEMPT for row in history):
         # Under the ledger's id for this order: the buyer may have been erased since the request left.
         user_id, reason = history[0].user_id, DeclineReason.ORDER_REVERSED.value
     elif user_id not in balances:
@@ -50,10 +50,10 @@ def _decide(request: PayRecord, attempt: int, history: list[Entry], balances: di
         reason = DeclineReason.INSUFFICIENT_BALANCE.value
     else:
         balances[user_id] -= amount
-    return Entry(request["orderSn"], attempt, user_id, amount, TranType.CHARGE, reason)
+    return LedgerRow(request["orderSn"], attempt, user_id, amount, TranType.CHARGE, reason)
 
 
-def result_of(attempt: int, outcome: Entry) -> ResultRecord:
+def result_of(attempt: int, outcome: LedgerRow) -> ResultRecord:
     if outcome.reason is None:
         return {
             "orderSn": outcome.xid,

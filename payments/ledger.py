@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 
 from common.databases import PAYMENTS, as_array, as_json, query
@@ -10,7 +11,7 @@ from payments.models import PayStatus, TranType
 
 
 @dataclass  # With slots, orjson would write it at half the speed.
-class Entry:
+class LedgerRow:
     xid: str
     attempt: int | None
     user_id: str
@@ -25,9 +26,21 @@ class Entry:
         return self.trantype == TranType.CHARGE and self.reason is None
 
 
+@dataclass
+class DetailedRow(LedgerRow):
+    """A row with the columns that a charge to a balance is spared."""
+
+    moved_at: datetime | None = None
+    refund_number: int | None = None
+
+
+# When a row's money moved, as SQL.
+BOOKED_AT = "coalesce(moved_at, created_at)"
+
 # What a row adds to its user's balance, as SQL.
 EFFECT_ON_BALANCE = f"""
-    CASE WHEN status <> {PayStatus.SUCCEEDED} OR trantype = {TranType.VOID} OR provider_ref IS NOT NULL THEN 0
+    CASE WHEN status <> {PayStatus.SUCCEEDED} OR provider_ref IS NOT NULL
+            OR trantype IN ({TranType.VOID}, {TranType.OUTSIDE_REFUND}) THEN 0
         WHEN trantype = {TranType.CHARGE} THEN -amount ELSE amount END
 """
 
@@ -36,6 +49,7 @@ TAKINGS: dict[int, int] = {
     TranType.CHARGE: 1,
     TranType.LATE_PAYMENT: 1,
     TranType.REFUND: -1,
+    TranType.OUTSIDE_REFUND: -1,
     TranType.FAILED_REFUND: 1,
     TranType.DISPUTE: -1,
     TranType.DISPUTE_WON: 1,
@@ -43,21 +57,23 @@ TAKINGS: dict[int, int] = {
 
 LOCK_USERS = "SELECT id, balance FROM users WHERE id = ANY (%(ids)s::text[]) ORDER BY id FOR NO KEY UPDATE"
 
-READ_ENTRIES = """
+READ_ROWS = """
     SELECT xid::text, attempt, user_id, amount, trantype, reason, id, provider_ref
     FROM unnest(%(xids)s::uuid[]) AS wanted (order_sn),
-    LATERAL (SELECT * FROM pay WHERE xid = wanted.order_sn OFFSET 0) AS entry
+    LATERAL (SELECT * FROM pay WHERE xid = wanted.order_sn OFFSET 0) AS row
 """
 
 # Balances move by what was inserted, so the two cannot disagree. If another transaction has decided the
 # same order meanwhile, a unique index fails this one, which then runs again and finds that decision.
 APPEND_AND_MOVE_BALANCES = f"""
     WITH appended AS (
-        INSERT INTO pay (xid, attempt, user_id, amount, trantype, reason, provider_ref, status)
-        SELECT xid, attempt, user_id, amount, trantype, reason, provider_ref,
+        INSERT INTO pay (xid, attempt, user_id, amount, trantype, reason, provider_ref, moved_at, refund_number, status)
+        SELECT xid, attempt, user_id, amount, trantype, reason, provider_ref, moved_at, refund_number,
             CASE WHEN reason IS NULL THEN {PayStatus.SUCCEEDED} ELSE {PayStatus.DECLINED} END
-        FROM jsonb_to_recordset(%(entries)s)
-            AS new (xid uuid, attempt int, user_id text, amount numeric, trantype int, reason text, provider_ref text)
+        FROM jsonb_to_recordset(%(rows)s) AS new (
+            xid uuid, attempt int, user_id text, amount numeric, trantype int, reason text, provider_ref text,
+            moved_at timestamptz, refund_number int
+        )
         RETURNING id, xid, attempt, user_id, {EFFECT_ON_BALANCE} AS effect
     ), moved AS (
         UPDATE users SET balance = balance + total.effect
@@ -72,17 +88,17 @@ def lock_balances(user_ids: Iterable[str]) -> dict[str, Decimal]:
     return dict(query(PAYMENTS, LOCK_USERS, ids=as_array(set(user_ids))))
 
 
-def entries_by_order(xids: Iterable[str]) -> dict[str, list[Entry]]:
-    entries: dict[str, list[Entry]] = defaultdict(list)
-    for row in query(PAYMENTS, READ_ENTRIES, xids=as_array(set(xids))):
-        entries[row[0]].append(Entry(*row))
-    return entries
+def entries_by_order(xids: Iterable[str]) -> dict[str, list[LedgerRow]]:
+    rows: dict[str, list[LedgerRow]] = defaultdict(list)
+    for row in query(PAYMENTS, READ_ROWS, xids=as_array(set(xids))):
+        rows[row[0]].append(LedgerRow(*row))
+    return rows
 
 
-def append(entries: Sequence[Entry]) -> None:
-    """Store the entries, give them their ids and move the balances."""
-    if entries:
-        entries = sorted(entries, key=lambda entry: (entry.xid, -1 if entry.attempt is None else entry.attempt))
-        ids = query(PAYMENTS, APPEND_AND_MOVE_BALANCES, entries=as_json(entries))
-        for entry, (id,) in zip(entries, ids, strict=True):
-            entry.id = id
+def append(rows: Sequence[LedgerRow]) -> None:
+    """Store the rows, give them their ids and move the balances."""
+    if rows:
+        rows = sorted(rows, key=lambda row: (row.xid, -1 if row.attempt is None else row.attempt))
+        ids = query(PAYMENTS, APPEND_AND_MOVE_BALANCES, rows=as_json(rows))
+        for row, (id,) in zip(rows, ids, strict=True):
+            row.id = id

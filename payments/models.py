@@ -1,9 +1,13 @@
+from typing import TYPE_CHECKING
+
+from django.contrib.postgres.functions import RandomUUID
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
 from common import limits
 from common.databases import PAYMENTS
+from common.leases import AbstractLease
 from common.messaging.dead_letters import AbstractDeadLetter
 from common.protocol import topology
 from common.tallies import AbstractTally, Tallies
@@ -34,8 +38,9 @@ class TranType(models.IntegerChoices):
     TOP_UP = 4, "Top-up"  # Negative for a correction.
     LATE_PAYMENT = 5  # By card, after a void or a decline. It buys nothing, and is refunded unasked.
     FAILED_REFUND = 6  # A card refund that had succeeded came back.
-    DISPUTE = 7
-    DISPUTE_WON = 8
+    DISPUTE = 7  # Money that the provider withdrew for a dispute.
+    DISPUTE_WON = 8  # Money that it gave back.
+    OUTSIDE_REFUND = 9, "Refund paid outside"  # The shop paid it by other means, so it is only booked here.
 
 
 REPEATABLE_BY_CARD = (
@@ -68,9 +73,8 @@ class Pay(models.Model):
     """The ledger: every outcome, declines too. A trigger lets nothing change a row but the erasure of its buyer."""
 
     xid = models.UUIDField(null=True, help_text="The order number; none for a top-up.")
-    attempt = models.SmallIntegerField(
-        null=True, db_default=REVERSAL_ATTEMPT
-    )  # None if `provider_ref` keeps it unique.
+    # None for a row that its `provider_ref` or its `refund_number` keeps unique.
+    attempt = models.SmallIntegerField(null=True, db_default=REVERSAL_ATTEMPT)
     # Not a foreign key: a charge for an unknown user is stored too.
     user_id = models.CharField(max_length=limits.MAX_USER_ID_LENGTH, db_collation="C")
     amount = models.DecimalField(max_digits=18, decimal_places=2)
@@ -82,9 +86,14 @@ class Pay(models.Model):
         null=True, db_collation="C", help_text="The provider's id for card money, which touches no balance."
     )
     created_at = models.DateTimeField(db_default=Now())
+    moved_at = models.DateTimeField(null=True, help_text="When the money moved, if the provider says so.")
+    refund_number = models.IntegerField(null=True, help_text="The number of the order's adjustment.")
+    made_by = models.TextField(null=True, help_text="Who made a top-up or a correction.")
+    note = models.TextField(null=True, help_text="Why they made it.")
 
     class Meta:
         db_table = "pay"
+        permissions = [("export_pay", "Can export ledger")]
         verbose_name = "ledger entry"
         verbose_name_plural = "ledger"
         constraints = [
@@ -132,6 +141,14 @@ class Pay(models.Model):
                     amount__gt=0,
                     status=PayStatus.SUCCEEDED.value,
                 )
+                | Q(
+                    trantype__in=[TranType.REFUND.value, TranType.OUTSIDE_REFUND.value],
+                    xid__isnull=False,
+                    attempt__isnull=True,
+                    refund_number__isnull=False,
+                    amount__gt=0,
+                    status=PayStatus.SUCCEEDED.value,
+                )
                 | Q(trantype=TranType.TOP_UP.value, xid__isnull=True, status=PayStatus.SUCCEEDED.value),
                 name="entry_fits_its_type",
             ),
@@ -139,6 +156,29 @@ class Pay(models.Model):
 
     def __str__(self) -> str:
         return f"{self.get_trantype_display()} {self.pk}"
+
+
+class PartialRefund(models.Model):
+    """A numbered refund that orders asked for, and how it went. Its row is what makes a repeat harmless."""
+
+    order_sn = models.UUIDField()
+    number = models.IntegerField()
+    amount = models.DecimalField(max_digits=18, decimal_places=2)
+    paid_outside = models.BooleanField()
+    status = models.TextField(help_text="Pending, succeeded or failed.")
+    reason = models.TextField(null=True, help_text="Why it is pending, or failed.")
+    provider_ref = models.TextField(null=True, db_collation="C")
+    key_number = models.IntegerField(default=1, help_text="Ends the idempotency key.")
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        db_table = "partial_refund"
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["order_sn", "number"], name="one_refund_per_number")]
+
+    def __str__(self) -> str:
+        """Also our id for it at the provider."""
+        return f"{self.order_sn}-{self.number}"
 
 
 class CheckoutState(models.IntegerChoices):
@@ -157,11 +197,14 @@ class Ending(models.IntegerChoices):
     REVERSE = 2
 
 
-class Call(models.TextChoices):
+class ProviderCall(models.TextChoices):
     OPEN = "open"
     LOOK_UP = "look_up"
     CLOSE = "close"
     REFUND = "refund"
+
+
+Call = ProviderCall
 
 
 class Checkout(models.Model):
@@ -175,6 +218,10 @@ class Checkout(models.Model):
     currency = models.CharField(max_length=3)
     name = models.CharField(max_length=limits.MAX_TEXT_LENGTH)
     quantity = models.IntegerField()
+    line_items = models.JSONField(null=True, help_text="The name, quantity and price of each.")
+    shipping = models.DecimalField(max_digits=18, decimal_places=2, null=True)
+    ship_to_countries = models.JSONField(null=True, help_text="Set if the page asks for an address.")
+    pay_within_seconds = models.IntegerField(null=True)
     traceparent = models.TextField(null=True)
     created_at = models.DateTimeField()
 
@@ -191,25 +238,31 @@ class Checkout(models.Model):
     payment_ref = models.TextField(null=True, db_collation="C")
     paid = models.DecimalField(max_digits=18, decimal_places=2, default=0)
     refunds = models.JSONField(default=dict, help_text="The amount, state and reason of each, by its id.")
-    disputes = models.JSONField(default=dict)
+    disputes = models.JSONField(default=dict, help_text="The state of each, and the money that it moved.")
+    ship_to = models.JSONField(null=True, help_text="The address that the buyer gave on the page.")
     refund_tried = models.BooleanField(default=False, help_text="Only a retry starts another.")
     refund_failure = models.TextField(null=True, help_text="Why the last one was refused, or failed.")
 
     # What orders is told.
     refunded = models.DecimalField(max_digits=18, decimal_places=2, default=0)
     disputed = models.BooleanField(default=False)
-    refund_problem = models.TextField(null=True)
+    refund_status = models.TextField(null=True, help_text="Of the whole refund: pending, succeeded or failed.")
+    refund_problem = models.TextField(null=True, help_text="The words for a pending or failed one.")
     revision = models.IntegerField(default=0)
     received = models.IntegerField(default=0)
     reply_at = models.DateTimeField(null=True)
 
     # The next call to the provider.
-    call = models.CharField(max_length=10, null=True, choices=Call)
+    call = models.CharField(max_length=10, null=True, choices=ProviderCall)
     due_at = models.DateTimeField(null=True)
     look_at = models.DateTimeField(null=True)
     key_number = models.IntegerField(default=1, help_text="Ends the idempotency key.")
+    first_tried_at = models.DateTimeField(null=True, help_text="When `open` was first called with this key.")
     failures = models.IntegerField(default=0)
     last_error = models.TextField(null=True)
+
+    if TYPE_CHECKING:
+        partial_refunds: list[PartialRefund]  # Set by `partial_refunds.attach`.
 
     class Meta:
         db_table = "checkout"
@@ -223,6 +276,7 @@ class Checkout(models.Model):
             models.Index(fields=["reply_at"], condition=Q(reply_at__isnull=False), name="checkout_replies"),
             models.Index(fields=["id"], condition=Q(refund_problem__isnull=False), name="checkout_refund_problems"),
             models.Index(fields=["failures"], condition=Q(failures__gt=0), name="checkout_failures"),
+            models.Index(fields=["id"], condition=Q(url__isnull=False), name="checkout_payable"),
         ]
 
     def __str__(self) -> str:
@@ -246,18 +300,25 @@ class Notification(models.Model):
 
 
 class ProviderState(models.Model):
-    """One row: which process calls the provider, and how that is going."""
+    """One row: how calls to the provider are going."""
 
-    holder = models.UUIDField()
-    lease_until = models.DateTimeField()
-    listed_until = models.DateTimeField(help_text="The provider's changes up to then are among the notifications.")
+    listed_until = models.DateTimeField(
+        db_default=Now(), help_text="The provider's changes up to then are among the notifications."
+    )
     trouble = models.TextField(null=True)
+    broken = models.TextField(null=True, help_text="What the worker's check of the provider found.")
+    test_keys = models.BooleanField(db_default=False)
+    deployment = models.UUIDField(db_default=RandomUUID(), help_text="Marks our sessions in a shared account.")
 
     class Meta:
         db_table = "provider_state"
 
     def __str__(self) -> str:
         return self.trouble or "no trouble"
+
+
+class LeaseRow(AbstractLease):
+    pass
 
 
 class DeadLetter(AbstractDeadLetter):

@@ -9,10 +9,10 @@ from common.refusals import Code, Refusal
 from common.web.exchange import Malformed
 from payments.models import tallies
 from payments.providers import provider, takes_cards
-from payments.providers.base import BadNotification, Hint
+from payments.providers.base import BadNotification, Hint, UnreadableNotification
 
 MAX_BODY_BYTES = 256 * 1024
-VERIFIED, REFUSED = "notifications.verified", "notifications.refused"
+VERIFIED, REFUSED, UNREADABLE = "notifications.verified", "notifications.refused", "notifications.unreadable"
 
 KEEP_IF_NEW = """
     INSERT INTO notification (id, ref) SELECT * FROM jsonb_to_recordset(%(hints)s) AS hint (id text, ref text)
@@ -35,7 +35,7 @@ def verify(body: bytes, header: Callable[[str], str | None]) -> Sequence[Hint]:
     try:
         hints = provider().verify(body, header)
     except BadNotification as error:
-        tallies.add(REFUSED, 1)
+        tallies.add(UNREADABLE if isinstance(error, UnreadableNotification) else REFUSED, 1)
         raise Malformed(str(error)) from None
     tallies.add(VERIFIED, 1)
     return hints

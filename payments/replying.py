@@ -2,40 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
+from operator import itemgetter
 from typing import TypeVar
 
 import orjson
-from django.db import OperationalError
 
 from common import tracing
-from common.databases import PAYMENTS, is_lock_timeout, query, transactional
+from common.batches import around_locks, locked_rows
+from common.databases import PAYMENTS
 from common.messaging.inbox import Leftovers
 from common.messaging.publisher import publisher
 from common.protocol import topology
-from common.protocol.records import MoneyRecord, ResultRecord
+from common.protocol.records import MoneyRecord, RefundRecord, ResultRecord
 
-RequestT = TypeVar("RequestT", bound=MoneyRecord)
+RequestT = TypeVar("RequestT", bound=MoneyRecord | RefundRecord)
 
-ACCOUNTS_THAT_ARE_LOCKED = """
-    WITH free AS MATERIALIZED (SELECT id FROM users WHERE id = ANY (%(ids)s::text[]) FOR NO KEY UPDATE SKIP LOCKED)
-    SELECT id FROM users WHERE id = ANY (%(ids)s::text[]) AND id NOT IN (SELECT id FROM free)
-"""
+_locked_accounts = partial(locked_rows, PAYMENTS, "users", "id", "text")
 
 
 def answer(
     decide: Callable[[Sequence[RequestT]], Sequence[ResultRecord]], requests: Sequence[RequestT]
 ) -> Leftovers[RequestT]:
-    leftovers: Leftovers[RequestT] = Leftovers()
-    try:
-        results = decide(requests)
-    except OperationalError as error:
-        if not is_lock_timeout(error):
-            raise
-        locked = _locked_accounts([request["userId"] for request in requests])
-        leftovers.blocked = [request for request in requests if request["userId"] in locked]
-        results = decide([request for request in requests if request["userId"] not in locked])
+    results, blocked = around_locks(decide, requests, itemgetter("userId"), _locked_accounts)
     reply(tracing.carried(requests, results))
-    return leftovers
+    return Leftovers(blocked=blocked)
 
 
 def reply(results: Sequence[ResultRecord]) -> None:
@@ -45,8 +36,3 @@ def reply(results: Sequence[ResultRecord]) -> None:
         publisher.publish_records(
             topology.RESULT, [orjson.dumps({**result, **stamp}, default=str) for result in results]
         )
-
-
-@transactional(PAYMENTS)
-def _locked_accounts(user_ids: list[str]) -> set[str]:
-    return {user_id for (user_id,) in query(PAYMENTS, ACCOUNTS_THAT_ARE_LOCKED, ids=user_ids)}

@@ -8,7 +8,7 @@ from common.messaging.consumer import RecordTask
 from common.messaging.inbox import Inbox, Leftovers
 from common.messaging.records import Reader
 from common.protocol import topology
-from common.protocol.records import CheckoutRecord, PayRecord, ReceiptRecord, ReverseRecord
+from common.protocol.records import CheckoutRecord, PayRecord, ReceiptRecord, RefundRecord, ReverseRecord
 from payments import charging, replying
 from payments.cards import requests
 from payments.models import DeadLetter, tallies
@@ -57,6 +57,14 @@ reverse_requests = Inbox(
     tallies,
     "reverse",
 )
+refund_requests = Inbox(
+    topology.REFUND,
+    Reader(RefundRecord),
+    lambda records: replying.answer(requests.refund, records),
+    DeadLetter,
+    tallies,
+    "refund",
+)
 
 
 @shared_task(base=RecordTask, route=pay_requests.route)
@@ -67,3 +75,8 @@ def charge_orders(bodies: list[bytes]) -> None:
 @shared_task(base=RecordTask, route=reverse_requests.route)
 def reverse_orders(bodies: list[bytes]) -> None:
     reverse_requests.receive(bodies)
+
+
+@shared_task(base=RecordTask, route=refund_requests.route)
+def refund_parts(bodies: list[bytes]) -> None:
+    refund_requests.receive(bodies)

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from common.databases import PAYMENTS, as_array, is_configured, query, reconnecting
 from common.refusals import Code, Refusal
-from common.values import MoneyText, SignedAmount, UserIdText
+from common.values import MoneyText, SignedAmount, Text, UserIdText
 from common.web.batcher import Batcher, Later
 from common.web.routes import Body
 from common.web.routing import Access, Routes
@@ -29,6 +29,7 @@ READ_BALANCES = """
 
 class TopUp(Body):
     amount: Annotated[SignedAmount, Field(description="Negative corrects, but never below zero.")]
+    note: Annotated[Text | None, Field(description="Why. The ledger keeps it.")] = None
 
 
 class UserDocument(TypedDict):
@@ -62,7 +63,7 @@ _deposits: Batcher[Deposit, UserDocument] = Batcher(make_deposits, settings.INTA
 async def top_up(id: UserIdText, key: str | None, body: TopUp) -> UserDocument | Refusal:
     """Adds money, and opens the account if it is new. Needs the service key."""
     _require_database()
-    return await _deposits.submit(Deposit(id, body.amount, key))
+    return await _deposits.submit(Deposit(id, body.amount, key, "API", body.note))
 
 
 @routes.get("/api/users/{id:path}", Access.TOKEN, codes=[Code.USER_NOT_FOUND])

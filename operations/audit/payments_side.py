@@ -48,4 +48,6 @@ def totals() -> dict[str, dict[str, Any]]:
             name: f"{abs(sum(TAKINGS[kind] * sums.get((kind, True), Decimal(0)) for kind in kinds)):.2f}"
             for name, kinds in BY_CARD.items()
         }
+    if outside := sums.get((TranType.OUTSIDE_REFUND, False)):
+        totals["money"]["refundedOutside"] = f"{outside:.2f}"
     return totals

@@ -7,7 +7,7 @@ from common.databases import PAYMENTS, transactional
 from operations.erasing.buyer import Buyer, CannotErase, Counts, UsedMeanwhile
 from operations.erasing.pseudonyms import is_pseudonym
 from payments import ledger
-from payments.cards.books import Books
+from payments.cards.batch import CheckoutBatch
 from payments.models import Checkout, DeadLetter, Pay, User
 
 
@@ -18,14 +18,15 @@ def earlier_pseudonym(order_sns: Collection[str]) -> str | None:
 
 
 def details(user_id: str) -> list[str | None]:
-    keys = Pay.objects.filter(user_id=user_id, idempotency_key__isnull=False).values_list("idempotency_key", flat=True)
-    return [*User.objects.filter(id=user_id).values_list("name", flat=True), *keys]
+    top_ups = Pay.objects.filter(user_id=user_id, xid=None).values_list("idempotency_key", "note")
+    names = User.objects.filter(id=user_id).values_list("name", flat=True)
+    return [*names, *(text for texts in top_ups for text in texts if text)]
 
 
 @transactional(PAYMENTS)
 def erase(buyer: Buyer) -> Counts:
     """All but the account, which is then empty."""
-    Books()  # Card work copies the id from a checkout to the ledger. Its lock comes before an account's.
+    CheckoutBatch()  # Card work copies the id from a checkout to the ledger. Its lock comes before an account's.
     if balance := ledger.lock_balances([buyer.id]).get(buyer.id):
         raise CannotErase(f"they have a balance of {balance}. Pay it out, and record that as a negative top-up.")
     entries = Pay.objects.filter(user_id=buyer.id)
@@ -35,8 +36,8 @@ def erase(buyer: Buyer) -> Counts:
     checkouts = Checkout.objects.filter(order_sn__in=order_sns, user_id=buyer.id)
     return Counter(
         {
-            "ledger entries": entries.update(user_id=buyer.pseudonym, idempotency_key=None),
-            "checkouts": checkouts.update(user_id=buyer.pseudonym),
+            "ledger entries": entries.update(user_id=buyer.pseudonym, idempotency_key=None, note=None),
+            "checkouts": checkouts.update(user_id=buyer.pseudonym, ship_to=None),
             "dead letters": buyer.out_of_dead_letters(DeadLetter.objects.all()),
         }
     )

@@ -1,27 +1,16 @@
-"""Finding the runner's work in the database, and its right to do it."""
+"""Finding the runner's work in the database."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
 from typing import NamedTuple
-from uuid import UUID
 
 from django.conf import settings
 
-from common.databases import PAYMENTS, as_array, as_json, query, transactional
-from payments.cards.books import LOCK_CHECKOUTS, Books
-from payments.models import Call, Checkout
+from common.databases import PAYMENTS, StandbyWait, as_array, as_json, query, transactional, wait_for_standby
+from payments import partial_refunds
+from payments.cards.batch import LOCK_CHECKOUTS, CheckoutBatch
+from payments.models import Checkout, ProviderCall
 
-LEASE_SECONDS = 4
 BATCH = 500
-
-HOLD_LEASE = f"""
-    INSERT INTO provider_state AS s (id, holder, lease_until, listed_until, trouble)
-    VALUES (1, %(holder)s, now() + interval '{LEASE_SECONDS} seconds', now(), %(trouble)s)
-    ON CONFLICT (id) DO UPDATE
-        SET holder = excluded.holder, lease_until = excluded.lease_until, trouble = excluded.trouble
-        WHERE s.holder = excluded.holder OR s.lease_until < now()
-    RETURNING listed_until, now()
-"""
 
 # A refund's notification can come before its payment is stored, so one that matches nothing waits a while.
 _UNTAKEN = f"""
@@ -54,18 +43,6 @@ NOTE_REPLIED = """
     FROM jsonb_to_recordset(%(sent)s) AS sent (id bigint, at timestamptz) WHERE checkout.id = sent.id AND reply_at = at
 """
 
-NOTE_LISTED = """
-    UPDATE provider_state SET listed_until = greatest(listed_until, %(until)s);
-    DELETE FROM notification WHERE id = ANY (ARRAY(
-        SELECT id FROM notification WHERE taken AND created_at < now() - interval '1 day' LIMIT 20000
-    ))
-"""
-
-
-class Lease(NamedTuple):
-    listed_until: datetime
-    now: datetime
-
 
 class Work(NamedTuple):
     to_call: list[Checkout]
@@ -73,38 +50,39 @@ class Work(NamedTuple):
     has_notifications: bool
 
 
-@transactional(PAYMENTS)
-def hold_lease(holder: UUID, trouble: str | None) -> Lease | None:
-    """One process calls the provider, so that all workers together keep to its rate limit.
-
-    No payment depends on there being only one: calls are idempotent, and their answers are stored under a lock.
-    """
-    rows = query(PAYMENTS, HOLD_LEASE, holder=holder, trouble=trouble)
-    return Lease(*rows[0]) if rows else None
-
-
-@transactional(PAYMENTS)
-def find(room: Mapping[Call, int], busy: Collection[int]) -> Work:
+@transactional(PAYMENTS, wait=StandbyWait.AFTER_WRITES)
+def find(room: Mapping[ProviderCall, int], busy: Collection[int]) -> Work:
     sizes = as_json({call.value: size for call, size in room.items()})
     [(to_call, to_reply, has_notifications)] = query(PAYMENTS, FIND_WORK, room=sizes, busy=as_array(busy))
     found = Checkout.objects.in_bulk(to_call + to_reply)
+    if found:
+        # A call or a result must not rest on a row that a failover could take back.
+        wait_for_standby(PAYMENTS)
+        partial_refunds.attach(list(found.values()))
+    if untried := [id for id in to_call if found[id].call == ProviderCall.OPEN and not found[id].first_tried_at]:
+        found |= _note_first_try(untried)
     return Work([found[id] for id in to_call if found[id].call], [found[id] for id in to_reply], has_notifications)
+
+
+def _note_first_try(ids: Sequence[int]) -> dict[int, Checkout]:
+    """A page's expiry counts from this time. It is stored first, because each try of one key must send the same."""
+    batch = CheckoutBatch()
+    checkouts = batch.load(pk__in=ids)
+    for checkout in checkouts:
+        checkout.first_tried_at = checkout.first_tried_at or batch.now
+    batch.save()
+    return {checkout.pk: checkout for checkout in checkouts}
 
 
 @transactional(PAYMENTS)
 def take_notifications() -> None:
-    books = Books()
-    for checkout in books.load(pk__in={id for (id,) in query(PAYMENTS, TAKE_NOTIFICATIONS) if id}):
-        checkout.look_at = books.now
-    books.save()
+    batch = CheckoutBatch()
+    for checkout in batch.load(pk__in={id for (id,) in query(PAYMENTS, TAKE_NOTIFICATIONS) if id}):
+        checkout.look_at = batch.now
+    batch.save()
 
 
 @transactional(PAYMENTS)
 def note_replied(checkouts: Sequence[Checkout]) -> None:
     sent = as_json([{"id": checkout.pk, "at": checkout.reply_at} for checkout in checkouts])
     query(PAYMENTS, f"{LOCK_CHECKOUTS}; {NOTE_REPLIED}", sent=sent, repeat_seconds=settings.REPLY_TIMEOUT_SECONDS)
-
-
-@transactional(PAYMENTS)
-def note_listed(until: datetime) -> None:
-    query(PAYMENTS, NOTE_LISTED, until=until)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from common.databases import PAYMENTS, as_array, query, transactional
+from common.databases import PAYMENTS, StandbyWait, as_array, query, transactional
+from common.protocol.records import RefundStatus
 from payments import notifications
-from payments.cards import money
-from payments.models import Call
+from payments.cards import provider_state
+from payments.models import ProviderCall
 from payments.providers import takes_cards
 
 COUNT_UP_TO = 10_000
@@ -23,44 +24,59 @@ WAITING = f"""
 """
 
 STANDING = f"""
-    SELECT (SELECT trouble FROM provider_state WHERE lease_until > now()),
-        EXISTS (SELECT FROM provider_state WHERE lease_until > now() - interval '{UNHELD_SECONDS} seconds'),
+    WITH held AS (SELECT until FROM lease WHERE job = '{provider_state.LEASE_JOB}')
+    SELECT (SELECT trouble FROM provider_state, held WHERE until > now()),
+        (SELECT broken FROM provider_state),
+        EXISTS (SELECT FROM provider_state WHERE test_keys),
+        EXISTS (SELECT FROM held WHERE until > now() - interval '{UNHELD_SECONDS} seconds'),
         (SELECT last_error FROM checkout WHERE failures >= {FAILURES_OF_A_STUCK_CALL} ORDER BY failures DESC LIMIT 1),
         (SELECT count(*) FROM (
-            SELECT FROM checkout WHERE refund_problem IS NOT NULL AND starts_with(refund_problem, '{money.FAILED}')
+            SELECT FROM checkout WHERE refund_problem IS NOT NULL AND refund_status = '{RefundStatus.FAILED}'
             LIMIT {COUNT_UP_TO}
         ) AS failed),
         ARRAY(
-            SELECT name FROM tally WHERE name IN ('{notifications.VERIFIED}', '{notifications.REFUSED}')
+            SELECT name FROM tally
+            WHERE name IN ('{notifications.VERIFIED}', '{notifications.REFUSED}', '{notifications.UNREADABLE}')
                 AND last_at > now() - interval '10 minutes'
         )
+"""
+
+# For the audit: the orders among these whose money is still moving, or whose report is on its way.
+CHECKOUTS_UNDER_WAY = f"""
+    SELECT order_sn::text FROM checkout WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND (
+        call IS NOT NULL OR (revision > received AND NOT orphaned) OR refund_status = '{RefundStatus.PENDING}'
+    )
 """
 
 
 @dataclass(frozen=True)
 class ProviderFacts:
-    cause: str | None  # Set when the provider is why orders wait.
+    cause: str | None  # Set when the provider is why orders wait, or would.
     waiting: dict[str, int]  # By kind of call.
     oldest_seconds: float
     failed_refunds: int
     note: str | None
+    broken: str | None = None  # What the worker's check of the provider found. It is a cause too.
+    test_keys: bool = False
 
 
 def provider_facts() -> ProviderFacts | None:
     return _read() if takes_cards() else None
 
 
-@transactional(PAYMENTS)
+@transactional(PAYMENTS, wait=StandbyWait.AFTER_WRITES)
 def _read() -> ProviderFacts:
-    rows = query(PAYMENTS, WAITING, kinds=as_array(Call.values))
+    rows = query(PAYMENTS, WAITING, kinds=as_array(ProviderCall.values))
     waiting = {kind: count for kind, count, _ in rows}
     oldest = max(0.0, *(seconds for _, _, seconds in rows))
-    [(trouble, is_held, stuck, failed_refunds, lately)] = query(PAYMENTS, STANDING)
+    [(trouble, broken, test_keys, is_held, stuck, failed_refunds, lately)] = query(PAYMENTS, STANDING)
     cause = None
     if trouble:
         cause = f"The payment provider is failing. {trouble}"
     elif not is_held and oldest > UNHELD_SECONDS:
         cause = "No payments worker is calling the payment provider."
+    elif broken:
+        cause = f"The payment provider failed its check. {broken}"
     elif stuck:
         cause = f"A call to the payment provider keeps failing. {stuck}"
     elif oldest > settings.REPLY_TIMEOUT_SECONDS / 2:
@@ -68,4 +84,8 @@ def _read() -> ProviderFacts:
     note = None
     if lately == [notifications.REFUSED]:
         note = "Every webhook of the last 10 minutes had a wrong signature: check the provider's webhook secret."
-    return ProviderFacts(cause, waiting, oldest, failed_refunds, note)
+    elif notifications.UNREADABLE in lately and notifications.VERIFIED not in lately:
+        note = (
+            "The provider's webhooks are signed, but cannot be read. At Stripe, choose snapshot events, not thin ones."
+        )
+    return ProviderFacts(cause, waiting, oldest, failed_refunds, note, broken, test_keys)

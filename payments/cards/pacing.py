@@ -1,42 +1,100 @@
-"""How many calls of one kind may start now."""
+"""Which calls to the provider may start now."""
 
 import time
+from collections import deque
+from collections.abc import Iterable, Iterator
 
+from payments.models import Checkout, ProviderCall
 from payments.providers.base import Throttled, Unavailable
 
-MAX_IN_FLIGHT = 32
+# All kinds together may make this many times the calls of one. Stripe allows four, and the shop needs some of them.
+ALL_KINDS = 2
+MAX_IN_FLIGHT = 32  # Of one kind.
 BURST_SECONDS = 0.2  # Of calls that may start together after a quiet time.
 CATCH_UP_SECONDS = 0.7  # Likewise with a backlog, so that a slow step of the runner wastes none of the limit.
 FAILURES_OF_AN_OUTAGE = 3  # In a row. From then on, one call at a time finds out whether it is over.
 THROTTLED_PAUSE_SECONDS = 0.2
+OPENS_YIELD_SECONDS = 0.5  # When another call is throttled: the provider may have one limit for all.
 LONGEST_PAUSE_SECONDS = 2.0
 TROUBLE_SECONDS = 60.0  # A failure that no call has followed is forgotten after this.
 
 
-class Pace:
-    """A token bucket, with a circuit breaker."""
+class Pacing:
+    def __init__(self, calls_per_second: int) -> None:
+        self._breakers = {kind: CircuitBreaker() for kind in ProviderCall}
+        together, own = RateLimit(calls_per_second * ALL_KINDS), {k: RateLimit(calls_per_second) for k in ProviderCall}
+        # The limits that a call of each kind counts towards. A refund is two calls, of which the first is a look-up.
+        self._limits = {kind: [own[kind], together] for kind in ProviderCall}
+        self._limits[ProviderCall.REFUND] += self._limits[ProviderCall.LOOK_UP]
+        self._turns = deque(ProviderCall)
 
-    def __init__(self, calls_per_second: float) -> None:
+    def room(self) -> dict[ProviderCall, int]:
+        """How many of each kind could start, if no other did."""
+        return {kind: self._room_for(kind) for kind in ProviderCall}
+
+    def start(self, due: Iterable[Checkout]) -> Iterator[Checkout]:
+        """Those that may start. The kinds take turns, so a crowd of one kind holds up no other."""
+        waiting: dict[str | None, deque[Checkout]] = {kind: deque() for kind in ProviderCall}
+        for checkout in due:
+            waiting[checkout.call].append(checkout)
+        while kind := next((kind for kind in self._turns if waiting[kind] and self._room_for(kind)), None):
+            self._turns.remove(kind)
+            self._turns.append(kind)
+            self._breakers[kind].started()
+            for limit in self._limits[kind]:
+                limit.take()
+            yield waiting[kind].popleft()
+
+    def finished(self, kind: ProviderCall, answer: object) -> None:
+        self._breakers[kind].finished(answer)
+        if isinstance(answer, Throttled) and kind != ProviderCall.OPEN:
+            self._breakers[ProviderCall.OPEN].pause(OPENS_YIELD_SECONDS)
+
+    def outage(self) -> Unavailable | None:
+        return next(filter(None, (breaker.outage() for breaker in self._breakers.values())), None)
+
+    def _room_for(self, kind: ProviderCall) -> int:
+        return min(self._breakers[kind].room(), *(limit.room() for limit in self._limits[kind]))
+
+
+class RateLimit:
+    """A token bucket spreads the calls, and a count of the last second's keeps any burst within the limit."""
+
+    def __init__(self, calls_per_second: int) -> None:
         self._rate = calls_per_second
         self._tokens = 1.0
         self._filled_at = time.monotonic()
+        self._last_second: deque[float] = deque()
+
+    def room(self) -> int:
+        now = time.monotonic()
+        most = 1 + self._rate * (CATCH_UP_SECONDS if self._tokens < 1 else BURST_SECONDS)
+        self._tokens = max(self._tokens, min(self._tokens + (now - self._filled_at) * self._rate, most))
+        self._filled_at = now
+        while self._last_second and self._last_second[0] <= now - 1:
+            self._last_second.popleft()
+        return max(0, min(int(self._tokens), self._rate - len(self._last_second)))
+
+    def take(self) -> None:
+        self._tokens -= 1
+        self._last_second.append(time.monotonic())
+
+
+class CircuitBreaker:
+    """Slows one kind of call down while the provider fails it."""
+
+    def __init__(self) -> None:
         self._paused_until = 0.0
         self._in_flight = 0
         self._failures = 0
         self._last_failure: tuple[float, Unavailable] | None = None
 
     def room(self) -> int:
-        now = time.monotonic()
-        most = 1 + self._rate * (CATCH_UP_SECONDS if self._tokens < 1 else BURST_SECONDS)
-        self._tokens = min(self._tokens + (now - self._filled_at) * self._rate, most)
-        self._filled_at = now
-        if now < self._paused_until:
+        if time.monotonic() < self._paused_until:
             return 0
-        width = 1 if self._failures >= FAILURES_OF_AN_OUTAGE else MAX_IN_FLIGHT
-        return max(0, min(int(self._tokens), width - self._in_flight))
+        return max(0, (1 if self._failures >= FAILURES_OF_AN_OUTAGE else MAX_IN_FLIGHT) - self._in_flight)
 
     def started(self) -> None:
-        self._tokens -= 1
         self._in_flight += 1
 
     def finished(self, answer: object) -> None:

@@ -8,9 +8,10 @@ from datetime import datetime
 from decimal import Decimal
 
 from payments import ledger
-from payments.cards.rules import has_left
+from payments.cards import provider_state
+from payments.cards.rules import FURTHER_MOVEMENT
 from payments.models import Checkout
-from payments.providers.base import Dispute, Payment, Provider, Refund, SessionState, Throttled, UnknownPayment
+from payments.providers.base import Payment, Provider, RefundState, SessionState, Throttled, UnknownPayment
 
 PAGE = 100
 SETTLE_SECONDS = 3.0  # For money that moved a moment ago to reach the ledger.
@@ -28,8 +29,10 @@ class Reconciliation:
     def differences(self) -> Iterator[str]:
         listed: set[str] = set()
         suspects: list[str] = []
+        deployment = provider_state.deployment()
         payments = iter(self._provider.payments(self._start, self._end))
         while page := list(itertools.islice(payments, PAGE)):
+            page = _ours(page, deployment)
             listed.update(payment.session_ref for payment in page)
             suspects += [session_ref for session_ref, _ in _compare(page)]
         # The two clocks may put a checkout on different sides of the period's edge, so this proves nothing yet.
@@ -60,6 +63,13 @@ class Reconciliation:
         return self._look_up(session_ref, tries_left - 1)
 
 
+def _ours(payments: Sequence[Payment], deployment: str) -> list[Payment]:
+    """A session with another deployment's mark, or from before there were marks, is ours only if we have stored it."""
+    unsure = [payment.session_ref for payment in payments if payment.deployment not in (None, deployment)]
+    foreign = set(unsure) - set(Checkout.objects.filter(session_ref__in=unsure).values_list("session_ref", flat=True))
+    return [payment for payment in payments if payment.session_ref not in foreign]
+
+
 def _compare(payments: Sequence[Payment]) -> Iterator[tuple[str, str]]:
     """Each difference, after its session's ref."""
     known = Checkout.objects.filter(session_ref__in=[payment.session_ref for payment in payments])
@@ -71,8 +81,10 @@ def _compare(payments: Sequence[Payment]) -> Iterator[tuple[str, str]]:
             yield payment.session_ref, f"session {payment.session_ref}: {taken} belongs to no checkout of ours"
             continue
         theirs = {payment.ref: payment.amount} if payment.ref else {}
-        movements: list[Refund | Dispute] = [*payment.refunds, *payment.disputes]
-        theirs |= {each.ref: -each.amount for each in movements if has_left(each.state)}
+        theirs |= {refund.ref: -refund.amount for refund in payment.refunds if refund.state == RefundState.SUCCEEDED}
+        for dispute in payment.disputes:
+            withdrawn, returned = dispute.money_moved()
+            theirs[dispute.ref] = returned - withdrawn
         kinds = {
             **dict.fromkeys(filter(None, (payment.ref, checkout.payment_ref)), "payment"),
             **dict.fromkeys([*(each.ref for each in payment.refunds), *checkout.refunds], "refund"),
@@ -87,7 +99,7 @@ def _compare(payments: Sequence[Payment]) -> Iterator[tuple[str, str]]:
 
 def _takings_by_ref(order_sns: Iterable[str]) -> dict[str, Decimal]:
     takings: dict[str, Decimal] = defaultdict(Decimal)
-    for entry in itertools.chain.from_iterable(ledger.entries_by_order(order_sns).values()):
-        if entry.provider_ref:
-            takings[entry.provider_ref] += ledger.TAKINGS[entry.trantype] * entry.amount
+    for row in itertools.chain.from_iterable(ledger.entries_by_order(order_sns).values()):
+        if row.provider_ref:
+            takings[row.provider_ref.partition(FURTHER_MOVEMENT)[0]] += ledger.TAKINGS[row.trantype] * row.amount
     return takings

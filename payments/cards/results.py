@@ -1,6 +1,7 @@
 """What orders is told about a checkout. It follows from the row alone, so a repeated request gets the same answer."""
 
-from common.protocol.records import ResultRecord, ResultStatus
+from common.protocol.records import RefundStatus, ResultRecord, ResultStatus
+from payments import partial_refunds
 from payments.cards import money
 from payments.models import Checkout, CheckoutState, Ending
 
@@ -14,6 +15,13 @@ def results_of(checkout: Checkout) -> list[ResultRecord]:
     return results
 
 
+def figures_of(checkout: Checkout) -> object:
+    """A change of any of these calls for a report. A payment alone does not."""
+    refunds = partial_refunds.listed(checkout.partial_refunds)
+    whole_refund = checkout.refund_status, checkout.refund_problem
+    return checkout.refunded, money.withheld(checkout), money.dispute(checkout), whole_refund, refunds
+
+
 def _outcome(checkout: Checkout) -> ResultRecord | None:
     """None while the provider has yet to open, close or refund."""
     sn, attempt, ref = str(checkout.order_sn), checkout.attempt, checkout.payment_ref
@@ -22,7 +30,10 @@ def _outcome(checkout: Checkout) -> ResultRecord | None:
             url = checkout.url
             return {"orderSn": sn, "status": ResultStatus.AWAITING_BUYER, "attempt": attempt, "paymentUrl": url}
         case CheckoutState.PAID if checkout.ending != Ending.REVERSE:
-            return {"orderSn": sn, "status": ResultStatus.CHARGED, "attempt": attempt, "paymentRef": ref}
+            charged = ResultRecord(orderSn=sn, status=ResultStatus.CHARGED, attempt=attempt, paymentRef=ref)
+            if checkout.ship_to:
+                charged["shipTo"] = checkout.ship_to
+            return charged
         case CheckoutState.PAID if money.kept(checkout) <= 0:
             return {"orderSn": sn, "status": ResultStatus.REFUNDED, "paymentRef": ref}
         case CheckoutState.DECLINED:
@@ -40,7 +51,12 @@ def _report(checkout: Checkout) -> ResultRecord | None:
         "status": ResultStatus.REPORT,
         "revision": checkout.revision,
         "refundedAmount": min(checkout.refunded, checkout.amount),
+        "netAmount": checkout.paid - checkout.refunded - money.withheld(checkout),
         "disputed": checkout.disputed,
+        "dispute": money.dispute(checkout),
+        "refunds": partial_refunds.listed(checkout.partial_refunds),
+        "refundStatus": RefundStatus(checkout.refund_status) if checkout.refund_status else None,
+        "retry": checkout.retry if checkout.refund_status else None,
         "errorMessage": checkout.refund_problem,
         "paymentRef": checkout.payment_ref,
     }

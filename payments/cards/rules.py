@@ -1,107 +1,179 @@
 """How requests and the provider's answers change a checkout. Each may come twice, or late."""
 
 from collections.abc import Sequence
-from typing import Any
+from decimal import Decimal
 
-from payments.cards import money
-from payments.cards.books import Books
-from payments.models import REVERSAL_ATTEMPT, Checkout, CheckoutState, DeclineReason, Ending, TranType
-from payments.providers.base import Dispute, DisputeState, Payment, Refund, RefundState, Session, SessionState
+from common.protocol.records import DisputeStatus, NumberedRefund, RefundStatus, storable_address
+from payments import partial_refunds
+from payments.cards import money, states
+from payments.cards.batch import CheckoutBatch
+from payments.cards.states import Trigger
+from payments.models import REVERSAL_ATTEMPT, Checkout, DeclineReason, Ending, PartialRefund, TranType
+from payments.providers.base import CHARGE_DISPUTED, Dispute, Payment, Refund, Session, SessionState
 
-UNDECIDED = (CheckoutState.NEW, CheckoutState.OPEN)
+FURTHER_MOVEMENT = " up to "  # In the ledger's ref, if a dispute moves money the same way a second time.
 
 
-def end(books: Books, checkout: Checkout, ending: Ending) -> None:
+def end(batch: CheckoutBatch, checkout: Checkout, ending: Ending) -> None:
     checkout.ending = max(checkout.ending, ending)
-    if checkout.state == CheckoutState.NEW:  # Nobody has its URL, so the provider need not be waited for.
-        _void(books, checkout)
+    if states.move(checkout, Trigger.END_ASKED):
+        batch.book(checkout, TranType.VOID, checkout.amount, attempt=REVERSAL_ATTEMPT)
 
 
-def retry_refund(checkout: Checkout, retry: int) -> None:
+def retry_refund(batch: CheckoutBatch, checkout: Checkout, retry: int) -> None:
     if retry > checkout.retry:
         checkout.retry = retry
-        if checkout.refund_tried and money.still_to_refund(checkout):
-            checkout.refund_tried, checkout.refund_failure = False, None
-            checkout.key_number += 1  # The last key may have made a refund whose answer was lost.
-        if checkout.state != CheckoutState.DECLINED:
-            checkout.revision += 1  # The order forgot its reason when it asked.
+        _start_refund_afresh(checkout)
+        batch.revise(checkout)  # The order forgot its reason when it asked.
+
+
+def refund_part(batch: CheckoutBatch, checkout: Checkout, request: NumberedRefund) -> None:
+    if not (refund := partial_refunds.if_new(str(checkout.order_sn), request, checkout.partial_refunds)):
+        return
+    # A whole refund that is due may be at the provider already, and takes all that is left.
+    left = money.NO_MONEY if money.whole_refund_is_due(checkout) else money.refundable(checkout)
+    _fail_if_impossible(checkout, refund, left - partial_refunds.total(money.unsent(checkout)))
+    checkout.partial_refunds.append(refund)
+    if refund.paid_outside and refund.status == RefundStatus.PENDING:
+        refund.status = RefundStatus.SUCCEEDED
+        batch.book(checkout, TranType.OUTSIDE_REFUND, refund.amount, refund_number=refund.number)
+        _review_refunds(checkout)
 
 
 def opened(checkout: Checkout, session: Session) -> None:
     if checkout.session_ref is None:
         checkout.session_ref, checkout.url = session.ref, session.url
-        if checkout.state == CheckoutState.NEW:
-            checkout.state = CheckoutState.OPEN
+        states.move(checkout, Trigger.PAGE_OPENED)
 
 
-def went_unpaid(books: Books, checkout: Checkout, reason: DeclineReason) -> None:
+def went_unpaid(batch: CheckoutBatch, checkout: Checkout, reason: DeclineReason) -> None:
     """Only once the attempt can no longer be paid: a declined order closes without asking again."""
     checkout.url = None
-    if checkout.state not in UNDECIDED:
-        return
-    if checkout.ending != Ending.NONE:
-        _void(books, checkout)
-    else:
-        checkout.state, checkout.reason = CheckoutState.DECLINED, reason
-        books.enter(checkout, TranType.CHARGE, checkout.amount, attempt=checkout.attempt, reason=reason)
+    match states.move(checkout, Trigger.WENT_UNPAID):
+        case TranType.VOID:
+            batch.book(checkout, TranType.VOID, checkout.amount, attempt=REVERSAL_ATTEMPT)
+        case TranType.CHARGE:
+            checkout.reason = reason
+            batch.book(checkout, TranType.CHARGE, checkout.amount, attempt=checkout.attempt, reason=reason)
 
 
-def observed(books: Books, checkout: Checkout, payment: Payment) -> None:
+def observed(batch: CheckoutBatch, checkout: Checkout, payment: Payment) -> None:
     if payment.state == SessionState.CLOSED:
-        went_unpaid(books, checkout, DeclineReason.CHECKOUT_EXPIRED)
+        went_unpaid(batch, checkout, DeclineReason.CHECKOUT_EXPIRED)
     elif payment.state == SessionState.PAID:
         if checkout.payment_ref is None:
-            _paid(books, checkout, payment)
+            _paid(batch, checkout, payment)
         for dispute in payment.disputes:
-            _note(books, checkout, checkout.disputes, dispute)
-        refunds_observed(books, checkout, payment.refunds)
+            if _dispute_is_news(checkout, dispute):
+                _note_dispute(batch, checkout, dispute)
+        refunds_observed(batch, checkout, payment.refunds)
 
 
-def refunds_observed(books: Books, checkout: Checkout, refunds: Sequence[Refund]) -> None:
+def refunds_observed(batch: CheckoutBatch, checkout: Checkout, refunds: Sequence[Refund]) -> None:
     for refund in refunds:
-        if _note(books, checkout, checkout.refunds, refund) and refund.state == RefundState.FAILED:
-            checkout.refund_failure = refund.reason
+        if _refund_is_news(checkout, refund):
+            _note_refund(batch, checkout, refund)
+    _review_refunds(checkout)
+
+
+def has_news(checkout: Checkout, payment: Payment) -> bool:
+    """Whether it shows a refund or a dispute that is further along than the checkout knows."""
+    return payment.state == SessionState.PAID and (
+        any(_refund_is_news(checkout, refund) for refund in payment.refunds)
+        or any(_dispute_is_news(checkout, dispute) for dispute in payment.disputes)
+    )
+
+
+def _paid(batch: CheckoutBatch, checkout: Checkout, payment: Payment) -> None:
+    if not payment.ref:
+        raise ValueError("a paid session needs the payment's ref")
+    if (payment.amount, payment.currency) != (checkout.amount, checkout.currency):
+        went_unpaid(batch, checkout, DeclineReason.WRONG_AMOUNT)
+    checkout.url, checkout.payment_ref, checkout.paid = None, payment.ref, payment.amount
+    if kind := states.move(checkout, Trigger.MONEY_ARRIVED):
+        attempt = checkout.attempt if kind == TranType.CHARGE else None
+        batch.book(checkout, kind, payment.amount, attempt=attempt, ref=payment.ref, at=payment.paid_at)
+    # Only here, so that no later look-up brings back an address that was erased.
+    if checkout.ship_to_countries and not money.must_go_back(checkout):
+        checkout.ship_to = storable_address(dict(payment.ship_to or {}))
+
+
+def _refund_is_news(checkout: Checkout, refund: Refund) -> bool:
+    known = checkout.refunds.get(refund.ref)
+    return not known or _comes_after(list(RefundStatus), refund.state, known["state"])
+
+
+def _note_refund(batch: CheckoutBatch, checkout: Checkout, refund: Refund) -> None:
+    had_succeeded = checkout.refunds.get(refund.ref, {}).get("state") == RefundStatus.SUCCEEDED
+    checkout.refunds[refund.ref] = {"amount": str(refund.amount), "state": refund.state, "reason": refund.reason}
+    number = None
+    for asked in checkout.partial_refunds:
+        if asked.provider_ref == refund.ref or (not asked.provider_ref and str(asked) == refund.request_id):
+            asked.provider_ref, number = refund.ref, asked.number
+            if asked.status != RefundStatus.FAILED:
+                asked.status, asked.reason = refund.state, refund.reason
+    if refund.state == RefundStatus.SUCCEEDED:
+        batch.book(checkout, TranType.REFUND, refund.amount, ref=refund.ref, at=refund.made_at, refund_number=number)
+    elif refund.state == RefundStatus.FAILED:
+        checkout.refund_failure = refund.reason
+        if had_succeeded:
+            kind = TranType.FAILED_REFUND
+            batch.book(checkout, kind, refund.amount, ref=refund.ref, at=refund.failed_at, refund_number=number)
+
+
+def _dispute_is_news(checkout: Checkout, dispute: Dispute) -> bool:
+    known, (withdrawn, returned) = checkout.disputes.get(dispute.ref), dispute.money_moved()
+    return (
+        not known
+        or _comes_after(list(DisputeStatus), dispute.state, known["state"])
+        or withdrawn > Decimal(known["withdrawn"])
+        or returned > Decimal(known["returned"])
+    )
+
+
+def _note_dispute(batch: CheckoutBatch, checkout: Checkout, dispute: Dispute) -> None:
+    known = checkout.disputes.setdefault(dispute.ref, {"state": dispute.state, "withdrawn": "0", "returned": "0"})
+    known["state"] = max(known["state"], dispute.state, key=list(DisputeStatus).index)
+    withdrawn, returned = dispute.money_moved()
+    for way, total, kind, at in (
+        ("withdrawn", withdrawn, TranType.DISPUTE, dispute.withdrawn_at),
+        ("returned", returned, TranType.DISPUTE_WON, dispute.returned_at),
+    ):
+        if total > (booked := Decimal(known[way])):
+            ref = f"{dispute.ref}{FURTHER_MOVEMENT}{total}" if booked else dispute.ref
+            batch.book(checkout, kind, total - booked, ref=ref, at=at)
+            known[way] = str(total)
+    if checkout.refund_failure in (None, CHARGE_DISPUTED):  # Only the dispute stood in the way of a whole refund.
+        _start_refund_afresh(checkout)
+
+
+def _comes_after(order: Sequence[str], state: str, known: str) -> bool:
+    return order.index(state) > order.index(known)
+
+
+def _review_refunds(checkout: Checkout) -> None:
+    """After money has moved: end what it has completed, and fail what it has made impossible."""
+    left = money.refundable(checkout)
+    for refund in money.unsent(checkout):
+        _fail_if_impossible(checkout, refund, left)
+        if refund.status == RefundStatus.PENDING:
+            left -= refund.amount
     if money.refunded(checkout) >= checkout.paid:  # The order ends, also if it was refunded at the provider.
         checkout.ending = Ending.REVERSE
     if money.must_go_back(checkout) and not money.still_to_refund(checkout):
         checkout.refund_tried = True
 
 
-def _void(books: Books, checkout: Checkout) -> None:
-    checkout.state = CheckoutState.VOIDED
-    books.enter(checkout, TranType.VOID, checkout.amount, attempt=REVERSAL_ATTEMPT)
+def _fail_if_impossible(checkout: Checkout, refund: PartialRefund, left: Decimal) -> None:
+    if not checkout.payment_ref:
+        partial_refunds.fail(refund, partial_refunds.NOT_CHARGED)
+    elif money.dispute(checkout) == DisputeStatus.OPEN and not refund.paid_outside:
+        partial_refunds.fail(refund, CHARGE_DISPUTED)
+    elif refund.amount > left:
+        partial_refunds.fail(refund, partial_refunds.MORE_THAN_IS_LEFT)
 
 
-def _paid(books: Books, checkout: Checkout, payment: Payment) -> None:
-    if not payment.ref:
-        raise ValueError("a paid session needs the payment's ref")
-    if (payment.amount, payment.currency) != (checkout.amount, checkout.currency):
-        went_unpaid(books, checkout, DeclineReason.WRONG_AMOUNT)
-    checkout.url, checkout.payment_ref, checkout.paid = None, payment.ref, payment.amount
-    if checkout.state == CheckoutState.OPEN:
-        checkout.state = CheckoutState.PAID
-        books.enter(checkout, TranType.CHARGE, payment.amount, attempt=checkout.attempt, ref=payment.ref)
-    else:
-        books.enter(checkout, TranType.LATE_PAYMENT, payment.amount, ref=payment.ref)
-
-
-def has_left(state: str | None) -> bool:
-    """Whether the money of a refund or dispute in this state is out of the shop's account."""
-    return state in (RefundState.SUCCEEDED, DisputeState.OPEN, DisputeState.LOST)
-
-
-def _note(books: Books, checkout: Checkout, known: dict[str, Any], movement: Refund | Dispute) -> bool:
-    """Enter the money that this state moves. Returns False for one that is no later than the state we know."""
-    states: list[str] = list(type(movement.state))
-    before = known.get(movement.ref, {}).get("state")
-    if before and states.index(movement.state) <= states.index(before):
-        return False
-    known[movement.ref] = {"amount": str(movement.amount), "state": movement.state}
-    if isinstance(movement, Refund):
-        known[movement.ref]["reason"] = movement.reason
-        out, back = TranType.REFUND, TranType.FAILED_REFUND
-    else:
-        out, back = TranType.DISPUTE, TranType.DISPUTE_WON
-    if has_left(movement.state) != has_left(before):
-        books.enter(checkout, out if has_left(movement.state) else back, movement.amount, ref=movement.ref)
-    return True
+def _start_refund_afresh(checkout: Checkout) -> None:
+    if checkout.refund_tried and money.still_to_refund(checkout):
+        checkout.refund_tried, checkout.refund_failure = False, None
+        checkout.key_number += 1  # The provider would answer the last key as it did before.

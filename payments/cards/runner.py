@@ -6,46 +6,50 @@ It keeps nothing that matters in memory. If it dies, the next one finds the same
 import logging
 import threading
 import time
-import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import close_old_connections, connections
 
-from common.databases import UNAVAILABLE
+from common import backoff
+from common.databases import PAYMENTS, UNAVAILABLE
+from common.leases import Lease
 from common.messaging.broker import BrokerUnavailable
-from common.messaging.records import in_chunks
-from payments import notifications, replying
-from payments.cards import calls, due
-from payments.cards.calls import Made
-from payments.cards.pacing import MAX_IN_FLIGHT, Pace
+from payments import replying
+from payments.cards import calls, checking, due, provider_state
+from payments.cards.calls import FinishedCall
+from payments.cards.pacing import MAX_IN_FLIGHT, Pacing
+from payments.cards.polling import ChangePoller
 from payments.cards.results import results_of
-from payments.models import Call, Checkout, tallies
-from payments.providers.base import Hint, Provider, Throttled
+from payments.models import Checkout, ProviderCall, tallies
+from payments.providers.base import Provider, implements
 
 logger = logging.getLogger(__name__)
 
 BUSY_STEP_SECONDS = 0.04
 IDLE_STEP_SECONDS = 0.15
-RENEW_SECONDS = 1.0
-RELIST_SECONDS = 5.0  # After a list of changes failed.
-LIST_OVERLAP = timedelta(minutes=2)  # For the provider's clock, and for changes that it lists late.
-OPENS_YIELD_SECONDS = 0.5  # When another call is throttled: the provider may have one limit for all.
+LEASE_SECONDS, RENEW_SECONDS = 4, 1.0
+FIRST_RECHECK_SECONDS, LONGEST_RECHECK_SECONDS = 2.0, 60.0  # While the provider fails its check.
 
 
 class Runner:
+    """Only the one that holds the lease calls the provider, so that all workers together keep to its rate limit.
+
+    No payment depends on there being only one: calls are idempotent, and their answers are stored under a lock.
+    """
+
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
-        self._id = uuid.uuid4()
-        self._threads = ThreadPoolExecutor(len(Call) * MAX_IN_FLIGHT + 1, "provider")
-        self._paces = {call: Pace(settings.PROVIDER_CALLS_PER_SECOND) for call in Call}
-        self._in_flight: dict[int, Future[Made]] = {}
-        self._lease: due.Lease | None = None
-        self._renew_at = self._list_at = self._reply_at = 0.0
-        self._listing: tuple[datetime, Future[list[Hint]]] | None = None
-        self._list_error: BaseException | None = None
-        self._polling = type(provider).changes is Provider.changes
+        self._lease = Lease(PAYMENTS, provider_state.LEASE_JOB, LEASE_SECONDS)
+        self._threads = ThreadPoolExecutor(len(ProviderCall) * MAX_IN_FLIGHT + 2, "provider")
+        self._pacing = Pacing(settings.PROVIDER_CALLS_PER_SECOND)
+        self._poller = ChangePoller(provider, self._threads)
+        self._lists_changes = implements(provider, "changes")
+        self._in_flight: dict[int, Future[FinishedCall]] = {}
+        self._standing: provider_state.Standing | None = None  # None without the lease.
+        self._renew_at = self._reply_at = self._check_at = 0.0
+        self._check: Future[str | None] | None = None
+        self._failed_checks = 0
         self._trouble: str | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="runner", daemon=True)
@@ -76,39 +80,56 @@ class Runner:
         self._store_answers()
         if time.monotonic() >= self._renew_at:
             self._renew_lease()
-        if self._lease is None:
+        if self._standing is None or not self._lease.is_held:
             return False
-        work = due.find({call: pace.room() for call, pace in self._paces.items()}, self._in_flight)
-        for checkout in work.to_call:
-            self._paces[Call(checkout.call or "")].started()
-            self._in_flight[checkout.pk] = self._threads.submit(calls.make, self._provider, checkout)
+        work = due.find(self._pacing.room(), self._in_flight)
+        for checkout in self._pacing.start(work.to_call):
+            call = self._threads.submit(calls.make, self._provider, checkout, self._standing.deployment)
+            self._in_flight[checkout.pk] = call
         if work.has_notifications:
             due.take_notifications()
         if work.to_reply and time.monotonic() >= self._reply_at:
             self._reply(work.to_reply)
-        if not self._polling:
-            self._list_changes(self._lease)
+        if self._lists_changes:
+            self._poller.step(self._standing)
+        self._check_provider()
         return bool(self._in_flight or any(work))
 
     def _store_answers(self) -> None:
         answered = [self._in_flight.pop(id).result() for id, call in list(self._in_flight.items()) if call.done()]
-        for made in answered:
-            call = Call(made.checkout.call or "")
-            self._paces[call].finished(made.answer)
-            tallies.add(f"provider.{call}.failed" if isinstance(made.answer, Exception) else f"provider.{call}", 1)
-            if isinstance(made.answer, Throttled) and call != Call.OPEN:
-                self._paces[Call.OPEN].pause(OPENS_YIELD_SECONDS)
+        for call in answered:
+            kind = ProviderCall(call.checkout.call or "")
+            self._pacing.finished(kind, call.answer)
+            tallies.add(f"provider.{kind}.failed" if isinstance(call.answer, Exception) else f"provider.{kind}", 1)
         if answered:
-            calls.store(answered, polling=self._polling)
+            self._poller.note_activity()
+            calls.store(answered, polling=not self._lists_changes)
 
     def _renew_lease(self) -> None:
-        error = next(filter(None, [*(pace.outage() for pace in self._paces.values()), self._list_error]), None)
+        error = self._pacing.outage() or self._poller.error
         trouble = calls.describe(error) if error else None
         if trouble != self._trouble:
             logger.warning("%s", trouble or "The payment provider answers again.")
         self._trouble = trouble
-        self._lease = due.hold_lease(self._id, trouble)
+        test_keys = self._provider.uses_test_keys()
+        self._standing = provider_state.note_trouble(trouble, test_keys) if self._lease.take() else None
         self._renew_at = time.monotonic() + RENEW_SECONDS
+
+    def _check_provider(self) -> None:
+        """Once, and then again for as long as it fails."""
+        if self._check is None:
+            if time.monotonic() >= self._check_at:
+                wanted = self._provider.checked_at_start
+                self._check = self._threads.submit(lambda: checking.first_fault(self._provider) if wanted else None)
+        elif self._check.done():
+            check, self._check = self._check, None
+            provider_state.note_checked(fault := check.result())
+            pause = float("inf")
+            if fault:
+                logger.warning("The payment provider failed its check. %s", fault)
+                pause = backoff.seconds(self._failed_checks, FIRST_RECHECK_SECONDS, LONGEST_RECHECK_SECONDS)
+                self._failed_checks += 1
+            self._check_at = time.monotonic() + pause
 
     def _reply(self, checkouts: list[Checkout]) -> None:
         try:
@@ -118,19 +139,3 @@ class Runner:
             self._reply_at = time.monotonic() + 1
         else:
             due.note_replied(checkouts)
-
-    def _list_changes(self, lease: due.Lease) -> None:
-        """Finds the notifications that never came."""
-        if self._listing is None:
-            if time.monotonic() >= self._list_at:
-                since = lease.listed_until - LIST_OVERLAP
-                self._listing = lease.now, self._threads.submit(lambda: list(self._provider.changes(since)))
-        elif self._listing[1].done():
-            (until, listing), self._listing = self._listing, None
-            self._list_error = listing.exception()
-            pause = settings.PROVIDER_POLL_SECONDS
-            self._list_at = time.monotonic() + (min(pause, RELIST_SECONDS) if self._list_error else pause)
-            if not self._list_error:
-                for hints in in_chunks(listing.result(), 5000):
-                    notifications.keep(hints)
-                due.note_listed(until)

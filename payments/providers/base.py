@@ -1,13 +1,18 @@
 """What a payment provider must do. docs/cards.md says how to write one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum, auto
 
 from common.errors import ExplainedError
+from common.protocol.records import DisputeStatus, RefundStatus
+
+RefundState, DisputeState = RefundStatus, DisputeStatus  # The names under which providers know them.
+
+CHARGE_DISPUTED = "charge_disputed"  # A whole refund that is refused with these words is made once the dispute is won.
 
 
 class ProviderError(ExplainedError):
@@ -31,11 +36,15 @@ class UnknownPayment(ProviderError):
 
 
 class Refused(ProviderError):
-    """From `open` or `refund`: a definite no, after which no money moves."""
+    """From `open`, `refund` or `refund_part`: a definite no, after which no money moves."""
 
 
 class BadNotification(Exception):
     """It is not from the provider, or is too old."""
+
+
+class UnreadableNotification(BadNotification):
+    """It is from the provider, but in a form that names no payment."""
 
 
 class SessionState(StrEnum):
@@ -44,20 +53,11 @@ class SessionState(StrEnum):
     CLOSED = auto()  # Unpaid, and can no longer be paid.
 
 
-class RefundState(StrEnum):
-    """In the order in which they can follow each other."""
-
-    PENDING = auto()
-    SUCCEEDED = auto()
-    FAILED = auto()
-
-
-class DisputeState(StrEnum):
-    """In the order in which they can follow each other. The money is withdrawn until the dispute is won."""
-
-    OPEN = auto()
-    LOST = auto()
-    WON = auto()
+@dataclass(frozen=True)
+class LineItem:
+    name: str
+    quantity: int
+    price: Decimal  # Of one unit.
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,14 @@ class Purchase:
     amount: Decimal  # The total, in major units.
     currency: str
     name: str
-    quantity: int
+    quantity: int  # 1 if the order has several line items, or costs shipping.
     return_url: str
+    line_items: Sequence[LineItem] = ()  # With `shipping`, they add up to `amount`.
+    shipping: Decimal = Decimal(0)
+    ship_to_countries: Sequence[str] = ()  # If there are any, the page should ask for an address in one of them.
+    requested_at: datetime | None = None  # The same for every try of one key.
+    pay_within: timedelta = timedelta(0)  # From then on, the page should stay payable for at least this long.
+    deployment: str = ""  # Tells our sessions from those of another Seckill on the same account.
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,9 @@ class Refund:
     amount: Decimal
     state: RefundState
     reason: str | None = None  # Why it is pending, or failed.
+    request_id: str | None = None  # As given to `refund_part`.
+    made_at: datetime | None = None
+    failed_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,16 @@ class Dispute:
     ref: str
     amount: Decimal
     state: DisputeState
+    # The money that has moved so far. Without them, `amount` counts as withdrawn, and as returned once it is won.
+    withdrawn: Decimal | None = None
+    returned: Decimal = Decimal(0)
+    withdrawn_at: datetime | None = None
+    returned_at: datetime | None = None
+
+    def money_moved(self) -> tuple[Decimal, Decimal]:
+        if self.withdrawn is not None:
+            return self.withdrawn, self.returned
+        return self.amount, self.amount if self.state == DisputeState.WON else Decimal(0)
 
 
 @dataclass(frozen=True)
@@ -103,6 +122,9 @@ class Payment:
     currency: str = ""
     refunds: Sequence[Refund] = ()
     disputes: Sequence[Dispute] = ()
+    paid_at: datetime | None = None
+    ship_to: Mapping[str, str | None] | None = field(default=None, repr=False)  # With the API's names for its fields.
+    deployment: str | None = None  # That of its purchase, if the provider keeps it.
 
 
 @dataclass(frozen=True)
@@ -117,12 +139,20 @@ class Provider(ABC):
     """One instance serves a process, from many threads. Each call needs a timeout of its own."""
 
     acknowledgement = ""  # The body that answers a notification.
+    checked_at_start = False  # Whether a worker that starts should make the calls of `seckill check_provider`.
 
     def check_worker_settings(self) -> None:  # noqa: B027
         """Raise ImproperlyConfigured if a setting that the calls need is missing."""
 
     def check_web_settings(self) -> None:  # noqa: B027
         """Raise ImproperlyConfigured if a setting that `verify` needs is missing."""
+
+    def uses_test_keys(self) -> bool:
+        return False
+
+    def further_checks(self) -> Mapping[str, Callable[[], object]]:
+        """For `seckill check_provider`: calls by name that move no money, and raise if the real one would fail."""
+        return {}
 
     @abstractmethod
     def open(self, purchase: Purchase, key: str) -> Session:
@@ -144,6 +174,10 @@ class Provider(ABC):
     def verify(self, body: bytes, header: Callable[[str], str | None]) -> Sequence[Hint]:
         """Read a notification, with no call to the provider. Raises BadNotification."""
 
+    def refund_part(self, payment_ref: str, amount: Decimal, currency: str, request_id: str, key: str) -> Refund:
+        """Refund exactly `amount`. From then on, `look_up` must list that refund with this `request_id`."""
+        raise Refused("partial_refunds_unsupported")
+
     def changes(self, since: datetime) -> Iterable[Hint]:
         """The notifications sent since then. Without it, open sessions and pending refunds are polled."""
         return ()
@@ -151,3 +185,8 @@ class Provider(ABC):
     def payments(self, start: datetime | None, end: datetime | None) -> Iterable[Payment]:
         """For `seckill reconcile`: the paid sessions that were opened in a period."""
         raise ProviderError(f"{type(self).__name__} cannot list its payments.")
+
+
+def implements(provider: Provider, method: str) -> bool:
+    """Whether it has its own version of an optional method."""
+    return getattr(type(provider), method) is not getattr(Provider, method)

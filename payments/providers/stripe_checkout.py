@@ -1,10 +1,11 @@
 """Stripe Checkout, on Stripe's own SDK."""
 
 import functools
+import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import datetime
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -18,12 +19,19 @@ from payments.providers import base
 from payments.providers.base import Dispute, DisputeState, Hint, Payment, Refund, RefundState, SessionState
 
 if TYPE_CHECKING:
-    from stripe.params.checkout import SessionCreateParams, SessionCreateParamsLineItemPriceData
+    from stripe.params import RefundCreateParams
+    from stripe.params.checkout import SessionCreateParams, SessionCreateParamsLineItem
+
+logging.getLogger("stripe").setLevel(logging.WARNING)  # Below that the SDK logs whole answers, with buyers' addresses.
 
 TIMEOUTS = (3, 10)  # To connect and to answer. The SDK's own is 80 s.
 PAGE_SIZE = 100
 THROTTLED_TRIES = 6  # For one page of a list, which would otherwise start again from its first.
-ORDER_KEY = "seckill_order"  # In the metadata of our sessions: the account may have others.
+# In the metadata of our sessions and refunds: the account may have others.
+ORDER_KEY, DEPLOYMENT_KEY, REFUND_KEY = "seckill_order", "seckill_deployment", "seckill_refund"
+SHORTEST_SESSION, LONGEST_SESSION = timedelta(minutes=30), timedelta(hours=24)
+SESSION_MARGIN = timedelta(minutes=10)  # For retries, and for the difference between our clock and Stripe's.
+EVENTS_KEPT = timedelta(days=29)  # Stripe says 30.
 WITH_REFUNDS = "payment_intent.latest_charge.refunds"
 IN_HUNDREDTHS = {"ISK", "UGX"}  # They have no decimals, but Stripe's API still counts two.
 
@@ -37,9 +45,11 @@ EVENTS = (
     "charge.dispute.created",
     "charge.dispute.updated",
     "charge.dispute.closed",
+    "charge.dispute.funds_withdrawn",
+    "charge.dispute.funds_reinstated",
 )
 REFUND_STATES = {"succeeded": RefundState.SUCCEEDED, "failed": RefundState.FAILED, "canceled": RefundState.FAILED}
-# An inquiry (warning_*) or a prevented dispute is no chargeback, and is left out.
+# An inquiry (warning_*) or a prevented dispute is no chargeback, and is left out unless it has moved money.
 DISPUTE_STATES = {
     "needs_response": DisputeState.OPEN,
     "under_review": DisputeState.OPEN,
@@ -51,6 +61,8 @@ DISPUTE_STATES = {
 
 
 class StripeCheckout(base.Provider):
+    checked_at_start = True
+
     def check_worker_settings(self) -> None:
         _require("STRIPE_SECRET_KEY", "CHECKOUT_RETURN_URL")
         if not settings.CHECKOUT_RETURN_URL.startswith(("https://", "http://")):
@@ -58,6 +70,17 @@ class StripeCheckout(base.Provider):
 
     def check_web_settings(self) -> None:
         _require("STRIPE_WEBHOOK_SECRET")
+
+    def uses_test_keys(self) -> bool:
+        return bool(settings.STRIPE_SECRET_KEY.startswith(("sk_test_", "rk_test_")))
+
+    def further_checks(self) -> Mapping[str, Callable[[], object]]:
+        return {"refund": self._refund_no_payment, "read disputes": lambda: _page(self._client.v1.disputes, {})}
+
+    def _refund_no_payment(self) -> None:
+        """A key that may refund is told that the payment does not exist. Any other is refused before that."""
+        with suppress(base.UnknownPayment), _translating_errors():
+            self._client.v1.refunds.create({"payment_intent": "pi_seckill_check"})
 
     @functools.cached_property
     def _client(self) -> stripe.StripeClient:
@@ -70,27 +93,25 @@ class StripeCheckout(base.Provider):
         )
 
     def open(self, purchase: base.Purchase, key: str) -> base.Session:
-        total = purchase.amount * _scale(purchase.currency)
-        if total % 1:
-            raise base.Refused(f"{purchase.amount} is no whole number of {purchase.currency}")
-        quantity = 1 if total % purchase.quantity else purchase.quantity
-        price: SessionCreateParamsLineItemPriceData = {
-            "currency": purchase.currency.lower(),
-            "unit_amount": int(total) // quantity,
-            "product_data": {"name": purchase.name},
-        }
-        # No expires_at: Stripe's shortest is 30 minutes, so the order's deadline calls `close`.
+        marks = {ORDER_KEY: purchase.order_sn, DEPLOYMENT_KEY: purchase.deployment}
         parameters: SessionCreateParams = {
             "mode": "payment",
-            "line_items": [{"price_data": price, "quantity": quantity}],
+            "line_items": _line_items(purchase),
+            "managed_payments": {"enabled": False},  # Newer accounts default to Stripe being the seller.
             "allowed_payment_method_types": ["card"],  # With a delayed method, a complete session is still unpaid.
             "adaptive_pricing": {"enabled": False},  # The ledger has one currency.
             "client_reference_id": purchase.order_sn,
-            "metadata": {ORDER_KEY: purchase.order_sn},
-            "payment_intent_data": {"metadata": {ORDER_KEY: purchase.order_sn}},
+            "metadata": marks,
+            "payment_intent_data": {"metadata": marks},
             "success_url": purchase.return_url,
             "cancel_url": purchase.return_url,
         }
+        if purchase.requested_at:
+            # The order's deadline calls `close`. This ends the session if that call never comes.
+            life = min(max(purchase.pay_within, SHORTEST_SESSION) + SESSION_MARGIN, LONGEST_SESSION - SESSION_MARGIN)
+            parameters["expires_at"] = int((purchase.requested_at + life).timestamp())
+        if purchase.ship_to_countries:
+            parameters["shipping_address_collection"] = {"allowed_countries": list(purchase.ship_to_countries)}
         with _translating_errors():
             try:
                 session = self._client.v1.checkout.sessions.create(parameters, {"idempotency_key": key})
@@ -124,20 +145,44 @@ class StripeCheckout(base.Provider):
                     return [_refund(refund) for refund in _all(self._client.v1.refunds, payment_intent=payment_ref)]
                 raise base.Refused(error.code or error.user_message) from None
 
+    def refund_part(self, payment_ref: str, amount: Decimal, currency: str, request_id: str, key: str) -> Refund:
+        parameters: RefundCreateParams = {
+            "payment_intent": payment_ref,
+            "amount": minor_units(amount, currency),
+            "metadata": {REFUND_KEY: request_id},
+        }
+        with _translating_errors():
+            try:
+                return _refund(self._client.v1.refunds.create(parameters, {"idempotency_key": key}))
+            except (stripe.InvalidRequestError, stripe.CardError) as error:
+                raise base.Refused(error.code or error.user_message) from None
+
     def verify(self, body: bytes, header: Callable[[str], str | None]) -> Sequence[Hint]:
+        signature, secret = header("stripe-signature"), settings.STRIPE_WEBHOOK_SECRET
         try:
-            event = stripe.Webhook.construct_event(body, header("stripe-signature"), settings.STRIPE_WEBHOOK_SECRET)
-            return list(_hints(event))
-        except AttributeError:
-            raise base.BadNotification("The body is no Stripe event.") from None
+            stripe.WebhookSignature.verify_header(body, signature, secret, stripe.Webhook.DEFAULT_TOLERANCE)
         except (stripe.SignatureVerificationError, ValueError, TypeError):  # The last for a header that is not ASCII.
             raise base.BadNotification(
                 "Stripe-Signature is missing or stale, or was not made with SECKILL_STRIPE_WEBHOOK_SECRET."
             ) from None
+        try:
+            return list(_hints(stripe.Webhook.construct_event(body, signature, secret)))
+        except (AttributeError, ValueError, TypeError, RecursionError):
+            raise base.UnreadableNotification(
+                "The body is no snapshot event. Set the endpoint at Stripe to send snapshot events, not thin ones."
+            ) from None
 
     def changes(self, since: datetime) -> list[Hint]:
         events = _all(self._client.v1.events, types=list(EVENTS), created={"gte": int(since.timestamp())})
-        return [hint for event in events for hint in _hints(event)]
+        hints = [hint for event in events for hint in _hints(event)]
+        if since < (now := datetime.now(UTC)) - EVENTS_KEPT:
+            # Some events are gone, so every payment that could have had one is named.
+            hints += [
+                Hint(f"{payment.session_ref}@{now:%F}", payment.session_ref)
+                for payment in self.payments(None, None)
+                if payment.refunds or payment.disputes or (payment.paid_at or now) >= since - LONGEST_SESSION
+            ]
+        return hints
 
     def payments(self, start: datetime | None, end: datetime | None) -> Iterator[Payment]:
         created = {bound: int(moment.timestamp()) for bound, moment in (("gte", start), ("lt", end)) if moment}
@@ -151,9 +196,6 @@ class StripeCheckout(base.Provider):
             return Payment(session.id, SessionState.CLOSED if session.status == "expired" else SessionState.OPEN)
         intent = session.payment_intent
         charge = intent.latest_charge
-        refunds = (
-            _all(self._client.v1.refunds, payment_intent=intent.id) if charge.refunds.has_more else charge.refunds.data
-        )
         disputes = _all(self._client.v1.disputes, payment_intent=intent.id) if charge.disputed else ()
         return Payment(
             session.id,
@@ -161,19 +203,91 @@ class StripeCheckout(base.Provider):
             intent.id,
             major_units(session.amount_total, session.currency),
             session.currency.upper(),
-            [_refund(refund) for refund in refunds],
-            [
-                Dispute(dispute.id, major_units(dispute.amount, dispute.currency), DISPUTE_STATES[dispute.status])
-                for dispute in disputes
-                if dispute.status in DISPUTE_STATES
-            ],
+            [_refund(refund) for refund in self._refunds_of(charge)],
+            list(filter(None, map(_dispute, disputes))),
+            paid_at=_time_of(charge),
+            ship_to=_ship_to(session),
+            deployment=getattr(session.metadata, DEPLOYMENT_KEY, ""),
         )
+
+    def _refunds_of(self, charge: Any) -> list[Any]:
+        every = functools.partial(_all, self._client.v1.refunds, payment_intent=charge.payment_intent)
+        refunds = list(every() if charge.refunds.has_more else charge.refunds.data)
+        if any(getattr(refund, "failure_balance_transaction", None) for refund in refunds):
+            # This only tells when the money came back, so a key that may not read the balance does without it.
+            with suppress(_NotPermitted):
+                return list(every(expand=["data.failure_balance_transaction"]))
+        return refunds
+
+
+class _NotPermitted(base.Unavailable):
+    pass
+
+
+def _line_items(purchase: base.Purchase) -> "list[SessionCreateParamsLineItem]":
+    lines = list(purchase.line_items or [base.LineItem(purchase.name, 1, purchase.amount - purchase.shipping)])
+    if purchase.shipping:
+        lines.append(base.LineItem("Shipping", 1, purchase.shipping))
+    return [
+        {
+            "quantity": line.quantity,
+            "price_data": {
+                "currency": purchase.currency.lower(),
+                "unit_amount": minor_units(line.price, purchase.currency),
+                "product_data": {"name": line.name},
+            },
+        }
+        for line in lines
+    ]
+
+
+def _ship_to(session: Any) -> dict[str, str | None] | None:
+    if not (details := getattr(getattr(session, "collected_information", None), "shipping_details", None)):
+        return None
+    return {
+        "name": details.name,
+        "postalCode": getattr(details.address, "postal_code", None),
+        **{name: getattr(details.address, name, None) for name in ("line1", "line2", "city", "state", "country")},
+        **{name: getattr(session.customer_details, name, None) for name in ("email", "phone")},
+    }
 
 
 def _refund(refund: Any) -> Refund:
     state = REFUND_STATES.get(refund.status, RefundState.PENDING)
-    reason = getattr(refund, "failure_reason" if state is RefundState.FAILED else "pending_reason", None)
-    return Refund(refund.id, major_units(refund.amount, refund.currency), state, reason)
+    return Refund(
+        refund.id,
+        major_units(refund.amount, refund.currency),
+        state,
+        getattr(refund, "failure_reason" if state is RefundState.FAILED else "pending_reason", None),
+        request_id=getattr(refund.metadata, REFUND_KEY, None),
+        made_at=_time_of(refund),
+        failed_at=_time_of(getattr(refund, "failure_balance_transaction", None)),
+    )
+
+
+def _dispute(dispute: Any) -> Dispute | None:
+    """Its money is in its balance transactions. Its `amount` is only what the buyer claims."""
+    moves = [each for each in dispute.balance_transactions if each.reporting_category != "fee"]
+    out, back = [each for each in moves if each.amount < 0], [each for each in moves if each.amount > 0]
+    withdrawn, returned = (sum((_in_currency_of(dispute, each) for each in way), Decimal(0)) for way in (out, back))
+    if (state := DISPUTE_STATES.get(dispute.status)) is None:
+        if not withdrawn:
+            return None
+        state = DisputeState.LOST if withdrawn > returned else DisputeState.WON
+    amount = major_units(dispute.amount, dispute.currency)
+    withdrawn_at, returned_at = (max(filter(None, map(_time_of, way)), default=None) for way in (out, back))
+    return Dispute(dispute.id, amount, state, withdrawn, returned, withdrawn_at, returned_at)
+
+
+def _in_currency_of(dispute: Any, transaction: Any) -> Decimal:
+    """The ledger keeps no exchange rates. Money that moved in another currency is the disputed amount, converted."""
+    amount = abs(transaction.amount) if transaction.currency == dispute.currency else dispute.amount
+    return major_units(amount, dispute.currency)
+
+
+def _time_of(subject: Any) -> datetime | None:
+    """None for an id that was not expanded to its object."""
+    return datetime.fromtimestamp(created, UTC) if (created := getattr(subject, "created", None)) else None
 
 
 def _hints(event: Any) -> Iterator[Hint]:
@@ -190,8 +304,14 @@ def _scale(code: str) -> int:
     return 1 if code in currency.STRIPE_WHOLE_UNITS else int(10 ** currency.decimals(code))
 
 
-def major_units(minor_units: int, code: str) -> Decimal:
-    return Decimal(minor_units) / _scale(code.upper())
+def minor_units(amount: Decimal, code: str) -> int:
+    if (units := amount * _scale(code)) % 1:
+        raise base.Refused(f"{amount} is no whole number of {code}")
+    return int(units)
+
+
+def major_units(units: int, code: str) -> Decimal:
+    return Decimal(units) / _scale(code.upper())
 
 
 def _all(service: Any, **filters: object) -> Iterator[Any]:
@@ -224,7 +344,7 @@ def _translating_errors() -> Iterator[None]:
     except stripe.AuthenticationError:
         raise base.Unavailable("Stripe does not accept SECKILL_STRIPE_SECRET_KEY.") from None
     except stripe.PermissionError:
-        raise base.Unavailable("SECKILL_STRIPE_SECRET_KEY lacks a permission that Seckill needs.") from None
+        raise _NotPermitted("SECKILL_STRIPE_SECRET_KEY lacks a permission that Seckill needs.") from None
     except stripe.APIConnectionError:
         raise base.Unavailable(f"Stripe does not answer at {urlsplit(_api_base()).hostname}.") from None
     except stripe.StripeError as error:

@@ -4,18 +4,23 @@ from datetime import UTC, datetime, timedelta
 
 from django.db.models.functions import Now
 
-from common.messaging.records import Reader, encode
-from common.protocol.records import CheckoutRecord
+from common.messaging.records import encode
 from operations.audit import audit
 from orders import closing
 from orders.models import LocalMessage, Order
 from payments import notifications, tasks
-from payments.cards import calls, due, requests
+from payments.cards import calls, due, provider_state, requests
 from payments.cards.reconciling import Reconciliation
 from payments.cards.results import results_of
-from payments.models import Call, Checkout, Pay, TranType
+from payments.models import Checkout, Pay, ProviderCall, TranType
 from payments.providers import provider
 from tests.integration import by_hand
+
+RECEIVERS = {
+    "pay": (tasks.card_requests, requests.pay),
+    "reverse": (tasks.reverse_requests, requests.reverse),
+    "adjust": (tasks.refund_requests, requests.refund),
+}
 
 
 class Shop:
@@ -54,23 +59,24 @@ class Shop:
         closing.close([{"orderSn": order_sn}])
 
     def take_requests(self):
-        sent = [message for message in by_hand.send() if message[0] in ("pay", "reverse")]
+        sent = [message for message in by_hand.send() if message[0] in RECEIVERS]
         self.requests += sent
         self.deliver(*sent)
         return sent
 
     def deliver(self, *messages):
         for kind, body in messages:
-            reader = Reader(CheckoutRecord) if kind == "pay" else tasks.reverse_requests.reader
-            records, rejected = reader.read([body])
+            inbox, handle = RECEIVERS[kind]
+            records, rejected = inbox.reader.read([body])
             assert not rejected
-            self.settle((requests.pay if kind == "pay" else requests.reverse)(records))
+            self.settle(handle(records))
 
     def make_calls(self):
         """Those that are due or pausing after a failure. Their answers are not stored."""
         due.take_notifications()
         Checkout.objects.filter(failures__gt=0).update(due_at=Now())
-        return [calls.make(provider(), checkout) for checkout in due.find(dict.fromkeys(Call, 100), []).to_call]
+        checkouts = due.find(dict.fromkeys(ProviderCall, 100), []).to_call
+        return [calls.make(provider(), checkout, provider_state.deployment()) for checkout in checkouts]
 
     def call(self):
         if made := self.make_calls():

@@ -192,7 +192,7 @@ def test_a_refund_that_a_dispute_blocks_ends_when_it_is_lost(shop):
     dispute = shop.account.dispute(intent)
     changes.refund([order_sn])
     shop.hear()
-    assert standing(order_sn) == ("reversing", "0.00", "refund_failed: charge_disputed")
+    assert standing(order_sn) == ("reversing", "0.00", "refund_pending: charge_disputed")
     shop.account.close_dispute(dispute["id"], "lost")
     shop.hear()
     assert (status(order_sn), order(order_sn)["failureReason"], refunds(shop)) == ("refunded", None, [])

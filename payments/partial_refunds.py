@@ -1,0 +1,52 @@
+"""What numbered refunds share, whether their order was paid from a balance or by card."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
+
+from common.protocol.records import NumberedRefund, RefundReport, RefundStatus
+from payments.models import Checkout, CheckoutState, PartialRefund
+
+# Why one can fail without the provider being asked.
+NOT_CHARGED, MORE_THAN_IS_LEFT = "not_charged", "more_than_is_left"
+
+
+def by_order(order_sns: Collection[str]) -> dict[str, list[PartialRefund]]:
+    found: dict[str, list[PartialRefund]] = defaultdict(list)
+    for refund in PartialRefund.objects.filter(order_sn__in=order_sns):
+        found[str(refund.order_sn)].append(refund)
+    return found
+
+
+def attach(checkouts: Sequence[Checkout]) -> None:
+    """Give each checkout its `partial_refunds`. Those of an order belong to its one checkout that is not declined."""
+    found = by_order({str(checkout.order_sn) for checkout in checkouts})
+    for checkout in checkouts:
+        checkout.partial_refunds = [] if checkout.state == CheckoutState.DECLINED else found[str(checkout.order_sn)]
+
+
+def if_new(order_sn: str, request: NumberedRefund, known: Iterable[PartialRefund]) -> PartialRefund | None:
+    if any(refund.number == request["number"] for refund in known):
+        return None
+    return PartialRefund(
+        order_sn=order_sn,
+        number=request["number"],
+        amount=request["refund"],
+        paid_outside=bool(request.get("paidOutside")),
+        status=RefundStatus.PENDING,
+    )
+
+
+def fail(refund: PartialRefund, reason: str) -> None:
+    refund.status, refund.reason = RefundStatus.FAILED, reason
+
+
+def total(refunds: Iterable[PartialRefund]) -> Decimal:
+    return sum((refund.amount for refund in refunds), Decimal(0))
+
+
+def listed(refunds: Iterable[PartialRefund]) -> list[RefundReport]:
+    return [
+        {"number": refund.number, "status": RefundStatus(refund.status), "reason": refund.reason}
+        for refund in sorted(refunds, key=lambda refund: refund.number)
+    ]
