@@ -1,87 +1,89 @@
-"""Finding the header row, and matching it to a resource's columns: by their exact names, or as the user chose."""
+"""Finding the header row, and matching it to our columns: by their exact names, or as the user chose."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from string import ascii_uppercase
 from typing import TypeVar
-
-from openpyxl.utils import get_column_letter
 
 from operations.importing.faults import BadFile, quoted
 
 HEADER_WITHIN_ROWS = 20  # Room for a title and export details.
 MAX_COLUMNS = 500  # The admin asks about each.
+MAX_HEADING_LENGTH = 200
 IGNORE = "-"
+_OTHER_NAMES = {"currencycode": "currency"}
 
 Place = TypeVar("Place")
 
 
 @dataclass(frozen=True)
 class Header:
-    positions: dict[str, int]
-    unnamed: list[int]
-    width: int
-    ignored: list[str]
+    headings: Sequence[str]
+    positions: dict[str, int] = field(default_factory=dict)  # By the name of our column.
+    ignored: dict[int, str] = field(default_factory=dict)
     unmatched: dict[int, str] = field(default_factory=dict)  # Those of `ignored` that nobody chose to ignore.
+
+    def heading_of(self, name: str) -> str:
+        """What the file calls one of our columns."""
+        heading = self.headings[position := self.positions[name]] or letters_of(position)
+        return heading if heading.isprintable() and len(heading) <= 40 else quoted(heading)
 
 
 @dataclass(frozen=True)
 class Columns:
-    required: Sequence[str]
-    optional: Sequence[str]
+    all: Sequence[str]
+    required: Sequence[str]  # Each is a name, or a choice such as "id or sku".
     # From a heading, or a place such as "column E", to one of these columns or to IGNORE.
     chosen: Mapping[str, str] = field(default_factory=dict)
+    ignore_others: bool = False
 
     @property
-    def all(self) -> list[str]:
-        return [*self.required, *self.optional]
+    def optional(self) -> list[str]:
+        return [name for name in self.all if name not in " or ".join(self.required).split(" or ")]
 
-    def named(self, heading: object) -> str | None:
-        return next((name for name in self.all if _plain(name) == _plain(heading)), None)
+    def missing_from(self, names: Sequence[str]) -> list[str]:
+        return [choice for choice in self.required if set(choice.split(" or ")).isdisjoint(names)]
 
-    def are_named_in(self, cells: Sequence[object]) -> bool:
-        return len(set(map(_plain, cells)) & set(map(_plain, (*self.all, *self.chosen)))) >= 2
+    def named(self, heading: str) -> str | None:
+        plain = _OTHER_NAMES.get(_plain(heading), _plain(heading))
+        return next((name for name in self.all if _plain(name) == plain), None)
 
-    def headers(self, rows: Iterable[tuple[Place, Sequence[object]]]) -> list[Place]:
+    def find_headers(self, rows: Sequence[tuple[Place, Sequence[object]]], chosen_row: int | None) -> list[Place]:
         """The rows that name two columns. Failing those, the rows with enough words for the user to match."""
-        rows = list(rows)
-        return [place for place, cells in rows if self.are_named_in(cells)] or [
-            place for place, cells in rows if sum(map(_has_letters, cells)) >= len(self.required)
+        names = set(map(_plain, (*self.all, *self.chosen)))
+        texts = [(place, [_heading(cell) for cell in cells if isinstance(cell, str)]) for place, cells in rows]
+        found = [place for place, row in texts if len(names.intersection(map(_plain, row))) >= 2] or [
+            place for place, row in texts if sum(map(_has_letters, row)) >= len(self.required)
         ]
+        if not found:
+            where = f"Row {chosen_row} is not" if chosen_row else f"None of the first {HEADER_WITHIN_ROWS} rows is"
+            raise BadFile(f"{where} a header with the columns {', '.join(self.required)}.")
+        return found
 
-    def not_found(self) -> BadFile:
-        names = ", ".join(self.required)
-        return BadFile(f"None of the first {HEADER_WITHIN_ROWS} rows is a header with the columns {names}.")
-
-    def match(self, row: int, cells: Sequence[object]) -> Header:
-        headings = headings_of(cells)
+    def match(self, row: int, headings: Sequence[str]) -> Header:
         chosen = {_plain(heading): name for heading, name in self.chosen.items()}
-        positions: dict[str, int] = {}
-        unnamed, ignored, unmatched, faults = [], [], {}, self._wrong_choices(row, headings)
+        header, faults = Header(headings), self._wrong_choices(row, headings)
         for position, heading in enumerate(headings):
             choice = chosen.get(_plain(place_of(position))) or chosen.get(_plain(heading))
-            if (name := self.named(choice or heading)) in positions:
-                both = f"{quoted(headings[positions[name]])} and {quoted(heading)}"
+            if (name := self.named(choice or heading)) in header.positions:
+                both = f"{quoted(headings[header.positions[name]])} and {quoted(heading)}"
                 faults.append(f"Row {row}: the column {name} appears twice, as {both}: ignore one")
             elif name:
-                positions[name] = position
+                header.positions[name] = position
             elif heading or choice:
-                ignored.append(heading or place_of(position))
-                if not choice:
-                    unmatched[position] = heading
-            else:
-                unnamed.append(position)
-        for name in self.required:
-            if name not in positions:
-                faults.append(f"Row {row}: the column {name} is missing")
+                header.ignored[position] = heading or place_of(position)
+                if not (choice or self.ignore_others):
+                    header.unmatched[position] = heading
+        faults += [f"Row {row}: the column {name} is missing" for name in self.missing_from([*header.positions])]
         if faults:
-            if unmatched:
-                others = ", ".join(map(quoted, unmatched.values()))
+            if header.unmatched:
+                others = ", ".join(map(quoted, header.unmatched.values()))
                 faults[-1] += f'. Not matched: {others}. Match one with --map "HEADING=COLUMN".'
             raise BadFile(*faults)
-        return Header(positions, unnamed, len(cells), ignored, unmatched)
+        return header
 
-    def _wrong_choices(self, row: int, headings: list[str]) -> list[str]:
+    def _wrong_choices(self, row: int, headings: Sequence[str]) -> list[str]:
         present = {*map(_plain, headings), *(_plain(place_of(position)) for position in range(len(headings)))}
         absent = [heading for heading in self.chosen if _plain(heading) not in present]
         unknown = [name for name in self.chosen.values() if name != IGNORE and not self.named(name)]
@@ -92,19 +94,32 @@ class Columns:
 
 
 def headings_of(cells: Sequence[object]) -> list[str]:
+    check_width(cells)
+    return [_heading(cell) for cell in cells]
+
+
+def check_width(cells: Sequence[object]) -> None:
     if len(cells) > MAX_COLUMNS:
         raise BadFile(f"The file has more than {MAX_COLUMNS} columns. Remove those that are not needed.")
-    return ["" if cell is None else str(cell).strip() for cell in cells]
+
+
+def letters_of(position: int) -> str:
+    """A spreadsheet's name for a column: A for 0, and AA for 26."""
+    return (letters_of(position // 26 - 1) if position >= 26 else "") + ascii_uppercase[position % 26]
 
 
 def place_of(position: int) -> str:
-    return f"column {get_column_letter(position + 1)}"
+    return f"column {letters_of(position)}"
 
 
-def _plain(name: object) -> str:
+def _heading(cell: object) -> str:
+    return "" if cell is None else str(cell)[:MAX_HEADING_LENGTH].strip()
+
+
+def _plain(name: str) -> str:
     """`Limit per user`, `limitPerUser` and `limit_per_user` are one name."""
-    return re.sub(r"[\W_]", "", str(name)).casefold() or str(name).strip()
+    return re.sub(r"[\W_]", "", name).casefold() or name.strip()
 
 
-def _has_letters(cell: object) -> bool:
-    return isinstance(cell, str) and any(map(str.isalpha, cell))
+def _has_letters(text: str) -> bool:
+    return any(map(str.isalpha, text))

@@ -13,10 +13,12 @@ from rich.progress import Progress, TaskID
 
 from common.requirements import require
 from operations.display import printable
-from operations.importing.columns import IGNORE
-from operations.importing.faults import BadFile, quoted
-from operations.importing.sheets import DEFAULT_ENCODING, ENCODINGS, Source, WrongEncoding
-from operations.importing.summary import Importer, Summary
+from operations.importing.columns import IGNORE, Columns
+from operations.importing.faults import BadFile, WrongEncoding, quoted
+from operations.importing.file_import import FileImport
+from operations.importing.layout import DEFAULT_ENCODING, ENCODINGS, MAX_HEADER_ROW, Source
+from operations.importing.summary import Summary
+from operations.importing.tables import open_table
 
 
 def _heading_and_column(text: str) -> tuple[str, str]:
@@ -26,10 +28,16 @@ def _heading_and_column(text: str) -> tuple[str, str]:
     return heading, column.strip()
 
 
+def _row_number(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= MAX_HEADER_ROW):
+        raise ArgumentTypeError(f"must be a number from 1 to {MAX_HEADER_ROW}")
+    return int(text)
+
+
 class ImportCommand(BaseCommand):
     requires_system_checks = []
     database: str
-    importer: Importer
+    kind: type[FileImport]
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", type=Path, help="CSV or xlsx")
@@ -43,6 +51,9 @@ class ImportCommand(BaseCommand):
             help='read a column of the file as one of ours, such as "Sale price=price"; repeatable',
         )
         parser.add_argument("--ignore", action="append", default=[], metavar="HEADING", help="a column; repeatable")
+        parser.add_argument("--ignore-others", action="store_true", help="every column that is not ours or mapped")
+        parser.add_argument("--header-row", type=_row_number, metavar="N", help="if the wrong row is taken for it")
+        parser.add_argument("--sheet", metavar="NAME", help="of a workbook with several tables")
         encodings = "; ".join(f"{name}: {language.partition(' (')[0]}" for name, language in ENCODINGS.items())
         parser.add_argument("--encoding", default=DEFAULT_ENCODING, help=f"of CSV with no byte order mark. {encodings}")
 
@@ -50,9 +61,11 @@ class ImportCommand(BaseCommand):
         choices = [*options.get("map", ()), *((heading, IGNORE) for heading in options.get("ignore", ()))]
         if len(dict(choices)) < len(set(choices)):
             raise CommandError("A heading is given two meanings by --map and --ignore.")
+        source = Source(file.name, encoding, options["sheet"], options["header_row"])
+        columns = self.kind.columns(dict(choices), options["ignore_others"])
         require("The import", databases=(self.database,))
         try:
-            summary = self._import(file, dry_run, encoding, dict(choices))
+            summary = self._import(file, source, columns, dry_run)
         except OSError as error:
             raise CommandError(f"Cannot import {file}: {error.strerror or error}") from None
         except WrongEncoding as wrong:
@@ -69,10 +82,12 @@ class ImportCommand(BaseCommand):
         for change in summary.changes:
             self.stdout.write(printable(f"Item {change.id}: {change}"))
         self.stdout.write("\n".join(summary.lines))
-        if unmatched := ", ".join(map(quoted, summary.unmatched_columns)):
+        if dry_run and summary.sale_warning:
+            self.stdout.write(printable(summary.sale_warning))
+        if unmatched := ", ".join(map(quoted, summary.header.unmatched.values())):
             self.stderr.write(f"Warning: nothing is read from {unmatched}. Use --map to read a column, or --ignore.")
 
-    def _import(self, path: Path, dry_run: bool, encoding: str, chosen: dict[str, str]) -> Summary:
+    def _import(self, path: Path, source: Source, columns: Columns, dry_run: bool) -> Summary:
         console = Console(stderr=True)
         steps: dict[str, TaskID] = {}
         with path.open("rb") as file, Progress(console=console, disable=not console.is_terminal) as bars:
@@ -82,8 +97,9 @@ class ImportCommand(BaseCommand):
                     steps[step] = bars.add_task(step, total=1)
                 bars.update(steps[step], completed=done)
 
-            size = file.seek(0, io.SEEK_END)
-            return self.importer(Source(file, path.name, size, encoding, chosen), dry_run, report)
+            report("Checking", 0)
+            with open_table(file, source, columns, self.kind.max_rows) as table:
+                return self.kind(table, columns, report).run(dry_run)
 
     def _show(self, table: list[list[str]]) -> None:
         widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]

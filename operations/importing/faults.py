@@ -11,6 +11,10 @@ class BadFile(Exception):
         self.faults = faults
 
 
+class WrongEncoding(BadFile):
+    """Whoever catches it knows how the user can name another."""
+
+
 class Faults:
     def __init__(self) -> None:
         self._found: list[str] = []

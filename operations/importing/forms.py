@@ -1,15 +1,14 @@
-"""What the admin asks about a file: its encoding, and what each of its columns is."""
+"""What the admin asks about a file: its encoding, where its table is, and what each of its columns is."""
 
 import itertools
 from collections.abc import Mapping
-from contextlib import closing
 from typing import Any
 
 from django import forms
 
-from operations.importing.columns import IGNORE, Columns, headings_of, place_of
-from operations.importing.resources import filled
-from operations.importing.sheets import DEFAULT_ENCODING, ENCODINGS, Source
+from operations.importing.columns import IGNORE, Columns, place_of
+from operations.importing.layout import DEFAULT_ENCODING, ENCODINGS, MAX_HEADER_ROW, Source
+from operations.importing.tables import Table
 
 SAMPLE_ROWS = 3
 SAMPLED_WITHIN_ROWS = 100
@@ -22,25 +21,33 @@ class Upload(forms.Form):
         required=False,
         help_text="For CSV only. If the file is refused or its names look wrong below, choose its language.",
     )
+    sheet = forms.CharField(required=False, help_text="Its name. Needed only if a workbook has several tables.")
+    header_row = forms.IntegerField(
+        min_value=1, max_value=MAX_HEADER_ROW, required=False, help_text="Needed only if the wrong row is taken for it."
+    )
 
     def source(self) -> Source:
-        upload = self.cleaned_data["file"]
-        return Source(upload.file, upload.name, upload.size, self.cleaned_data["encoding"] or DEFAULT_ENCODING)
+        data = self.cleaned_data
+        return Source(
+            data["file"].name, data["encoding"] or DEFAULT_ENCODING, data["sheet"] or None, data["header_row"]
+        )
 
 
 class Matching(forms.Form):
     """A choice for each column of the file. Only a heading that is one of our names has it made already."""
 
-    def __init__(self, source: Source, columns: Columns, posted: Mapping[str, Any]) -> None:
+    def __init__(self, table: Table, columns: Columns, posted: Mapping[str, Any]) -> None:
         super().__init__({})
         self._columns = columns
-        with closing(source.rows(columns)) as rows:
-            self.header_row, header = next(rows)
-            samples = [cells for _, cells in itertools.islice(rows, SAMPLED_WITHIN_ROWS)]
+        self.layout = table.layout
+        samples = [cells for _, cells in itertools.islice(table.rows(), SAMPLED_WITHIN_ROWS)]
+        undecided = IGNORE if "ignore_others" in posted else ""
         choices = [("", "Choose..."), *((name, name) for name in columns.all), (IGNORE, "Ignore this column")]
         self._places, self.data = {}, {}
-        for position, heading in enumerate(headings_of(header)):
-            values = [str(cells[position])[:40] for cells in samples if filled(cells[position : position + 1])]
+        for position, heading in enumerate(table.layout.headings):
+            values = [
+                str(cell)[:40] for cells in samples for cell in cells[position : position + 1] if cell is not None
+            ]
             if heading or values:
                 name = f"column-{position}"
                 self._places[name] = place_of(position)
@@ -49,13 +56,13 @@ class Matching(forms.Form):
                     label=heading or f"({place_of(position)})",
                     help_text=" · ".join(values[:SAMPLE_ROWS]),
                 )
-                self.data[name] = posted.get(name, columns.named(heading) or "")
+                self.data[name] = posted.get(name, columns.named(heading)) or undecided
 
     def clean(self) -> None:
         names = [name for name in self.cleaned_data.values() if name != IGNORE]
         if self.errors:
             self.add_error(None, "Say what each marked column is, or ignore it.")
-        if missing := [name for name in self._columns.required if name not in names]:
+        if missing := self._columns.missing_from(names):
             self.add_error(None, f"Still needed: {', '.join(missing)}.")
         if twice := sorted({name for name in names if names.count(name) > 1}):
             self.add_error(None, f"Chosen for two columns: {', '.join(twice)}.")

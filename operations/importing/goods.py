@@ -1,20 +1,27 @@
 """Importing items. A new one gets its stock; an existing one gets the file's terms and keeps its counts."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from itertools import groupby
+from typing import Any
 
 from django.contrib.admin.models import ADDITION, CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 
+from common import limits, values
 from common.databases import ORDERS, query, transactional
 from common.refusals import Code, Refusal
 from operations.command_line_user import command_line_user
+from operations.importing import cell_readers as read
+from operations.importing import variants
 from operations.importing.faults import BadFile, quoted
-from operations.importing.resources import GoodsResource, Progress
-from operations.importing.sheets import Source
+from operations.importing.file_import import FileImport, NamedRow
 from operations.importing.summary import PREVIEW_ROWS, Approval, Change, Summary, digest, shown
+from operations.importing.unknown_columns import refuse_risky_columns
 from orders import catalog
+from orders.item_terms import PayWithinSeconds
 from orders.models import Goods
 
 _STATES = {
@@ -26,46 +33,119 @@ _STATES = {
 }
 
 
-def import_goods(source: Source, dry_run: bool, progress: Progress, approval: Approval | None = None) -> Summary:
-    resource = GoodsResource()
-    rows = dict(resource.read(source, progress))
-    existing = Goods.objects.in_bulk([row["id"] for row in rows.values()])
-    unknown_drops = catalog.unknown_drops(row.get("drop_id") for row in rows.values())
-    items: dict[int, Goods] = {}
-    to_save, changes = [], []
-    for number, row in rows.items():
-        if row.get("drop_id") in unknown_drops:
-            resource.faults.add(number, f"there is no drop {row['drop_id']}: create it first", "drop_id")
-        terms = {name: row[name] for name in catalog.TERMS if name in row}
-        if item := existing.get(row["id"]):
-            # Only what is shown as a change is written. An item with none is not even locked.
-            terms = {name: value for name, value in terms.items() if getattr(item, name) != value}
-            changes += [Change(item.id, name, shown(getattr(item, name)), shown(new)) for name, new in terms.items()]
-        listing = catalog.Listing(row["id"], terms, row["stock"])
-        if terms:
-            to_save.append(listing)
-        try:
-            items[listing.id] = catalog.as_listed(item, listing)
-        except Refusal as refusal:
-            resource.faults.add(number, refusal.detail)
-    resource.faults.raise_if_any()
+class GoodsImport(FileImport):
+    required = ("id or sku", "name", "price", "stock")
+    unique = ("id", "sku")
+    max_rows = limits.MAX_IMPORT_ITEMS
+    readers = {
+        "id": read.Count(values.GoodsId, if_empty=None),
+        "name": read.Text(values.Name),
+        "price": read.Money(values.Price),
+        "stock": read.Count(values.Stock),
+        "limit_per_user": read.Count(values.BuyerLimit, if_empty=None),
+        "max_unpaid_orders": read.Count(values.BuyerLimit, if_empty=None),
+        "starts_at": read.Time(values.Moment, if_empty=None),
+        "ends_at": read.EndTime(values.Moment, if_empty=None),
+        "paused": read.YesOrNo(bool, if_empty=False),
+        "listed": read.Published(bool, if_empty=True),
+        "drop_id": read.Count(values.GoodsId, if_empty=None),
+        "line": read.KindOfLine(str, if_empty=None),
+        "sku": read.Sku(values.Name, if_empty=None),
+        "shipping": read.Money(values.Shipping, if_empty=None),
+        "pay_within_seconds": read.Count(PayWithinSeconds, if_empty=None),
+        "currency": read.Currency(str, if_empty=None),
+        "parent": read.Label(values.Text, if_empty=None),
+        **dict.fromkeys(variants.OPTIONS, read.Label(values.Text, if_empty=None)),
+    }
+    not_in_template = ("currency", "parent", *variants.OPTIONS)
+    _variants = variants.Variants()
 
-    # Changes other than those that were approved, as when someone has edited an item since, are only shown.
-    dry_run = dry_run or (approval is not None and approval.changes != digest(changes))
-    if not dry_run:
-        try:
-            items |= {item.id: item for item in _save(to_save, changes, source.name, approval)}
-        except Refusal as refusal:
-            raise BadFile(refusal.detail) from None
-        progress("Saving", 1)
+    def cells(self) -> Iterator[NamedRow]:
+        refuse_risky_columns(self.table, self.header)
+        rows = list(super().cells())
+        if "parent" in self.header.positions:
+            self._variants = variants.with_parents_cells(rows)
+            rows = self._variants.items
+        for number, cells in rows:
+            if cells.get("id") is None and cells.get("sku") is None:
+                self.add_fault(number, "id" if "id" in cells else "sku", "is empty")
+            else:
+                yield number, cells
 
-    created = len(rows) - len(existing)
-    outcome = [f"Items: {created} created, {len(to_save) - created} changed, {len(rows) - len(to_save)} unchanged."]
-    if existing:
-        outcome.append("Existing items keep their stock: restock them to change it.")
-    outcome += _states(items.values())
-    first_rows = list(rows.values())[:PREVIEW_ROWS]
-    return Summary(dry_run, outcome, resource.ignored_columns, first_rows, changes, resource.unmatched_columns)
+    def run(self, dry_run: bool, approval: Approval | None = None) -> Summary:
+        rows = dict(self.rows())
+        self._give_ids(rows)
+        existing = Goods.objects.in_bulk([row["id"] for row in rows.values()])
+        items, to_save, changes = self._compare(rows, existing)
+
+        # Changes other than those that were approved, as when someone has edited an item since, are only shown.
+        dry_run = dry_run or (approval is not None and approval.changes != digest(changes))
+        if not dry_run:
+            try:
+                items |= {item.id: item for item in _save(to_save, changes, self.table.source.name, approval)}
+            except Refusal as refusal:
+                raise BadFile(refusal.detail) from None
+            self.progress("Saving", 1)
+
+        [(now,)] = query(ORDERS, "SELECT now()")
+        created, unchanged = len(rows) - len(existing), len(rows) - len(to_save)
+        outcome = [f"Items: {created} created, {len(to_save) - created} changed, {unchanged} unchanged."]
+        if existing:
+            outcome.append("Existing items keep their stock: restock them to change it.")
+        if numbers := self._variants.rows_without_price:
+            outcome.append(f"Rows that are no item, as they have no price: {_in_ranges(numbers)}")
+        if numbers := self._variants.rows_without_count:
+            outcome.append(f"Rows read as having no stock, as they have no count of their own: {_in_ranges(numbers)}")
+        outcome += _states(items.values(), now)
+        on_sale_before = {item.id for item in existing.values() if _is_public_sale(item, now)}
+        going_on_sale = [
+            item for item in items.values() if _is_public_sale(item, now) and item.id not in on_sale_before
+        ]
+        first_rows = [{"id": row["id"]} | row for row in list(rows.values())[:PREVIEW_ROWS]]
+        return Summary(dry_run, outcome, self.header, first_rows, changes, going_on_sale)
+
+    def _give_ids(self, rows: dict[int, dict[str, Any]]) -> None:
+        """A row without an id is the item that has its SKU, or else a new one with the next id."""
+        skus = [row["sku"] for row in rows.values() if row.get("sku")]
+        id_by_sku = dict(Goods.objects.filter(sku__in=skus).values_list("sku", "id"))
+        row_by_id = {row["id"]: number for number, row in rows.items() if row.get("id")}
+        listings = catalog.with_ids([catalog.Listing(row.get("id"), row) for row in rows.values()])
+        for (number, row), listing in zip(rows.items(), listings, strict=True):
+            row["id"], owner = listing.id, id_by_sku.get(row.get("sku"))
+            if owner and (owner != row["id"] or row_by_id.get(owner, number) != number):
+                self.add_fault(number, "sku", f"{quoted(row['sku'])} belongs to item {owner}")
+        self.faults.raise_if_any()
+
+    def _compare(
+        self, rows: dict[int, dict[str, Any]], existing: dict[int, Goods]
+    ) -> tuple[dict[int, Goods], list[catalog.Listing], list[Change]]:
+        """The items as they would be, what to save, and how existing items would change."""
+        unknown_drops = catalog.unknown_drops(row.get("drop_id") for row in rows.values())
+        items, to_save, changes = {}, [], []
+        for number, row in rows.items():
+            row["name"] = variants.full_name(row)
+            if len(row["name"]) > limits.MAX_TEXT_LENGTH:
+                self.add_fault(number, "name", f"is longer than {limits.MAX_TEXT_LENGTH} characters with its options")
+            if row.get("drop_id") in unknown_drops:
+                self.add_fault(number, "drop_id", f"there is no drop {row['drop_id']}: create it first")
+            terms = {name: row[name] for name in catalog.TERMS if name in row}
+            if item := existing.get(row["id"]):
+                # Only what is shown as a change is written. An item with none is not even locked.
+                terms = {name: value for name, value in terms.items() if getattr(item, name) != value}
+                changes += [Change(item.id, name, shown(getattr(item, name)), shown(terms[name])) for name in terms]
+            listing = catalog.Listing(row["id"], terms, row["stock"])
+            if terms:
+                to_save.append(listing)
+            try:
+                items[row["id"]] = catalog.as_listed(copy.copy(item), listing)
+            except Refusal as refusal:
+                field, _, cause = refusal.detail.partition(": ")
+                if (name := self.columns().named(field)) in self.header.positions:
+                    self.add_fault(number, name, cause)
+                else:
+                    self.faults.add(number, refusal.detail)
+        self.faults.raise_if_any()
+        return items, to_save, changes
 
 
 @transactional(ORDERS)
@@ -95,11 +175,18 @@ def _save(listings: list[catalog.Listing], changes: list[Change], file: str, app
     return [item for item, _ in saved]
 
 
-def _states(items: Collection[Goods]) -> Iterator[str]:
-    [(now,)] = query(ORDERS, "SELECT now()")
+def _why_closed(item: Goods, now: datetime) -> Code | None:
+    return item.why_not_on_sale(now) or (None if item.stock else Code.SOLD_OUT)
+
+
+def _is_public_sale(item: Goods, now: datetime) -> bool:
+    return item.listed and _why_closed(item, now) is None
+
+
+def _states(items: Collection[Goods], now: datetime) -> Iterator[str]:
     ids: dict[Code | None, list[int]] = defaultdict(list)
     for item in items:
-        ids[item.why_not_on_sale(now) or (None if item.stock else Code.SOLD_OUT)].append(item.id)
+        ids[_why_closed(item, now)].append(item.id)
     for state, label in _STATES.items():
         if ids[state] or state is None:
             yield f"{label}: {_in_ranges(ids[state]) or 'none'}"

@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User as StaffUser
 from django.utils import timezone
 
+from operations.importing.columns import Header
 from operations.importing.faults import quoted
-from operations.importing.resources import Progress
-from operations.importing.sheets import Source
+from orders.models import Goods
 
 PREVIEW_ROWS = 20
 
@@ -51,19 +51,29 @@ def shown(value: object) -> str:
 class Summary:
     dry_run: bool
     outcome: list[str]
-    ignored_columns: list[str]
+    header: Header
     first_rows: Sequence[dict[str, Any]]
     changes: Sequence[Change] = ()
-    unmatched_columns: Sequence[str] = ()  # Those of the ignored that nobody chose to ignore.
+    going_on_sale: Sequence[Goods] = ()  # The items that buyers can order because of this import.
 
     @property
     def lines(self) -> list[str]:
-        ignored = ", ".join(map(quoted, self.ignored_columns))
+        ignored = ", ".join(map(quoted, self.header.ignored.values()))
         return [
             *(["Dry run: nothing was written. An import would give:"] if self.dry_run else []),
             *self.outcome,
             *([f"Columns ignored: {ignored}"] if ignored else []),
         ]
+
+    @property
+    def sale_warning(self) -> str:
+        named = [
+            f"{item.name} ({item.id}, at {item.price}{'' if item.limit_per_user or item.drop_id else ', no limit'})"
+            for item in self.going_on_sale[:PREVIEW_ROWS]
+        ]
+        if more := len(self.going_on_sale) - len(named):
+            named.append(f"and {more:,} more")
+        return f"These go on sale as soon as you import: {'; '.join(named)}" if named else ""
 
     @property
     def shown_rows(self) -> list[list[tuple[str, str]]]:
@@ -73,8 +83,3 @@ class Summary:
     def preview(self) -> list[list[str]]:
         """The column names, then the first rows as they were understood."""
         return [list(self.first_rows[0]), *([cell for _, cell in row] for row in self.shown_rows)]
-
-
-class Importer(Protocol):
-    def __call__(self, source: Source, dry_run: bool, progress: Progress, approval: Approval | None = None) -> Summary:
-        """There is no approval on the command line."""

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import IO, Any
 
+from common import limits, values
 from common.databases import PAYMENTS, transactional
+from operations.importing import cell_readers as read
 from operations.importing.faults import BadFile
-from operations.importing.resources import Progress, UsersResource
-from operations.importing.sheets import Source
+from operations.importing.file_import import FileImport
 from operations.importing.summary import PREVIEW_ROWS, Approval, Summary
 from payments import accounts
 from payments.accounts import NewAccount
@@ -19,25 +20,36 @@ from payments.models import User
 BATCH_SIZE = 5000
 
 
-def import_users(source: Source, dry_run: bool, progress: Progress, approval: Approval | None = None) -> Summary:
-    resource = UsersResource()
-    rows = (row for _, row in resource.read(source, progress))
-    first_rows: list[dict[str, Any]] = []
-    total = 0
-    # Checked rows wait on disk, so that memory stays small and the transaction never idles on a slow file.
-    with tempfile.TemporaryFile() as spool:
-        while batch := list(itertools.islice(rows, BATCH_SIZE)):
-            pickle.dump([NewAccount(row["id"], row.get("name", ""), row["balance"]) for row in batch], spool)
-            first_rows = first_rows or batch[:PREVIEW_ROWS]
-            total += len(batch)
-        step, open_new = ("Comparing", _new_ids) if dry_run else ("Saving", accounts.open_accounts)
-        may_top_up = approval is None or approval.staff.has_perm("payments.top_up_user")
-        opened, money = _open_all(spool, total, open_new, may_top_up, lambda done: progress(step, done))
+class UsersImport(FileImport):
+    required = ("id", "balance")
+    unique = ("id",)
+    max_rows = limits.MAX_IMPORT_USERS
+    readers = {
+        "id": read.Identifier(values.UserIdText),
+        "name": read.Text(values.Text, if_empty=""),
+        "balance": read.Money(values.OpeningBalance),
+        "currency": read.Currency(str, if_empty=None),
+    }
+    not_in_template = ("currency",)
 
-    outcome = [f"Accounts: {opened} opened with {money:.2f} in all, {total - opened} already there."]
-    if opened < total:
-        outcome.append("Existing accounts keep their name and balance: top them up to add money.")
-    return Summary(dry_run, outcome, resource.ignored_columns, first_rows, (), resource.unmatched_columns)
+    def run(self, dry_run: bool, approval: Approval | None = None) -> Summary:
+        rows = (row for _, row in self.rows())
+        first_rows: list[dict[str, Any]] = []
+        total = 0
+        # Checked rows wait on disk, so that memory stays small and the transaction never idles on a slow file.
+        with tempfile.TemporaryFile() as spool:
+            while batch := list(itertools.islice(rows, BATCH_SIZE)):
+                pickle.dump([NewAccount(row["id"], row.get("name", ""), row["balance"]) for row in batch], spool)
+                first_rows = first_rows or batch[:PREVIEW_ROWS]
+                total += len(batch)
+            step, open_new = ("Comparing", _new_ids) if dry_run else ("Saving", accounts.open_accounts)
+            may_top_up = approval is None or approval.staff.has_perm("payments.top_up_user")
+            opened, money = _open_all(spool, total, open_new, may_top_up, lambda done: self.progress(step, done))
+
+        outcome = [f"Accounts: {opened} opened with {money:.2f} in all, {total - opened} already there."]
+        if opened < total:
+            outcome.append("Existing accounts keep their name and balance: top them up to add money.")
+        return Summary(dry_run, outcome, self.header, first_rows)
 
 
 @transactional(PAYMENTS)

@@ -91,7 +91,7 @@ def test_columns_are_mapped_or_ignored_by_name_and_any_other_gives_a_warning(run
     with pytest.raises(CommandError, match=r"price is missing\. Not matched: 'Sale price', 'Per buyer'"):
         run("import_goods", content)
     with pytest.raises(CommandError, match="'Open time' holds a time"):
-        run("import_goods", content, *price)
+        run("import_goods", content, *price, "--ignore", "Per buyer")
     with pytest.raises(CommandError, match="two meanings"):
         run("import_goods", content, *price, "--ignore", "Sale price")
     chosen = (*price, "--map", "Per buyer=limitPerUser", "--map", "Open time=starts_at")
@@ -103,7 +103,7 @@ def test_columns_are_mapped_or_ignored_by_name_and_any_other_gives_a_warning(run
 
 def test_an_item_joins_a_drop_and_gets_a_line(run):
     content = "id,name,price,stock,dropId,line,listed,starts_at\n1,Shoe,90,5,7,raffle,no,2040-03-01 09:00\n"
-    with pytest.raises(CommandError, match="Row 2, column drop_id: there is no drop 7"):
+    with pytest.raises(CommandError, match="Row 2, column dropId: there is no drop 7"):
         run("import_goods", content, "--dry-run")
     Drop.objects.create(id=7, name="Spring")
     with pytest.raises(CommandError, match="Row 2: A raffle needs a start"):

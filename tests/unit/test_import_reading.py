@@ -1,22 +1,20 @@
 import io
 import re
-import tracemalloc
-import zipfile
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
-from hashlib import sha256
 from pathlib import Path
 
-import openpyxl
 import pytest
 
 from common import limits
 from operations.exporting import cells
-from operations.importing import workbooks
+from operations.importing import parsing, tables
 from operations.importing.columns import IGNORE
 from operations.importing.faults import BadFile
-from operations.importing.resources import GoodsResource, UsersResource
-from operations.importing.sheets import DEFAULT_ENCODING, ENCODINGS, Source
+from operations.importing.goods import GoodsImport
+from operations.importing.layout import ENCODINGS, Source
+from operations.importing.users import UsersImport
+from tests.workbooks import with_sheet_xml, workbook
 
 CLEAN = "id,name,price,stock,limit_per_user\n1,Théière,1450.50,1200,2\n2,台灯,9.90,5,\n"
 ITEMS = [
@@ -26,42 +24,24 @@ ITEMS = [
 HEADER = ["id", "name", "price", "stock", "limit_per_user"]
 
 
-def read(content, resource=GoodsResource, encoding=DEFAULT_ENCODING, name=None, chosen=None):
+@pytest.fixture(autouse=True)
+def parsing_in_this_process(monkeypatch):
+    """Starting a child for each of these files would take a minute. The integration tests start real ones."""
+    monkeypatch.setattr(tables, "_parse_in_child", parsing.parse)
+
+
+def read(content, kind=GoodsImport, name=None, chosen=None, **source):
     data = content.encode() if isinstance(content, str) else content
     name = name or ("file.xlsx" if data.startswith(b"PK") else "file.csv")
-    source = Source(io.BytesIO(data), name, len(data), encoding, chosen or {})
-    return [row for _, row in resource().read(source, lambda step, done: None)]
+    columns = kind.columns(chosen)
+    with tables.open_table(io.BytesIO(data), Source(name, **source), columns, kind.max_rows) as table:
+        return [row for _, row in kind(table, columns).rows()]
 
 
 def faults(*arguments, **options):
     with pytest.raises(BadFile) as refused:
         read(*arguments, **options)
     return "\n".join(refused.value.faults)
-
-
-def workbook(*sheets, formats=None, merged=None):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for rows in sheets:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
-        for cell, number_format in (formats or {}).items():
-            sheet[cell].number_format = number_format
-        if merged:
-            sheet.merge_cells(merged)
-    book.save(saved := io.BytesIO())
-    return saved.getvalue()
-
-
-def with_sheet_xml(data, edit, part="sheet1.xml"):
-    with (
-        zipfile.ZipFile(io.BytesIO(data)) as old,
-        zipfile.ZipFile(saved := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as new,
-    ):
-        for name in old.namelist():
-            new.writestr(name, edit(old.read(name)) if name.endswith(part) else old.read(name))
-    return saved.getvalue()
 
 
 def with_saved_result(data, result):
@@ -125,12 +105,6 @@ def test_each_offered_encoding_and_pythons_other_names_work(encoding):
     assert read(item_with("name", name).encode(encoding), encoding=encoding)[0]["name"] == name
 
 
-def test_a_line_end_or_a_character_may_straddle_two_reads():
-    for padding in range(12):
-        content = f"{' ' * padding}\r\nid,balance\r\n" + "".join(f"灯{n},1\r\n" for n in range(6000)) + "灯0,1"
-        assert faults(content, UsersResource) == "Row 6003, column id: '灯0' is also in row 3"
-
-
 def test_a_workbook_saved_by_libreoffice(settings):
     """It has a merged title, formulas, one of which gives "", date cells, a currency format and a boolean."""
     settings.TIME_ZONE = "Asia/Shanghai"
@@ -168,7 +142,11 @@ def test_an_unknown_column_of_times_is_refused_while_there_is_no_start(time):
     assert len(read(workbook(rows))) == 2
 
 
-@pytest.mark.parametrize("value", ["red", "14.90", "MUG-1", "42", "1,299.00", "4006381333931", "10 x 20 cm"])
+@pytest.mark.parametrize(
+    "value",
+    ["red", "14.90", "MUG-1", "0", "x" * 200_000, "1,299.00", "4006381333931", "10 x 20 cm"],
+    ids=lambda value: value[:20],
+)
 def test_any_other_unknown_column_is_ignored(value):
     assert list(read(item_with("colour", value))[0]) == HEADER[:4]
 
@@ -226,6 +204,17 @@ def test_only_the_deployments_currency_sign_is_read(settings, currency, own, for
         ("stock", "1.200.000", 1_200_000),
         ("id", "9007199254740991", 2**53 - 1),
         ("starts_at", "2030-01-31 09:00+01:00", datetime(2030, 1, 31, 8, tzinfo=UTC)),
+        *(
+            ("starts_at", text, datetime(2040, 3, 1, 21, tzinfo=UTC))
+            for text in ("1 Mar 2040 21:00", "01-MAR-2040 21:00Z", "March 1st, 2040 at 9 pm", "2040/3/1 9:00 PM")
+        ),
+        ("starts_at", "Sept. 1, 2040 12:30 a.m.", datetime(2040, 9, 1, 0, 30, tzinfo=UTC)),
+        ("ends_at", "2040-03-04 00:00", datetime(2040, 3, 4, tzinfo=UTC)),
+        ("sku", "'007", "007"),
+        ("shipping", "0", Decimal(0)),
+        ("shipping", "", None),
+        ("pay_within_seconds", "86400", 86400),
+        ("paused", "是", True),
         ("paused", "TRUE", True),
         ("paused", "", False),
         ("listed", "", True),
@@ -254,7 +243,17 @@ def test_a_value_with_one_meaning_is_read(column, text, value):
         ("stock", "-1", "greater than or equal to 0"),
         ("limit_per_user", "0", "greater than or equal to 1"),
         ("name", "Lamp\x1b[0m", "control characters"),
-        *(("ends_at", text, "year first") for text in ("01/02/2030", "2030-02-30", "2030-01-31 9:00 PM", "47514.375")),
+        *(
+            ("ends_at", text, "year first")
+            for text in ("01/02/2030", "2030-02-30", "2030-01-31 13:00 PM", "1 Ma 2030", "47514.375")
+        ),
+        *(
+            ("ends_at", text, "write 2040-03-04 00:00 to end as that day begins, or 2040-03-05 00:00 to include it")
+            for text in ("2040-03-04", "4 March 2040", "2040年3月4日", "2040-03-04 +00:00", "20400304")
+        ),
+        ("sku", "4.00638E+12", "rewritten by a spreadsheet"),
+        ("shipping", "-1", "between"),
+        ("pay_within_seconds", "0", "greater than"),
         ("line", "queue", "raffle, waitlist or empty"),
         ("paused", "maybe", "true or false"),
     ],
@@ -277,7 +276,8 @@ def test_a_doubtful_value_is_refused_with_its_row_column_and_cause(column, text,
         (CLEAN.replace("1450.50,", ""), "Row 2: has 4 cells"),
         (CLEAN.replace("Thé", '"Thé'), "Row 2: a quotation mark"),
         (CLEAN + "01,Again,5,5,\n", "Row 4, column id: '1' is also in row 2"),
-        (CLEAN + "," * 100_000, "A line is longer"),
+        (CLEAN + "," * 100_000, "more than 500 columns"),
+        (CLEAN.replace("台灯", "灯" * 501), "Row 3, column name: is longer than 500"),
         (CLEAN + "x,Lamp,5,5,\n" * 1000, "Row 23, column id.*\nThe rest of the file was not checked.$"),
         (workbook([HEADER, [1, "Lamp", 5, 5, "=1+1"]]), "Row 2, column limit_per_user: is a formula with no saved"),
         (with_saved_result(workbook([HEADER, [1, "Lamp", 5, "=2*3"]]), b"0"), "column stock: is a formula with no"),
@@ -287,11 +287,10 @@ def test_a_doubtful_value_is_refused_with_its_row_column_and_cause(column, text,
         (workbook([HEADER, [1, "Lamp", 0.5, 5]], formats={"C2": "0%"}), "not stored as a plain number"),
         (workbook([HEADER, [1, "Lamp", datetime.fromisoformat("2030-05-12"), 5]]), "not stored as a plain number"),
         (workbook([HEADER, [1, "Lamp", 5, True]]), "not stored as a plain number"),
-        (with_sheet_xml(workbook([HEADER]), lambda xml: b'<!DOCTYPE a [<!ENTITY b "c">]>' + xml), "document type"),
+        (workbook([[*HEADER, "ends_at"], [1, "Lamp", 5, 5, 1, date(2040, 3, 4)]]), "column ends_at: .* is ambiguous"),
         (workbook([HEADER], [HEADER]), "both hold a table"),
         (workbook([HEADER])[:-40], "damaged"),
         (with_sheet_xml(workbook([HEADER, [1]]), lambda xml: xml[:-30]), "damaged"),
-        (with_sheet_xml(workbook([HEADER]), lambda xml: xml + b" " * 5_000_000), "100 times its size"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "xlsx",
 )
@@ -299,36 +298,13 @@ def test_a_doubtful_file_is_refused_with_the_cause(content, message):
     assert re.search(message, faults(content))
 
 
-def test_a_file_past_a_limit_is_refused(monkeypatch):
+def test_a_file_past_a_limit_is_refused():
     def items(count):
         return "id,name,price,stock\n" + "".join(f"{number + 1},Lamp,5,5\n" for number in range(count))
 
     assert len(read(items(limits.MAX_IMPORT_ITEMS) + "\n")) == limits.MAX_IMPORT_ITEMS
     assert "more than 10,000 rows" in faults(items(limits.MAX_IMPORT_ITEMS + 1))
     assert "larger than 50 MiB" in faults(bytes(limits.MAX_IMPORT_BYTES + 1))
-    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 1000)
-    assert "unpacks to more than" in faults(SAVED_AS["xlsx"])
-
-
-@pytest.mark.parametrize(
-    ("part", "after", "element"),
-    [
-        ("sheet1.xml", b'<row r="1">', b"<c/>"),
-        ("sheet1.xml", b"</row>", b"<x/>"),
-        ("styles.xml", b"</fonts>", b"<xf/>"),
-    ],
-)
-def test_a_small_workbook_of_a_million_elements_is_refused_in_little_memory(part, after, element, monkeypatch):
-    monkeypatch.setattr(workbooks, "MAX_HELD_ELEMENTS", 20_000)  # Tracing memory makes each element slow.
-    # The comments keep it from packing more than a hundred times, which is refused on its own account.
-    flood = b"".join(element * 1000 + b"<!--%s-->" % sha256(b"%d" % n).hexdigest().encode() for n in range(1000))
-    content = with_sheet_xml(workbook([HEADER]), lambda xml: xml.replace(after, after + flood, 1), part)
-    tracemalloc.start()
-    try:
-        assert "far more cells in one row" in faults(content)
-        assert tracemalloc.get_traced_memory()[1] < 5 * 2**20
-    finally:
-        tracemalloc.stop()
 
 
 def test_a_file_of_another_kind_is_refused():
@@ -339,14 +315,14 @@ def test_a_file_of_another_kind_is_refused():
 
 @pytest.mark.parametrize("user_id", ["+15550111", "-1", "@ann", "=ann", "'ann", "'+1", "a;=b", "o'neil"])
 def test_an_id_from_our_own_export_is_the_same_id(user_id):
-    assert read(f"id,balance\n{cells.text(user_id)},1\n", UsersResource)[0]["id"] == user_id
+    assert read(f"id,balance\n{cells.text(user_id)},1\n", UsersImport)[0]["id"] == user_id
 
 
 def test_user_ids_keep_their_zeros_and_digits():
     ids = ["007", "7", "12345678901234567890", "1e5"]
     rows = [["id", "balance"], *([user_id, "1"] for user_id in ids)]
-    assert [user["id"] for user in read("\n".join(map(",".join, rows)), UsersResource)] == ids
-    assert [user["id"] for user in read(workbook([*rows, [13800138000, 1]]), UsersResource)] == [*ids, "13800138000"]
+    assert [user["id"] for user in read("\n".join(map(",".join, rows)), UsersImport)] == ids
+    assert [user["id"] for user in read(workbook([*rows, [13800138000, 1]]), UsersImport)] == [*ids, "13800138000"]
 
 
 @pytest.mark.parametrize(
@@ -361,4 +337,4 @@ def test_user_ids_keep_their_zeros_and_digits():
 )
 def test_a_user_id_that_a_spreadsheet_may_have_changed_is_refused(user_id, number_format):
     content = workbook([["id", "balance"], [user_id, 1]], formats={"A2": number_format})
-    assert faults(content, UsersResource).startswith("Row 2, column id: ")
+    assert faults(content, UsersImport).startswith("Row 2, column id: ")

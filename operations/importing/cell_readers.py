@@ -2,42 +2,46 @@
 
 import re
 import unicodedata
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
+from django.utils import timezone
 from pydantic import TypeAdapter, ValidationError
 
 from common.values import explain
 from operations.exporting import cells
 from operations.exporting.xlsx import SPREADSHEET_DIGITS
+from operations.importing.cells import Number, Unreadable
 from operations.importing.faults import quoted
 from operations.importing.numbers import NotANumber, half_width, read_number, without_sign
-from operations.importing.workbooks import Number, Unreadable
-from operations.moments import read_moment
+from operations.importing.times import has_clock, read_time
 from orders.models import Line
 
 _REWRITTEN_ID = re.compile(r"=.*|[0-9]+[.,]0+|[0-9]([.,][0-9]+)?[eE]\+[0-9]+|#[A-Z/0]+[!?]|#N/A|#{3,}")
 _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "合计", "总计", "合計", "итого"}
-_YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
+_YES = ("true", "yes", "y", "1", "是", "はい", "ja", "wahr", "oui", "vrai", "sí", "verdadero", "да")
+_NO = ("false", "no", "n", "0", "否", "いいえ", "nein", "falsch", "non", "faux", "falso", "нет")
+# Shopify's statuses, and WooCommerce's numbers for a draft and for a product that awaits review.
+_PUBLISHED, _UNPUBLISHED = ("active",), ("draft", "archived", "unlisted", "-1", "'-1", "2")
 _REQUIRED: Any = object()
 
 
-class Strict:
+class CellReader:
     """Reads a cell, then holds it to `shape`: the type that the API has for the same field."""
+
+    cell_format = "General"  # Of its column in the xlsx template.
 
     def __init__(self, shape: Any, if_empty: Any = _REQUIRED) -> None:
         self._validate = TypeAdapter(shape).validator.validate_python
         self._required = if_empty is _REQUIRED
         self._if_empty = if_empty
 
-    def clean(self, value: object, row: object = None, **kwargs: Any) -> Any:
+    def clean(self, value: object) -> Any:
         if isinstance(value, Unreadable):
             raise ValueError(value.cause)
-        if isinstance(value, str):
-            value = value.strip()
-        if value is None or value == "":
+        if value is None:
             if self._required:
                 raise ValueError("is empty")
             return self._if_empty
@@ -54,7 +58,9 @@ class Strict:
         raise NotImplementedError
 
 
-class Money(Strict):
+class Money(CellReader):
+    cell_format = "0.00"
+
     def read(self, cell: object) -> Decimal:
         currency = settings.CURRENCY
         if isinstance(cell, str) and currency:
@@ -66,7 +72,7 @@ class Money(Strict):
             raise ValueError(f"is not a number: use digits, with {hint}") from None
 
 
-class Count(Strict):
+class Count(CellReader):
     def read(self, cell: object) -> int:
         number = _number(cell, places=0)
         if number != int(number):
@@ -74,13 +80,24 @@ class Count(Strict):
         return int(number)
 
 
-class Text(Strict):
+class Text(CellReader):
+    cell_format = "@"
+
     def read(self, cell: object) -> str:
         return unicodedata.normalize("NFC", _text(cell)).replace("\xa0", " ")
 
 
-class Identifier(Strict):
-    """A user id must match the shop's own exactly, or the money goes to an account that nobody uses."""
+class Label(CellReader):
+    """Any cell as text, such as the size 42."""
+
+    def read(self, cell: object) -> str:
+        return str(cell)
+
+
+class Identifier(CellReader):
+    """An id must match the shop's own exactly, or money goes to an account that nobody uses."""
+
+    cell_format = "@"
 
     def read(self, cell: object) -> str:
         text = _text(cell)
@@ -100,19 +117,57 @@ class Identifier(Strict):
         return user_id
 
 
-class Time(Strict):
+class Sku(Identifier):
+    def read(self, cell: object) -> str:
+        if re.fullmatch("'[0-9]+", str(cell)):  # A shop's export protects the leading zeros in this way.
+            return str(cell)[1:]
+        return super().read(cell)
+
+
+class Time(CellReader):
+    cell_format = "yyyy-mm-dd hh:mm"
+
     def read(self, cell: object) -> datetime:
-        return read_moment(half_width(str(cell)))
+        return read_time(cell)
 
 
-class YesOrNo(Strict):
+class EndTime(Time):
+    def read(self, cell: object) -> datetime:
+        moment = super().read(cell)
+        if has_clock(cell):
+            return moment
+        begins, ends = (f"{timezone.localtime(moment) + timedelta(days):%Y-%m-%d %H:%M}" for days in (0, 1))
+        raise ValueError(f"is ambiguous: write {begins} to end as that day begins, or {ends} to include it")
+
+
+class YesOrNo(CellReader):
     def read(self, cell: object) -> bool:
         if (word := half_width(str(cell)).casefold()) not in _YES + _NO:
             raise ValueError("must be true or false")
         return word in _YES
 
 
-class KindOfLine(Strict):
+class Published(YesOrNo):
+    def read(self, cell: object) -> bool:
+        return not is_unpublished(cell) and (str(cell).casefold() in _PUBLISHED or super().read(cell))
+
+
+def is_unpublished(cell: object) -> bool:
+    return half_width(str(cell)).casefold() in _NO + _UNPUBLISHED
+
+
+class Currency(CellReader):
+    """The column is only checked, since a deployment has one currency."""
+
+    def read(self, cell: object) -> str:
+        if not (currency := settings.CURRENCY):
+            raise ValueError("cannot be checked, as SECKILL_CURRENCY is not set: set it, or ignore the column")
+        if without_sign(half_width(str(cell)), currency) and str(cell).upper() != currency:
+            raise ValueError(f"is not {currency}, the currency of this shop")
+        return str(currency)
+
+
+class KindOfLine(CellReader):
     def read(self, cell: object) -> str:
         for value, label in Line.choices:
             if str(cell).casefold() in (value, label):

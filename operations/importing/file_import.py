@@ -1,0 +1,73 @@
+"""What the imports of items and of accounts share: reading a table's rows through our columns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from operations.importing.cell_readers import CellReader
+from operations.importing.columns import Columns, letters_of
+from operations.importing.faults import BadFile, Faults, quoted
+from operations.importing.summary import Approval, Summary
+from operations.importing.tables import Table
+
+Progress = Callable[[str, float], None]  # Takes the name of a step, and how much of it is done, from 0 to 1.
+NamedRow = tuple[int, dict[str, Any]]  # A row's number in the file, and what it has in each of our columns.
+
+
+class FileImport:
+    readers: Mapping[str, CellReader]
+    required: Sequence[str]
+    unique: Sequence[str]
+    max_rows: int
+    not_in_template: Sequence[str]  # Columns that only other programs' files have.
+
+    def __init__(self, table: Table, columns: Columns, progress: Progress = lambda step, done: None) -> None:
+        self.table, self.progress = table, progress
+        self.header = columns.match(table.layout.header_row, table.layout.headings)
+        self.faults = Faults()
+
+    @classmethod
+    def columns(cls, chosen: Mapping[str, str] | None = None, ignore_others: bool = False) -> Columns:
+        return Columns(list(cls.readers), cls.required, chosen or {}, ignore_others)
+
+    def run(self, dry_run: bool, approval: Approval | None = None) -> Summary:
+        """There is no approval on the command line."""
+        raise NotImplementedError
+
+    def rows(self) -> Iterator[NamedRow]:
+        """Yields the values of each good row. If any row is bad, raises BadFile by the end."""
+        first_rows: dict[str, dict[object, int]] = {name: {} for name in self.unique}
+        for number, cells in self.cells():
+            row = {}
+            for name, cell in cells.items():
+                try:
+                    value = self.readers[name].clean(cell)
+                    if name in first_rows and value and (first := first_rows[name].setdefault(value, number)) != number:
+                        raise ValueError(f"{quoted(value)} is also in row {first}")
+                    row[name] = value
+                except ValueError as error:
+                    self.add_fault(number, name, str(error))
+            if len(row) == len(cells):
+                yield number, row
+        self.faults.raise_if_any()
+        if not any(first_rows.values()):
+            raise BadFile("The file has no rows to import below its header.")
+        self.progress("Checking", 1)
+
+    def cells(self) -> Iterator[NamedRow]:
+        """The cells of each row that lines up with the header."""
+        positions = {name: self.header.positions[name] for name in self.readers if name in self.header.positions}
+        width, named = len(self.header.headings), {*positions.values(), *self.header.ignored}
+        for count, (number, cells) in enumerate(self.table.rows()):
+            if count % 1000 == 0:
+                self.progress("Checking", count / self.table.layout.row_count)
+            # In CSV one separator too many or too few shifts values into the wrong columns, where they may look right.
+            if not self.table.source.is_workbook and len(cells) != width:
+                counts = f"has {len(cells)} cells where the header has {width}"
+                self.faults.add(number, f"{counts}: keep empty cells, and quote a value that contains the separator")
+            elif stray := [at for at, cell in enumerate(cells) if cell is not None and at not in named]:
+                self.faults.add(number, "has a value, but the column has no name", letters_of(stray[0]))
+            else:
+                yield number, {name: cells[at] if at < len(cells) else None for name, at in positions.items()}
+
+    def add_fault(self, number: int, name: str, cause: str) -> None:
+        self.faults.add(number, cause, self.header.heading_of(name))
