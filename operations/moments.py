@@ -1,4 +1,4 @@
-"""Times as people type them, in an imported file or as the ends of a period."""
+"""Times as people type them: in a form, in an imported file, or as the ends of a period."""
 
 import re
 from datetime import UTC, date, datetime, time
@@ -29,6 +29,18 @@ def read_moment(text: str) -> datetime:
         raise ValueError("is not between the years 1970 and 8999")
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=timezone.get_default_timezone())
-        if parts["clock"] and moment.utcoffset() != moment.replace(fold=1).utcoffset():
-            raise ValueError(f"is skipped or repeated when the clocks change in {moment.tzinfo}: add its offset")
+        if parts["clock"] and _needs_offset(moment):
+            offsets = " or ".join(moment.replace(fold=fold).isoformat()[-6:] for fold in (0, 1))
+            cause = f"is skipped or repeated when the clocks change in {moment.tzinfo}"
+            raise ValueError(f"{cause}: add its offset, {offsets}")
     return moment.astimezone(UTC)
+
+
+def as_typed(moment: datetime) -> str:
+    """In the shop's time zone, to the second, and with its offset only if `read_moment` needs that."""
+    local = moment.astimezone(timezone.get_default_timezone())
+    return (local if _needs_offset(local) else local.replace(tzinfo=None)).isoformat(" ", "seconds")
+
+
+def _needs_offset(local: datetime) -> bool:
+    return local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()

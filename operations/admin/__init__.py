@@ -14,6 +14,7 @@ from operations.admin import (
     names,
     orders,
     schedule,
+    staff,
     webhooks,
 )
 
@@ -29,6 +30,7 @@ __all__ = [
     "names",
     "orders",
     "schedule",
+    "staff",
     "webhooks",
 ]
 

@@ -12,14 +12,12 @@ from common import limits
 from common.databases import PAYMENTS, query
 from common.refusals import Code, Refusal
 from operations import exporting
-from operations.admin import columns
+from operations.admin import columns, fields
 from operations.admin.actions import OnceOnly, action, locked
 from operations.admin.exports import ExportingAdmin
-from operations.admin.filters import AccountFilter, EntryTypeFilter, UserFilter
+from operations.admin.filters import AccountFilter, LedgerTypeFilter, UserFilter
 from operations.admin.lists import ListAdmin
-from operations.admin.paging import Reach
-from operations.admin.searching import Term
-from operations.admin.validators import not_zero, one_line
+from operations.admin.search_text import SearchText
 from operations.display import money
 from orders.models import Order
 from payments import accounts
@@ -36,12 +34,11 @@ BALANCES_AFTER = f"""
 
 
 class NewAccountForm(forms.ModelForm[User]):
-    id = forms.CharField(
-        max_length=limits.MAX_USER_ID_LENGTH,
-        validators=[one_line],
+    id = fields.text(
+        limits.MAX_USER_ID_LENGTH,
         help_text="The shop's own id for the buyer. The account opens empty; top it up afterwards.",
     )
-    name = forms.CharField(max_length=limits.MAX_TEXT_LENGTH, validators=[one_line], required=False)
+    name = fields.text(required=False)
 
 
 class TopUpForm(OnceOnly):
@@ -50,7 +47,7 @@ class TopUpForm(OnceOnly):
         min_value=-limits.MAX_AMOUNT,
         max_value=limits.MAX_AMOUNT,
         decimal_places=2,
-        validators=[not_zero],
+        validators=[fields.not_zero],
         help_text="A negative amount takes money back, but never below zero.",
     )
 
@@ -73,17 +70,18 @@ class UserAdmin(ListAdmin):
     list_filter = [AccountFilter]
     ordering = ["pk"]
     search_help_text = "An exact user id, part of a name, or an order number or message id to find its buyer."
-    search_reach = Reach.SCAN
+    searches_names = True
+    has_forms_to = ("add",)
     actions = [top_up]
     form = NewAccountForm
     import_url_name = "import-users"
 
-    def matching(self, term: Term) -> Q:
-        return Q(id__in=self.keys_listed_first(term)) | Q(name__icontains=term.typed.strip())
+    def matching(self, search: SearchText) -> Q:
+        return Q(id__in=self.keys_listed_first(search)) | Q(name__icontains=search.typed.strip())
 
-    def keys_listed_first(self, term: Term) -> list[Any]:
-        buyers = Order.objects.filter(order_sn__in=term.order_sns).values_list("user_id", flat=True)
-        return [*term.texts, *buyers]
+    def keys_listed_first(self, search: SearchText) -> list[Any]:
+        buyers = Order.objects.filter(order_sn__in=search.order_sns).values_list("user_id", flat=True)
+        return [*search.texts, *buyers]
 
     def describe(self, row: User) -> str:
         return f"{row.id}{f' ({row.name})' if row.name else ''}, with a balance of {money(row.balance)}"
@@ -95,9 +93,6 @@ class UserAdmin(ListAdmin):
             ledger=columns.list_url("payments_pay", user_id=user.id),
             entries=columns.list_url("orders_entry", user_id=user.id),
         )
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "add")
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return super().get_fields(request, obj) if obj else ["id", "name"]
@@ -120,13 +115,13 @@ class LedgerAdmin(ExportingAdmin):
         columns.order("xid"),
     ]
     details = ["attempt", "idempotency_key", "provider_ref"]
-    list_filter = [UserFilter, EntryTypeFilter, "status", "reason"]
+    list_filter = [UserFilter, LedgerTypeFilter, "status", "reason"]
     search_help_text = "An exact order number, user id, message id, entry number or the provider's reference."
     export = exporting.PAYMENTS
 
-    def matching(self, term: Term) -> Q:
-        by_text = Q(user_id__in=term.texts) | Q(provider_ref__in=term.texts)
-        return by_text | Q(xid__in=term.order_sns) | Q(id__in=term.numbers)
+    def matching(self, search: SearchText) -> Q:
+        by_text = Q(user_id__in=search.texts) | Q(provider_ref__in=search.texts)
+        return by_text | Q(xid__in=search.order_sns) | Q(id__in=search.numbers)
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         """One buyer's ledger has their running balance in place of their id."""

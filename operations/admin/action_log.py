@@ -10,8 +10,7 @@ from django.db.models.expressions import RawSQL
 from common.values import UUID_PATTERN
 from operations.admin import columns
 from operations.admin.lists import ListAdmin
-from operations.admin.paging import Reach
-from operations.admin.searching import Term
+from operations.admin.search_text import SearchText
 
 # An action on an order, or on one of its messages, is logged under a name that begins with the order's number.
 ON_AN_ORDER_OF = """(
@@ -25,13 +24,13 @@ class ActionLogAdmin(ListAdmin):
     list_display = [columns.time("action_time", "done"), "user", "kind", "row", "what"]
     list_select_related = ["user", "content_type"]
     search_help_text = "An exact order number, item id, user id or operator's name."
-    search_reach = Reach.SCAN
+    searches_names = True
 
-    def matching(self, term: Term) -> Q:
-        found = Q(object_id__in=term.texts) & ~Q(content_type__model__in=["localmessage", "deadletter"])
-        found |= Q(user__username__in=term.texts)
-        found |= Q(RawSQL(ON_AN_ORDER_OF, [term.texts, term.numbers, UUID_PATTERN], BooleanField()))
-        for order_sn in term.order_sns:
+    def matching(self, search: SearchText) -> Q:
+        found = Q(object_id__in=search.texts) & ~Q(content_type__model__in=["localmessage", "deadletter"])
+        found |= Q(user__username__in=search.texts)
+        found |= Q(RawSQL(ON_AN_ORDER_OF, [search.texts, search.numbers, UUID_PATTERN], BooleanField()))
+        for order_sn in search.order_sns:
             found |= Q(object_repr__startswith=order_sn)
         return found
 

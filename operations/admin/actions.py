@@ -8,17 +8,15 @@ from uuid import uuid4
 
 from django import forms
 from django.contrib import messages
-from django.contrib.admin.templatetags.admin_urls import admin_urlname
-from django.contrib.admin.utils import model_ngettext, quote
+from django.contrib.admin.utils import model_ngettext
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import reverse
 
 from common.databases import ORDERS, UNAVAILABLE, transactional
 from common.messaging.broker import BrokerUnavailable
 from common.refusals import Code, Refusal
-from operations.admin import outages
+from operations.admin import columns, outages
 from operations.admin.lists import ListAdmin
 
 FROM_DETAIL = "from_detail"
@@ -67,8 +65,7 @@ def action(
             if _apply(model_admin, request, rows, functools.partial(step, **fields), label) and effect:
                 messages.info(request, f"{label}: {effect}")
             if FROM_DETAIL in request.POST and rows:
-                page = admin_urlname(model_admin.opts, "change")  # type: ignore[arg-type]
-                return HttpResponseRedirect(reverse(page, args=[quote(rows[0].pk)]))
+                return HttpResponseRedirect(columns.page_url(rows[0]))
             return None
 
         short_description = f"{label} selected %(verbose_name_plural)s"
@@ -94,6 +91,7 @@ def _ask(
         "form": form,
         "rows": [(row.pk, model_admin.describe(row)) for row in rows],
         "from_detail": FROM_DETAIL in request.POST,
+        "back_url": columns.page_url(rows[0]) if FROM_DETAIL in request.POST and rows else request.get_full_path(),
     }
     return TemplateResponse(request, "admin/seckill/confirm.html", context)
 

@@ -7,22 +7,34 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
 from operations.admin import columns
+from operations.admin.filters import UserFilter
 from operations.admin.lists import ListAdmin
-from operations.admin.paging import Reach
-from operations.admin.searching import Term
+from operations.admin.paging import IndexUse
+from operations.admin.search_text import SearchText
+from orders.models import Order
 from payments.models import Checkout
 
 
 class RefundProblemFilter(admin.SimpleListFilter):
     title = "refund"
     parameter_name = "refund"
-    reach = Reach.IN_ORDER
+    index_use = IndexUse.IN_ORDER
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
         return [("held_up", "failed or pending")]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(refund_problem__isnull=False) if self.value() else queryset
+
+
+class CheckoutUserFilter(UserFilter):
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset.filter(_of_buyers([str(self.value())]))
+
+
+def _of_buyers(user_ids: list[str]) -> Q:
+    """By way of their orders, because checkouts have no index by buyer."""
+    return Q(order_sn__in=list(Order.objects.filter(user_id__in=user_ids).values_list("pk", flat=True)))
 
 
 @admin.register(Checkout)
@@ -48,8 +60,9 @@ class CheckoutAdmin(ListAdmin):
         columns.time("due_at", "next call due"),
         "failures",
     ]
-    list_filter = ["state", "call", RefundProblemFilter]
-    search_help_text = "An exact order number, or the provider's id of the session or the payment."
+    list_filter = [CheckoutUserFilter, "state", "call", RefundProblemFilter]
+    search_help_text = "An exact order number or user id, or the provider's id of the session or the payment."
 
-    def matching(self, term: Term) -> Q:
-        return Q(order_sn__in=term.order_sns) | Q(session_ref__in=term.texts) | Q(payment_ref__in=term.texts)
+    def matching(self, search: SearchText) -> Q:
+        at_provider = Q(session_ref__in=search.texts) | Q(payment_ref__in=search.texts)
+        return Q(order_sn__in=search.order_sns) | at_provider | _of_buyers(search.texts)

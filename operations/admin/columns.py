@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
+from django.contrib.admin.utils import quote
+from django.db.models import Model
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
@@ -58,6 +60,10 @@ def list_url(model: str, **parameters: Any) -> str:
     return f"{reverse(f'admin:{model}_changelist')}?{urlencode(parameters)}"
 
 
+def page_url(row: Model) -> str:
+    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[quote(row.pk)])
+
+
 def order_url(order_sn: object) -> str:
     return reverse("admin:orders_order_change", args=[order_sn])
 
@@ -72,5 +78,9 @@ def item(row: Any) -> str:
     return long_text(link(getattr(row, "goods", row.goods_id), url))
 
 
-# To the list, because the account may not exist.
-user = column("user_id", "user", lambda id: long_text(link(id, list_url("payments_user", user_id=id))))
+def buyer_url(user_id: str) -> str:
+    """All that the buyer has. One who pays by card has no account, and so no page under Buyers."""
+    return f"{reverse('admin_search')}?{urlencode({'user_id': user_id})}"
+
+
+user = column("user_id", "user", lambda id: long_text(link(id, buyer_url(id))))

@@ -12,9 +12,9 @@ from common.messaging import dead_letters
 from common.messaging.dead_letters import AbstractDeadLetter, DeadLetterStatus
 from common.refusals import Code, Refusal
 from operations.admin import columns
-from operations.admin.actions import action, locked
+from operations.admin.actions import Confirmation, action, locked
 from operations.admin.lists import ListAdmin
-from operations.admin.searching import Term
+from operations.admin.search_text import SearchText
 from operations.display import printable
 from orders.models import DeadLetter as OrdersDeadLetter
 from payments.models import DeadLetter as PaymentsDeadLetter
@@ -38,7 +38,11 @@ def replay(letter: AbstractDeadLetter) -> str:
     return f"Replayed to {letter.queue}."
 
 
-@action("Discard", "discard", suits=_is_kept, effect="Closes the letter for good. It stays readable.")
+class DiscardForm(Confirmation):
+    consequence = "Closes each letter for good, so that it can never be replayed. It stays readable."
+
+
+@action("Discard", "discard", confirm=DiscardForm, suits=_is_kept)
 def discard(letter: AbstractDeadLetter) -> str | None:
     return "Discarded." if dead_letters.discard(_only(letter)) else None
 
@@ -63,8 +67,11 @@ class DeadLetterAdmin(ListAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).defer("body")
 
-    def matching(self, term: Term) -> Q:
-        return Q(order_sn__in=term.order_sns) | Q(id__in=term.numbers)
+    def matching(self, search: SearchText) -> Q:
+        return Q(order_sn__in=search.order_sns) | Q(id__in=search.numbers)
+
+    def describe(self, row: AbstractDeadLetter) -> str:
+        return f"Letter {row.pk} from {row.queue}: {row.cause}"
 
     @admin.display(description="body")
     def body_as_text(self, letter: AbstractDeadLetter) -> str:

@@ -12,10 +12,9 @@ from django.utils.html import format_html_join
 from common import limits
 from common.refusals import Code, Refusal
 from operations.admin import columns
+from operations.admin.fields import one_line
 from operations.admin.lists import ListAdmin
-from operations.admin.paging import Reach
-from operations.admin.searching import Term
-from operations.admin.validators import one_line
+from operations.admin.search_text import SearchText
 from orders import catalog
 from orders.models import Drop, Goods
 
@@ -25,12 +24,10 @@ _NAME = columns.text("name", "name")
 
 class DropForm(forms.ModelForm[Drop]):
     name = forms.CharField(max_length=limits.MAX_TEXT_LENGTH, validators=[one_line])
-    # "Changed" must mean from what the operator was shown, not from what someone else has saved since.
     limit_per_user = forms.IntegerField(
         required=False,
         min_value=1,
         max_value=limits.MAX_STOCK,
-        show_hidden_initial=True,
         help_text="Units that one buyer may hold of all its items together. Lowering it takes no order back.",
     )
 
@@ -45,10 +42,11 @@ class DropAdmin(ListAdmin):
     list_display_links = ["id", _NAME]
     ordering = ["pk"]
     search_help_text = "A drop's id, or part of its name."
-    search_reach = Reach.SCAN
+    searches_names = True
+    has_forms_to = ("add", "change")
 
-    def matching(self, term: Term) -> Q:
-        return Q(id__in=term.numbers) | Q(name__icontains=term.typed.strip())
+    def matching(self, search: SearchText) -> Q:
+        return Q(id__in=search.numbers) | Q(name__icontains=search.typed.strip())
 
     @admin.display(description="see")
     def related(self, drop: Drop) -> str:
@@ -60,12 +58,6 @@ class DropAdmin(ListAdmin):
             for item in Goods.objects.filter(drop_id=drop.id).order_by("id")[:ITEMS_SHOWN]
         ]
         return format_html_join("", '<div><a href="{}">{}</a>: {} in stock, {} sold, {} waiting</div>', rows) or "none"
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "add")
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.may(request, "change")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         if obj is None:

@@ -18,7 +18,7 @@ from operations.admin import columns
 from operations.admin.actions import Confirmation, action, locked
 from operations.admin.exports import ExportingAdmin
 from operations.admin.filters import ItemFilter, NumberFilter, UserFilter
-from operations.admin.searching import Term
+from operations.admin.search_text import SearchText
 from operations.monitoring.wording import counted, refusals, sale_state
 from operations.snapshots import snapshot
 from orders import demand
@@ -104,12 +104,8 @@ class EntryAdmin(ExportingAdmin):
     actions = [cancel]
     export = exporting.ENTRIES
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
-        """Filtering by turn would tell the draw beforehand."""
-        return not lookup.startswith("turn") and super().lookup_allowed(lookup, value, request)
-
-    def matching(self, term: Term) -> Q:
-        return Q(entry_id__in=term.order_sns) | Q(user_id__in=term.texts)
+    def matching(self, search: SearchText) -> Q:
+        return Q(entry_id__in=search.order_sns) | Q(user_id__in=search.texts)
 
     def prepare_page(self, request: HttpRequest, rows: list[Any]) -> None:
         super().prepare_page(request, rows)

@@ -15,11 +15,11 @@ from django.utils import timezone
 from common.databases import ORDERS, as_array, query, transactional
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
 from operations import refunds
-from operations.admin.paging import Reach
-from operations.admin.searching import Term
+from operations.admin.paging import IndexUse
+from operations.admin.search_text import SearchText
 from operations.timeline.events import KIND_NAMES
 from orders.models import Goods, LocalMessage, MessageStatus, OrderStatus
-from orders.models.order import REFUND_FAILED, in_status
+from orders.models.order import DISPUTED, REFUND_FAILED, in_status
 from orders.numbers import first_order_sn_at
 from orders.outbox import kinds, outbox
 from payments.models import TranType
@@ -51,7 +51,7 @@ class NumberFilter(admin.SimpleListFilter):
 
     @property
     def number(self) -> int:
-        if numbers := Term(self.value() or "").numbers:
+        if numbers := SearchText(self.value() or "").numbers:
             return numbers[0]
         raise IncorrectLookupParameters(f"{self.parameter_name} must be a number")
 
@@ -71,8 +71,8 @@ class OrderStatusFilter(NumberFilter):
     offered = OrderStatus.choices
 
     @property
-    def reach(self) -> Reach:
-        return Reach.IN_ORDER if self.number > OrderStatus.PAID else Reach.SCAN
+    def index_use(self) -> IndexUse:
+        return IndexUse.IN_ORDER if self.number > OrderStatus.PAID else IndexUse.NONE
 
     def condition(self, number: int) -> Q:
         return in_status(number)
@@ -84,7 +84,7 @@ class UserFilter(admin.SimpleListFilter):
     title = "user"
     parameter_name = "user_id"
     field = "user_id"
-    reach = Reach.FEW
+    index_use = IndexUse.FEW_ROWS
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
         return [] if self.value() is None else [(self.value(), self.value())]
@@ -97,16 +97,29 @@ class AccountFilter(UserFilter):
     field = "id"
 
 
-class SharedMessageFilter(NumberFilter):
-    title = "shared message"
-    parameter_name = "message"
-    reach = Reach.FEW
+class LinkedFilter(NumberFilter):
+    """It offers no choices, and shows only when a link has set it."""
+
+    index_use = IndexUse.FEW_ROWS
 
     def has_output(self) -> bool:
         return self.value() is not None
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
         return [(self.value(), self.value())]
+
+
+class DropFilter(LinkedFilter):
+    title = "drop"
+    parameter_name = "drop_id"
+
+    def condition(self, number: int) -> Q:
+        return Q(drop_id=number)
+
+
+class SharedMessageFilter(LinkedFilter):
+    title = "shared message"
+    parameter_name = "message"
 
     def condition(self, number: int) -> Q:
         return Q(order_sn__in=_order_numbers(kinds.ORDERS_OF_SHARED_ROWS, [number]))
@@ -117,8 +130,8 @@ class TroubleFilter(admin.SimpleListFilter):
     parameter_name = "trouble"
 
     @property
-    def reach(self) -> Reach:
-        return Reach.SCAN if self.value() == "disputed" else Reach.FEW
+    def index_use(self) -> IndexUse:
+        return IndexUse.NONE if self.value() == "disputed" else IndexUse.FEW_ROWS
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
         return [("stuck", "stuck"), ("refund_failed", "refund failed"), ("disputed", "disputed")]
@@ -132,7 +145,7 @@ class TroubleFilter(admin.SimpleListFilter):
             case "refund_failed":
                 return queryset.filter(refunds.HAS_FAILED)
             case "disputed":
-                return queryset.filter(disputed=True)
+                return queryset.filter(DISPUTED)
         raise IncorrectLookupParameters("no such trouble")
 
 
@@ -151,7 +164,7 @@ class PlacedFilter(NumberFilter):
     title = "time placed"
     parameter_name = "minutes"
     offered = [(5, "last 5 minutes"), (60, "last hour"), (24 * 60, "last 24 hours"), (7 * 24 * 60, "last 7 days")]
-    reach = Reach.IN_ORDER
+    index_use = IndexUse.IN_ORDER
 
     def condition(self, number: int) -> Q:
         try:
@@ -166,8 +179,8 @@ class MessageStatusFilter(NumberFilter):
     offered = MessageStatus.choices
 
     @property
-    def reach(self) -> Reach:
-        return Reach.FEW if self.number in set(MessageStatus.values) - set(FINISHED) else Reach.SCAN
+    def index_use(self) -> IndexUse:
+        return IndexUse.FEW_ROWS if self.number in set(MessageStatus.values) - set(FINISHED) else IndexUse.NONE
 
     def condition(self, number: int) -> Q:
         return Q(status=number)
@@ -178,7 +191,7 @@ class ItemFilter(NumberFilter):
     parameter_name = "goods__id__exact"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        chosen = Goods.objects.filter(id__in=Term(self.value() or "").numbers)
+        chosen = Goods.objects.filter(id__in=SearchText(self.value() or "").numbers)
         items = {*Goods.objects.order_by("-id")[:ITEMS_OFFERED], *chosen}
         return sorted((item.id, str(item)) for item in items)
 
@@ -186,7 +199,7 @@ class ItemFilter(NumberFilter):
         return Q(goods_id=number)
 
 
-class EntryTypeFilter(NumberFilter):
+class LedgerTypeFilter(NumberFilter):
     title = "type"
     parameter_name = "trantype__exact"
     offered = TranType.choices

@@ -1,29 +1,24 @@
 """Items and their stock movements."""
 
-import copy
 from typing import Any
 
 from django import forms
 from django.conf import settings
 from django.contrib import admin, messages
-from django.contrib.admin.widgets import AdminSplitDateTime
 from django.db.models import Q
 from django.forms.utils import pretty_name
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.text import capfirst
 
 from common import limits
 from common.refusals import Code, Refusal
 from common.values import CENT
-from operations.admin import columns
+from operations.admin import columns, fields
 from operations.admin.actions import OnceOnly, action, locked
-from operations.admin.filters import ItemFilter
+from operations.admin.filters import DropFilter, ItemFilter
 from operations.admin.lists import ListAdmin
-from operations.admin.paging import Reach
-from operations.admin.searching import Term
-from operations.admin.validators import not_zero, one_line
+from operations.admin.search_text import SearchText
 from operations.monitoring.wording import refusals, sale_state
 from orders import catalog, demand
 from orders.models import Goods, StockMovement
@@ -38,15 +33,11 @@ _DRAW = [
 ]
 
 
-def _limit(help_text: str) -> forms.Field:
-    return forms.IntegerField(required=False, min_value=1, max_value=limits.MAX_STOCK, help_text=help_text)
-
-
 class TermsForm(forms.ModelForm[Goods]):
-    name = forms.CharField(max_length=limits.MAX_TEXT_LENGTH, validators=[one_line])
+    name = fields.text()
     price = forms.DecimalField(min_value=CENT, max_value=limits.MAX_AMOUNT, decimal_places=2)
-    limit_per_user = _limit("Units that one buyer may hold.")
-    max_unpaid_orders = _limit("Orders that one buyer may leave unpaid, closed ones included.")
+    limit_per_user = fields.limit("Units that one buyer may hold.")
+    max_unpaid_orders = fields.limit("Orders that one buyer may leave unpaid, closed ones included.")
     drop_id = forms.IntegerField(
         label="Drop",
         required=False,
@@ -54,8 +45,8 @@ class TermsForm(forms.ModelForm[Goods]):
         max_value=limits.MAX_ID,
         help_text="The id of the drop whose limit it shares.",
     )
-    starts_at = forms.SplitDateTimeField(required=False, widget=AdminSplitDateTime)
-    ends_at = forms.SplitDateTimeField(required=False, widget=AdminSplitDateTime)
+    starts_at = fields.MomentField()
+    ends_at = fields.MomentField()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -63,9 +54,6 @@ class TermsForm(forms.ModelForm[Goods]):
         for name, unit in (("price", settings.CURRENCY), ("starts_at", zone), ("ends_at", zone)):
             if unit:
                 self.fields[name].label = f"{pretty_name(name)} ({unit})"
-        # "Changed" must mean from what the operator was shown, not from what someone else has saved since.
-        for field in self.fields.values():
-            field.show_hidden_initial = True
 
     @property
     def terms(self) -> dict[str, Any]:
@@ -79,18 +67,6 @@ class TermsForm(forms.ModelForm[Goods]):
             raise forms.ValidationError(f"There is no drop {drop_id}. Add it under Drops first.")
         return drop_id
 
-    def clean(self) -> None:
-        """Try the catalog's own rules on a copy, so that a refusal keeps what was typed."""
-        super().clean()
-        if self.errors:
-            return
-        stored = None if "id" in self.fields else copy.copy(self.instance)
-        try:
-            catalog.as_listed(stored, catalog.Listing(self.instance.pk, self.terms, opening_stock=0))
-        except Refusal as refusal:
-            field, _, cause = refusal.detail.partition(": ")
-            self.add_error(*((field, capfirst(cause)) if field in self.fields else (None, refusal.detail)))
-
 
 class NewItemForm(TermsForm):
     id = forms.IntegerField(min_value=1, max_value=limits.MAX_ID, help_text="The shop's own number for it.")
@@ -103,7 +79,7 @@ class RestockForm(OnceOnly):
     quantity = forms.IntegerField(
         min_value=-limits.MAX_STOCK,
         max_value=limits.MAX_STOCK,
-        validators=[not_zero],
+        validators=[fields.not_zero],
         help_text="A negative number withdraws unsold units.",
     )
 
@@ -158,15 +134,16 @@ class GoodsAdmin(ListAdmin):
         "related",
     ]
     list_display_links = ["id", _NAME]
-    list_filter = ["paused", "listed", "line"]
+    list_filter = [DropFilter, "paused", "listed", "line"]
     ordering = ["pk"]
     search_help_text = "An item's id, or part of its name."
-    search_reach = Reach.SCAN
+    searches_names = True
+    has_forms_to = ("add", "change")
     actions = [restock, pause, resume]
     import_url_name = "import-goods"
 
-    def matching(self, term: Term) -> Q:
-        return Q(id__in=term.numbers) | Q(name__icontains=term.typed.strip())
+    def matching(self, search: SearchText) -> Q:
+        return Q(id__in=search.numbers) | Q(name__icontains=search.typed.strip())
 
     def describe(self, row: Goods) -> str:
         return f"{row}, with {row.stock} in stock ({_state(row)})"
@@ -188,16 +165,6 @@ class GoodsAdmin(ListAdmin):
         if item.drop_id:
             urls["drop"] = reverse("admin:orders_drop_change", args=[item.drop_id])
         return columns.links(**urls)
-
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
-        """Django filters by any column, and `?secret_seed__startswith=` would tell a raffle's seed before the draw."""
-        return "secret_seed" not in lookup and super().lookup_allowed(lookup, value, request)
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "add")
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.may(request, "change")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         if obj is None:
@@ -233,8 +200,8 @@ class StockMovementAdmin(ListAdmin):
     list_filter = [ItemFilter]
     search_help_text = "An item's id."
 
-    def matching(self, term: Term) -> Q:
-        return Q(goods_id__in=term.numbers)
+    def matching(self, search: SearchText) -> Q:
+        return Q(goods_id__in=search.numbers)
 
     def by(self, movement: StockMovement) -> str:
         return movement.made_by or "the API, or not recorded"

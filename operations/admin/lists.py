@@ -11,13 +11,14 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
 from operations.admin import columns
+from operations.admin.editing import EditingAdmin
 from operations.admin.outages import explaining_outages
-from operations.admin.paging import KeysetList, Reach
-from operations.admin.searching import Term
+from operations.admin.paging import IndexUse, KeysetList
+from operations.admin.search_text import SearchText
 
 
-class ListAdmin(admin.ModelAdmin[Any]):
-    """Rows that can be read and acted on, but that no form adds, changes or deletes."""
+class ListAdmin(EditingAdmin):
+    """Rows that can be read and acted on. No form deletes one, and only those in `has_forms_to` write one."""
 
     change_list_template = "admin/seckill/list.html"
     change_form_template = "admin/seckill/detail.html"
@@ -25,7 +26,8 @@ class ListAdmin(admin.ModelAdmin[Any]):
     sortable_by = ()
     show_facets = admin.ShowFacets.NEVER
     search_fields = ["pk"]  # Only shows the box; `matching` does the search.
-    search_reach = Reach.FEW
+    searches_names = False  # No index finds a part of a name.
+    has_forms_to: tuple[str, ...] = ()  # "add", "change" or both.
     details: list[Any] = []  # What a row's own page shows beyond the list's columns.
     import_url_name = ""
 
@@ -33,10 +35,13 @@ class ListAdmin(admin.ModelAdmin[Any]):
     def database(self) -> str:
         return router.db_for_write(self.model)
 
-    def matching(self, term: Term) -> Q:
+    def matching(self, search: SearchText) -> Q:
         raise NotImplementedError
 
-    def keys_listed_first(self, term: Term) -> list[Any]:
+    def search_index_use(self, search: SearchText) -> IndexUse:
+        return IndexUse.NONE if self.searches_names else IndexUse.FEW_ROWS
+
+    def keys_listed_first(self, search: SearchText) -> list[Any]:
         """For a search that scans: the rows that the term names exactly, which the scan might never reach."""
         return []
 
@@ -52,7 +57,18 @@ class ListAdmin(admin.ModelAdmin[Any]):
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
     ) -> tuple[QuerySet[Any], bool]:
-        return queryset.filter(self.matching(Term(search_term))) if search_term.strip() else queryset, False
+        return queryset.filter(self.matching(SearchText(search_term))) if search_term.strip() else queryset, False
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """Only the list's own filters. Django takes any column, so that a seed or an address could be guessed."""
+        fields = [each for each in self.list_filter if isinstance(each, str)]
+        named = [getattr(each, "parameter_name", None) for each in self.list_filter]
+        return lookup in named or lookup.removesuffix("__exact").removesuffix("__isnull") in fields
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        if row := super().get_object(request, object_id, from_field):
+            row.may_see_addresses = request.user.has_perm("orders.view_address")  # For `addresses.py`.
+        return row
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return [*self.list_display, *self.details] if obj else []
@@ -87,10 +103,10 @@ class ListAdmin(admin.ModelAdmin[Any]):
         return super().render_change_form(request, context, *args, **kw)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
+        return "add" in self.has_forms_to and self.may(request, "add")
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+        return "change" in self.has_forms_to and self.may(request, "change")
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

@@ -9,7 +9,7 @@ from operations.admin import columns
 from operations.admin.actions import action
 from operations.admin.filters import MessageKindFilter, MessageStatusFilter
 from operations.admin.lists import ListAdmin
-from operations.admin.searching import Term
+from operations.admin.search_text import SearchText
 from operations.timeline.events import name_of
 from orders.models import LocalMessage
 from orders.outbox import kinds
@@ -55,10 +55,10 @@ class LocalMessageAdmin(ListAdmin):
     search_help_text = "An exact message id, order number or user id."
     actions = [replay]
 
-    def matching(self, term: Term) -> Q:
-        found = Q(RawSQL(OF_USER, [term.texts], BooleanField()))
-        for order_sn in term.order_sns:
-            typed = term.typed.strip().lower()
+    def matching(self, search: SearchText) -> Q:
+        found = Q(RawSQL(OF_USER, [search.texts], BooleanField()))
+        for order_sn in search.order_sns:
+            typed = search.typed.strip().lower()
             if typed.endswith(":pay:1"):
                 found |= of_order(order_sn, first_request_only=True)
             else:

@@ -22,7 +22,8 @@ from operations.admin.filters import (
     TroubleFilter,
     UserFilter,
 )
-from operations.admin.searching import Term
+from operations.admin.paging import IndexUse
+from operations.admin.search_text import SearchText
 from operations.display import money
 from operations.timeline import trace
 from orders import changes
@@ -100,6 +101,10 @@ def _raise_refusal(outcomes: list[changes.OrderOrRefusal]) -> None:
         raise outcomes[0]
 
 
+def _named_by(search: SearchText) -> Q:
+    return Q(order_sn__in=search.order_sns) | Q(user_id__in=search.texts) | Q(reference__in=search.texts)
+
+
 @admin.register(Order)
 class OrderAdmin(ExportingAdmin):
     list_display = [
@@ -125,13 +130,22 @@ class OrderAdmin(ExportingAdmin):
         "related",
     ]
     list_filter = [UserFilter, SharedMessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, ItemFilter]
-    search_help_text = "An exact order number, user id, reference or message id."
+    search_help_text = "An order number or its last 8 characters, or an exact user id, reference or message id."
     actions = [replay, cancel, refund, retry_refund]
     change_form_template = "admin/seckill/order.html"
     export = exporting.ORDERS
 
-    def matching(self, term: Term) -> Q:
-        return Q(order_sn__in=term.order_sns) | Q(user_id__in=term.texts) | Q(reference__in=term.texts)
+    def matching(self, search: SearchText) -> Q:
+        return _named_by(search) | (Q(order_sn__endswith=short) if (short := search.short_order_sn) else Q())
+
+    def search_index_use(self, search: SearchText) -> IndexUse:
+        return IndexUse.NONE if search.short_order_sn else IndexUse.FEW_ROWS
+
+    def keys_listed_first(self, search: SearchText) -> list[Any]:
+        """A user id or a reference may look like a short order number."""
+        if not search.short_order_sn:
+            return []
+        return list(Order.objects.filter(_named_by(search)).values_list("pk", flat=True)[: self.list_per_page])
 
     def describe(self, row: Order) -> str:
         units = f"{row.quantity} of item {getattr(row, 'goods', row.goods_id)}"

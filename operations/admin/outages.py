@@ -5,15 +5,14 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.core.exceptions import BadRequest
 from django.db import DataError
-from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponseBase
 from django.template.response import SimpleTemplateResponse, TemplateResponse
 from psycopg import errors
 
 from common.databases import ORDERS, PAYMENTS, UNAVAILABLE, URL_SETTINGS, is_configured, is_lock_timeout
-from common.refusals import Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +29,15 @@ def explain(alias: str, error: Exception) -> str:
     return f"The {NAMES[alias]} database is unavailable."
 
 
+def not_configured(alias: str) -> str:
+    return f"This server cannot see the {NAMES[alias]} database: {URL_SETTINGS[alias]} is not set."
+
+
 def explaining_outages(alias: str, view: View) -> View:
     @functools.wraps(view)
     def explaining(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         if not is_configured(alias):
-            cause = f"This server cannot see the {NAMES[alias]} database: {URL_SETTINGS[alias]} is not set."
-            return _outage_page(request, cause)
+            return _outage_page(request, not_configured(alias))
         try:
             response = view(request, *args, **kwargs)
             return response.render() if isinstance(response, SimpleTemplateResponse) else response
@@ -43,9 +45,6 @@ def explaining_outages(alias: str, view: View) -> View:
             return _outage_page(request, f"{explain(alias, error)} Try again shortly.")
         except DataError:
             raise BadRequest("a value in the address cannot be looked up") from None
-        except Refusal as refusal:  # What a form checked had changed by the time it was saved.
-            messages.error(request, f"Nothing was saved. {refusal.detail}")
-            return HttpResponseRedirect(request.get_full_path())
 
     return explaining
 

@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
-from operations.admin.searching import Term
+from operations.admin.search_text import SearchText
 from operations.snapshots import snapshot
 
 CURSOR = "after"
@@ -19,16 +19,16 @@ WINDOW_ROWS = 50_000  # Some 20 ms of reading.
 SCAN_SECONDS = 0.4  # Then the page shows what it has found, and offers to look further.
 
 
-class Reach(Enum):
+class IndexUse(Enum):
     """How a filter finds its rows."""
 
     IN_ORDER = auto()  # An index gives them in the list's order.
-    FEW = auto()  # An index gives them all, to be sorted afterwards.
-    SCAN = auto()  # No index helps; one would slow the sale.
+    FEW_ROWS = auto()  # An index gives them all, to be sorted afterwards.
+    NONE = auto()  # The table is scanned, because an index would slow the sale.
 
 
 class KeysetList(ChangeList):
-    """Ordered by primary key alone. A filter without a `reach` is taken to scan."""
+    """Ordered by primary key alone. A filter without an `index_use` is taken to scan."""
 
     model_admin: Any
     cursor: Any = None
@@ -46,12 +46,10 @@ class KeysetList(ChangeList):
                 self.cursor = self.opts.pk.to_python(cursor)
             except ValidationError as error:
                 raise IncorrectLookupParameters(error) from None
-        filters = super().get_filters(request)
-        self._has_other_lookups = bool(filters[2])
-        return filters
+        return super().get_filters(request)
 
     def get_results(self, request: HttpRequest) -> None:
-        named = self.model_admin.keys_listed_first(Term(self.query)) if self.query.strip() else []
+        named = self.model_admin.keys_listed_first(SearchText(self.query)) if self.query.strip() else []
         with snapshot(self.queryset.db):
             first = list(self.queryset.filter(pk__in=named)) if self.cursor is None else []
             self.queryset = self.queryset.exclude(pk__in=named)
@@ -68,25 +66,24 @@ class KeysetList(ChangeList):
         self.result_count = self.full_result_count = len(rows)  # Equal, so that Django shows neither as a total.
         self.show_full_result_count = self.can_show_all = self.multi_page = False
         self.show_admin_actions = bool(rows)
+        self.may_export = self.model_admin.may(request, "export")
 
     def _find(self, request: HttpRequest) -> tuple[list[Any], Any]:
         """Up to one row more than a page, and the key at which a scan gave up, if it did."""
         self._descending = self.get_ordering(request, self.queryset) == ["-pk"]
-        used = {spec: getattr(spec, "reach", Reach.SCAN) for spec in self.filter_specs if spec.used_parameters}
-        reaches = set(used.values())
+        used = {spec: getattr(spec, "index_use", IndexUse.NONE) for spec in self.filter_specs if spec.used_parameters}
+        uses = set(used.values())
         if self.query.strip():
-            reaches.add(self.model_admin.search_reach)
-        if self._has_other_lookups:
-            reaches.add(Reach.SCAN)
+            uses.add(self.model_admin.search_index_use(SearchText(self.query)))
         wanted = self.list_per_page + 1
-        if Reach.FEW in reaches:
+        if IndexUse.FEW_ROWS in uses:
             # Hiding the key in an expression keeps the planner from walking the whole table in its order.
             keyed = self.queryset.alias(key=Coalesce("pk", "pk")).order_by("-key" if self._descending else "key")
             return list(self._after(keyed, self.cursor, "key")[:wanted]), None
-        if Reach.SCAN not in reaches:
+        if IndexUse.NONE not in uses:
             return list(self._after(self.queryset, self.cursor)[:wanted]), None
         candidates: Any = self.root_queryset
-        for spec in (spec for spec, reach in used.items() if reach is Reach.IN_ORDER):
+        for spec in (spec for spec, index_use in used.items() if index_use is IndexUse.IN_ORDER):
             candidates = spec.queryset(request, candidates)
         return self._scan(candidates.values_list("pk", flat=True), wanted)
 

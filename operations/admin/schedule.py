@@ -2,16 +2,24 @@
 
 from typing import Any
 
-import django_celery_beat.admin  # noqa: F401 (it must register its models before they can be taken out)
 from django.contrib import admin
 from django.http import HttpRequest
-from django_celery_beat.models import ClockedSchedule, CrontabSchedule, PeriodicTask, SolarSchedule
+from django_celery_beat.admin import ScheduleAdmin
+from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule
 
-admin.site.unregister([ClockedSchedule, CrontabSchedule, PeriodicTask, SolarSchedule])
+from operations.admin.editing import EditingAdmin
+
+admin.site.unregister([ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule])
+
+
+@admin.register(IntervalSchedule)
+class IntervalAdmin(EditingAdmin, ScheduleAdmin):  # type: ignore[misc]
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False  # Its tasks would be deleted with it.
 
 
 @admin.register(PeriodicTask)
-class PeriodicTaskAdmin(admin.ModelAdmin[Any]):
+class PeriodicTaskAdmin(EditingAdmin):
     """The stock form would let anyone with its permission run any task with any arguments."""
 
     list_display = ["name", "interval", "enabled"]

@@ -6,7 +6,7 @@ from django.db.models import Q
 from operations.admin import columns
 from operations.admin.actions import Confirmation, action
 from operations.admin.lists import ListAdmin
-from operations.admin.searching import Term
+from operations.admin.search_text import SearchText
 from orders.models.webhook import Webhook, WebhookStatus
 from orders.webhooks import table
 
@@ -33,8 +33,8 @@ class WebhookAdmin(ListAdmin):
     search_help_text = "An exact event id, order number or entry id."
     actions = [replay, discard]
 
-    def matching(self, term: Term) -> Q:
-        typed = term.typed.strip().lower()
+    def matching(self, search: SearchText) -> Q:
+        typed = search.typed.strip().lower()
         # ";" is the character after ":", so the range holds one order's or entry's events.
         return Q(event_id=typed) if ":" in typed else Q(event_id__gt=f"{typed}:", event_id__lt=f"{typed};")
 

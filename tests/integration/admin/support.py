@@ -16,19 +16,24 @@ from orders.outbox import sender
 from payments import accounts, charging, reversing
 
 ORDERS, MESSAGES, ITEMS = "/admin/orders/order/", "/admin/orders/localmessage/", "/admin/orders/goods/"
-USERS, LEDGER = "/admin/payments/user/", "/admin/payments/pay/"
+USERS, LEDGER, SEARCH = "/admin/payments/user/", "/admin/payments/pay/", "/admin/search/"
 
 
 class _Inputs(HTMLParser):
     def __init__(self):
         super().__init__()
         self.values = {}
+        self.select = None
 
     def handle_starttag(self, tag, attributes):
         given = dict(attributes)
         unticked = given.get("type") == "checkbox" and "checked" not in given
-        if tag == "input" and "name" in given and given.get("type") != "submit" and not unticked:
+        if tag == "input" and "name" in given and given.get("type") not in ("submit", "search") and not unticked:
             self.values.setdefault(given["name"], []).append(given.get("value", "on" if "checked" in given else ""))
+        elif tag == "select":
+            self.select = given["name"]
+        elif tag == "option" and "selected" in given:
+            self.values.setdefault(self.select, []).append(given["value"])
 
 
 def form_of(response):
@@ -58,11 +63,20 @@ class Operator(Client):
         assert response.status_code == 200
         return [str(row) for row in response.context["cl"].result_list]
 
+    def found(self, **parameters):
+        """The rows that the one search shows, by list."""
+        sections = self.get(SEARCH, parameters).context["sections"]
+        return {section.title: [str(row) for row in section.found] for section in sections}
+
     def choose(self, url, action, *keys, **more):
         return self.post(url, {"action": action, "index": 0, "_selected_action": keys, **more}, follow=True)
 
     def confirm(self, url, asked, **fields):
         return self.post(url, form_of(asked) | fields, follow=True)
+
+    def edit(self, url, **fields):
+        """Open a form, change these fields, and save."""
+        return self.confirm(url, self.get(url), **fields)
 
     def act(self, url, action, *keys, **fields):
         """Choose an action that asks first, and say yes."""

@@ -140,7 +140,9 @@ def test_dead_letters_are_replayed_or_discarded(operator, databases, model, queu
     databases.purge_queues(queue)
     dead_letters.keep(model, queue, [Rejected(b"\xff", "bad"), Rejected(b"junk", "bad")])
     operator.choose(url, "replay", model.objects.get(body=b"\xff").pk)
-    operator.choose(url, "discard", model.objects.get(body=b"junk").pk)
+    asked = operator.choose(url, "discard", model.objects.get(body=b"junk").pk)
+    assert model.objects.get(body=b"junk").status == "open"
+    operator.confirm(url, asked)
     assert databases.take(queue) == [b"\xff"]
     assert sorted(model.objects.values_list("status", flat=True)) == ["discarded", "replayed"]
     assert log() == [f"Replayed to {queue}.", "Discarded."]
@@ -186,7 +188,7 @@ def test_saving_a_name_during_a_sale_writes_back_no_old_count_or_term(operator):
         "starts_at": starts_at,
         **meanwhile,
     }
-    assert log() == ["Changed name."]
+    assert log() == ["Name: “Grinder” → “Mill”."]
 
 
 def test_terms_that_clash_with_a_newer_change_are_refused(operator):
@@ -230,7 +232,7 @@ def test_a_discarded_letter_is_closed_for_good(operator, databases):
     databases.purge_queues(queue)
     dead_letters.keep(orders.DeadLetter, queue, [Rejected(b"junk", "bad")])
     key = orders.DeadLetter.objects.get().pk
-    assert 'value="replay"' not in operator.choose(url, "discard", key, from_detail=1).text
+    assert 'value="replay"' not in operator.confirm(url, operator.choose(url, "discard", key, from_detail=1)).text
     assert "closed for good" in notices(operator.choose(url, "replay", key))
     assert (databases.take(queue), orders.DeadLetter.objects.get().status) == ([], "discarded")
 

@@ -182,7 +182,7 @@ def test_the_schedule_can_be_switched_off_but_runs_nothing_new(operator):
     task = PeriodicTask.objects.first()
     url = f"/admin/django_celery_beat/periodictask/{task.pk}/change/"
     try:
-        assert operator.post(url, {"interval": task.interval_id, "task": "other"}).status_code == 302
+        assert operator.edit(url, enabled="", task="other").redirect_chain
         assert PeriodicTask.objects.values_list("enabled", "task").get(pk=task.pk) == (False, task.task)
     finally:
         task.save()

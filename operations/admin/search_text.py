@@ -7,7 +7,7 @@ from common.values import UUID_PATTERN
 
 
 @dataclass(frozen=True)
-class Term:
+class SearchText:
     typed: str
 
     @property
@@ -20,6 +20,12 @@ class Term:
         """An order number, alone or at the head of a message id."""
         head = self.typed.strip().partition(":")[0].lower()
         return [head] if re.fullmatch(UUID_PATTERN, head) else []
+
+    @property
+    def short_order_sn(self) -> str | None:
+        """The last 8 characters of an order number, which is what the storefront shows its buyer."""
+        short = self.typed.strip().removeprefix("#").lower()
+        return short if re.fullmatch(r"[0-9a-f]{8}", short) else None
 
     @property
     def numbers(self) -> list[int]:
