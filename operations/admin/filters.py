@@ -12,35 +12,27 @@ from django.db.models.functions import Now
 from django.http import HttpRequest
 from django.utils import timezone
 
-from common.databases import ORDERS, as_array, query, transactional
+from common.databases import ORDERS
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
-from operations import refunds
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
-from operations.timeline.events import KIND_NAMES
+from operations.snapshots import snapshot
 from orders.models import Goods, LocalMessage, MessageStatus, OrderStatus
 from orders.models.order import DISPUTED, REFUND_FAILED, in_status
 from orders.numbers import first_order_sn_at
-from orders.outbox import kinds, outbox
+from orders.outbox import reading
 from payments.models import TranType
 
 ITEMS_OFFERED = 20  # The item list links to the orders of any other.
-STUCK_ROWS_READ = 2000  # Of the unsent messages, of the unanswered ones, and of the orders that share them.
+ROWS_READ = 2000  # Of the unsent messages, and of the unanswered ones.
 
 
-@transactional(ORDERS)
+@snapshot(ORDERS)
 def _stuck_orders() -> list[UUID]:
     late = LocalMessage.objects.filter(created_time__lt=Now() - timedelta(seconds=settings.REPLY_TIMEOUT_SECONDS))
-    rows = late.order_by("next_retry_time").values_list("id", "business_type", "business_key")
-    found = [row for statuses in (UNSENT, UNANSWERED) for row in rows.filter(status__in=statuses)[:STUCK_ROWS_READ]]
-    own = [order_sn for _, kind, order_sn in found if kind != kinds.PAYS.name]
-    return own + _order_numbers(kinds.WAITING_ON_SHARED_ROWS, [id for id, _, _ in found])
-
-
-@transactional(ORDERS)
-def _order_numbers(orders: str, message_ids: list[int]) -> list[UUID]:
-    sql = f"SELECT order_sn FROM ({orders}) AS o LIMIT {STUCK_ROWS_READ}"
-    return [order_sn for (order_sn,) in query(ORDERS, sql, ids=as_array(message_ids))]
+    ids = late.order_by("next_retry_time").values_list("id", flat=True)
+    found = [id for statuses in (UNSENT, UNANSWERED) for id in ids.filter(status__in=statuses)[:ROWS_READ]]
+    return reading.orders_of(found, only_waiting=True, limit=3 * ROWS_READ)
 
 
 class NumberFilter(admin.SimpleListFilter):
@@ -117,12 +109,13 @@ class DropFilter(LinkedFilter):
         return Q(drop_id=number)
 
 
-class SharedMessageFilter(LinkedFilter):
-    title = "shared message"
+class MessageFilter(LinkedFilter):
+    title = "message"
     parameter_name = "message"
 
     def condition(self, number: int) -> Q:
-        return Q(order_sn__in=_order_numbers(kinds.ORDERS_OF_SHARED_ROWS, [number]))
+        with snapshot(ORDERS):
+            return Q(order_sn__in=reading.orders_of([number], only_waiting=False, limit=ROWS_READ))
 
 
 class TroubleFilter(admin.SimpleListFilter):
@@ -141,9 +134,9 @@ class TroubleFilter(admin.SimpleListFilter):
             case None:
                 return queryset
             case "stuck":
-                return queryset.filter(order_sn__in=_stuck_orders()).exclude(REFUND_FAILED)
+                return queryset.filter(order_sn__in=_stuck_orders())
             case "refund_failed":
-                return queryset.filter(refunds.HAS_FAILED)
+                return queryset.filter(REFUND_FAILED)
             case "disputed":
                 return queryset.filter(DISPUTED)
         raise IncorrectLookupParameters("no such trouble")
@@ -154,7 +147,7 @@ class MessageKindFilter(admin.SimpleListFilter):
     parameter_name = "business_type__exact"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        return [(name, KIND_NAMES.get(name, name)) for name in outbox.kinds]
+        return list(reading.KIND_NAMES.items())
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset if self.value() is None else queryset.filter(business_type=self.value())

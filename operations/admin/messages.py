@@ -1,8 +1,7 @@
 """The outbox."""
 
 from django.contrib import admin
-from django.db.models import BooleanField, Q
-from django.db.models.expressions import RawSQL
+from django.db.models import Q
 from django.urls import reverse
 
 from operations.admin import columns
@@ -10,23 +9,9 @@ from operations.admin.actions import action
 from operations.admin.filters import MessageKindFilter, MessageStatusFilter
 from operations.admin.lists import ListAdmin
 from operations.admin.search_text import SearchText
-from operations.timeline.events import name_of
 from orders.models import LocalMessage
-from orders.outbox import kinds
+from orders.outbox import kinds, reading
 from orders.outbox.replay import replay_messages
-from orders.outbox.shared_rows import of_order
-
-# `of_order` for each of a user's orders. OFFSET keeps it one index probe for each.
-OF_USER = """
-    local_message.id = ANY (ARRAY(
-        SELECT m.id FROM orders AS o, LATERAL (
-            SELECT id FROM local_message
-            WHERE message_id > o.order_sn::text || ':' AND message_id < o.order_sn::text || ';'
-            UNION ALL SELECT o.shared_message_id
-        ) AS m
-        WHERE o.user_id = ANY (%s)
-    ))
-"""
 
 
 @action("Replay", "replay", effect="Sends the message again. A receiver that has handled it ignores the copy.")
@@ -56,20 +41,20 @@ class LocalMessageAdmin(ListAdmin):
     actions = [replay]
 
     def matching(self, search: SearchText) -> Q:
-        found = Q(RawSQL(OF_USER, [search.texts], BooleanField()))
+        found = reading.of_users(search.texts)
         for order_sn in search.order_sns:
             typed = search.typed.strip().lower()
             if typed.endswith(":pay:1"):
-                found |= of_order(order_sn, first_request_only=True)
+                found |= reading.of_order(order_sn, first_request_only=True)
             else:
-                found |= Q(message_id=typed) if ":" in typed else of_order(order_sn)
+                found |= Q(message_id=typed) if ":" in typed else reading.of_order(order_sn)
         return found
 
     def what(self, message: LocalMessage) -> str:
-        return name_of(message)
+        return reading.name_of(message)
 
     def see(self, message: LocalMessage) -> str:
-        if message.business_type == kinds.PAYS.name:
+        if reading.order_of(message) is None:
             return columns.links(orders=columns.list_url("orders_order", message=message.id))
         if message.business_type == kinds.EVENT.name and "entry" in message.content:
             return columns.links(entry=reverse("admin:orders_entry_change", args=[message.business_key]))

@@ -10,15 +10,15 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
 from common.refusals import Code, Refusal
-from operations import exporting, refunds
+from operations import exporting
 from operations.admin import columns
 from operations.admin.actions import Confirmation, action, locked
 from operations.admin.exports import ExportingAdmin
 from operations.admin.filters import (
     ItemFilter,
+    MessageFilter,
     OrderStatusFilter,
     PlacedFilter,
-    SharedMessageFilter,
     TroubleFilter,
     UserFilter,
 )
@@ -29,6 +29,7 @@ from operations.timeline import trace
 from orders import changes
 from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
+from orders.statuses import RefundStatus
 from orders.transitions import UNPAID
 from payments.providers import takes_cards
 
@@ -72,20 +73,24 @@ def refund(order: Order, restock: bool) -> str | None:
     return f"Asked to refund {money(order.amount - order.refunded)}, {_restocking(restock)}."
 
 
-@action("Retry the refund", "refund", suits=refunds.has_failed, effect="Asks payments to try the failed refund again.")
+def _refund_has_failed(order: Order) -> bool:
+    return order.refund_status == RefundStatus.FAILED
+
+
+@action("Retry the refund", "refund", suits=_refund_has_failed, effect="Asks payments to try the failed refund again.")
 def retry_refund(order: Order) -> str:
     order = locked(order)
-    if not refunds.has_failed(order):
+    if not _refund_has_failed(order):
         raise Refusal(Code.INVALID_STATE, "It has no failed refund.")
     _raise_refusal(changes.refund([str(order.order_sn)]))
     if locked(order).refund_retries == order.refund_retries:
         raise Refusal(Code.INVALID_STATE, "Its refund has been tried too often. Refund it at the provider.")
-    return f"Asked to try the refund again, after: {refunds.cause(order)}."
+    return f"Asked to try the refund again, after: {order.refund_cause}."
 
 
 def _earlier_refund(order: Order, restock: bool) -> str:
     said = f"A refund {_restocking(order.restock)} came first, and that stands."
-    if refunds.has_failed(order):
+    if _refund_has_failed(order):
         said += " It failed: use Retry the refund."
     if restock != order.restock:
         said += " No stock was changed now; to change it, use Restock on the item."
@@ -129,7 +134,7 @@ class OrderAdmin(ExportingAdmin):
         columns.time("finished_at", "finished"),
         "related",
     ]
-    list_filter = [UserFilter, SharedMessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, ItemFilter]
+    list_filter = [UserFilter, MessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, ItemFilter]
     search_help_text = "An order number or its last 8 characters, or an exact user id, reference or message id."
     actions = [replay, cancel, refund, retry_refund]
     change_form_template = "admin/seckill/order.html"

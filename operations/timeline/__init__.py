@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from operations.timeline import events, standing
-from operations.timeline.events import Event
+from operations.timeline import events, outcome
+from operations.timeline.events import TimelineEvent
 from operations.timeline.facts import gather
 
 
@@ -13,7 +13,7 @@ class Timeline:
     status: str | None  # None if there is no such order, although other rows may name it.
     outcome: str
     waiting_for: list[str]
-    events: list[Event]
+    events: list[TimelineEvent]
     not_seen: list[str]
 
 
@@ -22,8 +22,8 @@ def trace(order_sn: str) -> Timeline:
     return Timeline(
         order_sn,
         facts.order.get_status_display() if facts.order else None,
-        standing.outcome(facts),
-        list(standing.waiting_for(facts)),
+        outcome.in_words(facts),
+        list(outcome.waiting_for(facts)),
         events.in_order(facts),
-        list(standing.not_seen(facts)),
+        list(outcome.not_seen(facts)),
     )

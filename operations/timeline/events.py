@@ -14,21 +14,11 @@ from operations.timeline.facts import Facts
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.outbox import kinds
 from orders.outbox.kinds import ASKED_REVERSAL
+from orders.outbox.reading import name_of
 from payments.models import Pay, PayStatus, TranType
 
-KIND_NAMES = {
-    kinds.PAY.name: "pay request",
-    kinds.PAYS.name: "shared pay requests",
-    kinds.REVERSE.name: "reverse request",
-    kinds.EXPIRE.name: "expire request",
-    kinds.REFUND_AGAIN.name: "refund retry",
-    kinds.DELAY.name: "close timer",
-    kinds.DEADLINE.name: "checkout timer",
-    kinds.EVENT.name: "event",
-}
-
 DECLINE_WORDS = ("declined", "attempt {attempt}: {reason}")
-ENTRY_WORDS: dict[int, tuple[str, str]] = {
+LEDGER_WORDS: dict[int, tuple[str, str]] = {
     TranType.CHARGE: ("charged", "attempt {attempt}: {amount} from user {user}"),
     TranType.REFUND: ("refunded", "{amount} to user {user}"),
     TranType.VOID: ("voided", "nothing was charged, and nothing can be from now on"),
@@ -39,7 +29,7 @@ ENTRY_WORDS: dict[int, tuple[str, str]] = {
 }
 
 
-class Event(NamedTuple):
+class TimelineEvent(NamedTuple):
     at: datetime
     source: str  # orders, payments or operator
     what: str
@@ -50,50 +40,37 @@ class Event(NamedTuple):
         return clock(self.at, "milliseconds")
 
 
-def in_order(facts: Facts) -> list[Event]:
+def in_order(facts: Facts) -> list[TimelineEvent]:
     events = [
         *(_of_order(facts.order) if facts.order else ()),
         *(event for message in facts.messages for event in _of_message(message)),
-        *map(_of_entry, facts.ledger),
+        *map(_of_ledger_entry, facts.ledger),
         *map(_of_dead_letter, facts.dead_letters),
         *map(_of_action, facts.operator_actions),
     ]
     return sorted(events, key=lambda event: event.at)
 
 
-def name_of(message: LocalMessage) -> str:
-    name = KIND_NAMES.get(message.business_type)
-    match message.business_type:
-        case kinds.PAY.name | kinds.REFUND_AGAIN.name:
-            return f"{name} {_number(message)}"
-        case kinds.PAYS.name:
-            waiting = "" if message.status in FINISHED else f", {message.open_records} unanswered"
-            return f"pay requests of {message.content['orders']} orders{waiting}"
-        case kinds.EVENT.name:
-            return f"{name} {message.content.get('type')}"
-    return name or f"message of the unknown type {message.business_type!r}"
-
-
 def _number(message: LocalMessage) -> str:
     return message.message_id.rpartition(":")[2]
 
 
-def _of_order(order: Order) -> Iterator[Event]:
+def _of_order(order: Order) -> Iterator[TimelineEvent]:
     name = f" ({order.goods.name})" if hasattr(order, "goods") else ""
     bought = f"{order.quantity} of item {order.goods_id}{name} for {money(order.amount)}, by user {order.user_id}"
-    yield Event(order.created_at, "orders", "placed", bought)
+    yield TimelineEvent(order.created_at, "orders", "placed", bought)
     if order.paid_at:
-        yield Event(order.paid_at, "orders", "settled", "paid; its units count as sold")
+        yield TimelineEvent(order.paid_at, "orders", "settled", "paid; its units count as sold")
     if order.finished_at and order.status != OrderStatus.PAID:
         units = "stay sold" if order.paid_at and not order.restock else "went back into stock"
         what = "closed" if order.status == OrderStatus.CLOSED else "reversed"
-        yield Event(order.finished_at, "orders", what, f"{order.get_status_display()}; its units {units}")
+        yield TimelineEvent(order.finished_at, "orders", what, f"{order.get_status_display()}; its units {units}")
 
 
-def _of_message(message: LocalMessage) -> Iterator[Event]:
+def _of_message(message: LocalMessage) -> Iterator[TimelineEvent]:
     name = name_of(message)
     if reason := _why_written(message):
-        yield Event(message.created_time, "orders", *reason)
+        yield TimelineEvent(message.created_time, "orders", *reason)
     sendings: set[datetime] = set()
     was_answered = False
     for state in _states(message):
@@ -105,9 +82,9 @@ def _of_message(message: LocalMessage) -> Iterator[Event]:
         was_answered = state.status in FINISHED
         if state.status == MessageStatus.FAILED:
             detail = f"{name} was declined: {state.last_error or 'declined'}"
-            yield Event(state.updated_time, "orders", "settled", detail)
+            yield TimelineEvent(state.updated_time, "orders", "settled", detail)
         elif state.status == MessageStatus.SUCCEEDED and (state.last_error or "").startswith("retired"):
-            yield Event(state.updated_time, "orders", "retired", f"{name} is not sent any more")
+            yield TimelineEvent(state.updated_time, "orders", "retired", f"{name} is not sent any more")
 
 
 def _why_written(message: LocalMessage) -> tuple[str, str] | None:
@@ -139,35 +116,35 @@ def _states(message: LocalMessage) -> Iterator[LocalMessage]:
     yield message
 
 
-def _of_last_sending(message: LocalMessage, at: datetime, name: str) -> Event:
+def _of_last_sending(message: LocalMessage, at: datetime, name: str) -> TimelineEvent:
     # A replay makes a row pending too, and leaves the error of an earlier decline or resend on it.
     if (
         message.status == MessageStatus.PENDING
         and message.last_error
         and message.next_retry_time > message.updated_time
     ):
-        return Event(at, "orders", "not sent", f"{name}: {message.last_error}")
+        return TimelineEvent(at, "orders", "not sent", f"{name}: {message.last_error}")
     if message.status == MessageStatus.SENDING:
-        return Event(at, "orders", "sending", f"{name}, not yet confirmed by the broker")
+        return TimelineEvent(at, "orders", "sending", f"{name}, not yet confirmed by the broker")
     if message.retry_count:
-        return Event(at, "orders", "resent", f"{name}, resend {message.retry_count} for want of a reply")
-    return Event(at, "orders", "sent", name)
+        return TimelineEvent(at, "orders", "resent", f"{name}, resend {message.retry_count} for want of a reply")
+    return TimelineEvent(at, "orders", "sent", name)
 
 
-def _of_entry(entry: Pay) -> Event:
-    what, detail = DECLINE_WORDS if entry.status == PayStatus.DECLINED else ENTRY_WORDS[entry.trantype]
+def _of_ledger_entry(entry: Pay) -> TimelineEvent:
+    what, detail = DECLINE_WORDS if entry.status == PayStatus.DECLINED else LEDGER_WORDS[entry.trantype]
     said = detail.format(attempt=entry.attempt, reason=entry.reason, amount=money(entry.amount), user=entry.user_id)
     at_provider = f", {entry.provider_ref} at the provider" if entry.provider_ref else ""
-    return Event(entry.created_at, "payments", what, f"{said} (ledger entry {entry.pk}{at_provider})")
+    return TimelineEvent(entry.created_at, "payments", what, f"{said} (ledger entry {entry.pk}{at_provider})")
 
 
-def _of_dead_letter(letter: AbstractDeadLetter) -> Event:
+def _of_dead_letter(letter: AbstractDeadLetter) -> TimelineEvent:
     repeats = f", seen {letter.times_seen} times" if letter.times_seen > 1 else ""
     detail = f"{letter.pk} from {letter.queue}, now {letter.status}{repeats}: {letter.cause}"
-    return Event(letter.first_seen_at, letter._meta.app_label, "dead letter", detail)
+    return TimelineEvent(letter.first_seen_at, letter._meta.app_label, "dead letter", detail)
 
 
-def _of_action(entry: LogEntry) -> Event:
+def _of_action(entry: LogEntry) -> TimelineEvent:
     message = entry.object_repr.partition(":")[2]
     on = f" (message {message})" if message else ""
-    return Event(entry.action_time, "operator", "action", f"{entry.user}{on}: {entry.get_change_message()}")
+    return TimelineEvent(entry.action_time, "operator", "action", f"{entry.user}{on}: {entry.get_change_message()}")

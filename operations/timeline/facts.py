@@ -11,9 +11,8 @@ from common.messaging.dead_letters import AbstractDeadLetter
 from common.messaging.outbox.models import message_id
 from common.postgres.deadline import answer_deadline
 from operations.snapshots import snapshot
-from orders.models import DeadLetter, LocalMessage, MessageStatus, Order
-from orders.outbox import kinds
-from orders.outbox.shared_rows import of_order
+from orders.models import DeadLetter, LocalMessage, Order
+from orders.outbox import kinds, reading
 from payments import models as payments
 
 logger = logging.getLogger(__name__)
@@ -37,29 +36,18 @@ class Facts:
         return next((message for message in self.messages if message.message_id == wanted), None)
 
 
-def _as_own(message: LocalMessage, order: Order | None) -> LocalMessage:
-    """A shared row, as the order's first pay request. For this order it is finished once the order has moved."""
-    if order and message.business_type == kinds.PAYS.name:
-        message.business_type, message.message_id = kinds.PAY.name, message_id(order.order_sn, kinds.PAY, 1)
-        if order.version > 1:
-            message.status, message.last_error = MessageStatus.SUCCEEDED, None
-            if message.retry_count:  # Perhaps for the other orders' sake, and its first sending is not kept.
-                message.sent_time = None
-    return message
-
-
 def gather(order_sn: str) -> Facts:
     # One snapshot, or an order that is paid just now would seem pending with its request answered.
     # Payments is read afterwards, so it is never behind what the order says.
     with snapshot(ORDERS):
         order = Order.objects.filter(order_sn=order_sn).prefetch_related("goods").first()
+        messages = reading.messages_of(order_sn)
         acted_on = Q(content_type__model__in=["order", "localmessage"], object_repr__startswith=order_sn)
-        if order and order.shared_message_id:
-            acted_on |= Q(content_type__model="localmessage", object_id=str(order.shared_message_id))
+        acted_on |= Q(content_type__model="localmessage", object_id__in=[str(message.pk) for message in messages])
         facts = Facts(
             order_sn,
             order,
-            [_as_own(message, order) for message in LocalMessage.objects.filter(of_order(order_sn))],
+            messages,
             list(DeadLetter.objects.filter(order_sn=order_sn).defer("body")),
             list(LogEntry.objects.filter(acted_on, content_type__app_label="orders").select_related("user")),
         )

@@ -7,27 +7,26 @@ from django.utils import timezone
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNSENT
 from common.protocol import topology
-from operations import refunds
 from operations.display import labelled, money
-from operations.timeline.events import name_of
 from operations.timeline.facts import Facts
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.models.order import AWAITING_ANSWER
 from orders.outbox import kinds, outbox
+from orders.outbox.reading import name_of
+from orders.statuses import RefundStatus
 from payments.models import REVERSAL_ATTEMPT, Call
 
 
-def outcome(facts: Facts) -> str:
+def in_words(facts: Facts) -> str:
     """From the order's own row, which is never purged."""
     if (order := facts.order) is None:
         return "There is no such order."
     sentences = [_status(order)]
     if order.refunded and order.status != OrderStatus.REFUNDED:
         sentences.append(f"{money(order.refunded)} has been refunded.")
-    if refunds.is_held_up(order):
-        sentences.append(
-            f"The refund {'failed' if refunds.has_failed(order) else 'is pending'}: {refunds.cause(order)}."
-        )
+    if order.refund_status:
+        has_failed = order.refund_status == RefundStatus.FAILED
+        sentences.append(f"The refund {'failed' if has_failed else 'is pending'}: {order.refund_cause}.")
     if order.disputed:
         sentences.append("The buyer disputes the payment.")
     return " ".join(sentences)
@@ -50,7 +49,7 @@ def _status(order: Order) -> str:
             return f"Refunded: {money(order.refunded)}{remark}."
     if order.paid_at:
         return "Closed: a refund was asked for, and the payment service found no charge."
-    if order.failure_reason and not refunds.is_held_up(order):
+    if order.failure_reason and not order.refund_status:
         return f"Closed unpaid, after a decline: {order.failure_reason}."
     if order.close_at and order.finished_at and order.close_at <= order.finished_at:
         return "Closed unpaid, when its time to pay had ended."
@@ -67,10 +66,10 @@ def waiting_for(facts: Facts) -> Iterator[str]:
             yield f"The buyer to pay on the provider's page, until {deadline}."
         else:
             yield f"The buyer to pay again. Otherwise it closes at {deadline}."
-    refund_is_held_up = order and refunds.is_held_up(order)
+    refund_is_held_up = order and order.refund_status
     calls = [checkout for checkout in facts.checkouts if checkout.call and checkout.call != Call.LOOK_UP]
     if order and refund_is_held_up:
-        failed = refunds.has_failed(order)
+        failed = order.refund_status == RefundStatus.FAILED
         yield (
             "An operator to remove the cause and retry the refund." if failed else "The provider to finish the refund."
         )
