@@ -43,6 +43,7 @@ class NewAccountForm(forms.ModelForm[User]):
 
 class TopUpForm(OnceOnly):
     consequence = "Each account gets this amount, as a ledger entry that stays for ever."
+    names_the_operator = True
     amount = forms.DecimalField(
         min_value=-limits.MAX_AMOUNT,
         max_value=limits.MAX_AMOUNT,
@@ -50,12 +51,13 @@ class TopUpForm(OnceOnly):
         validators=[fields.not_zero],
         help_text="A negative amount takes money back, but never below zero.",
     )
+    note = fields.text(label="Why", help_text="The ledger keeps this, with your name.")
 
 
 @action("Top up", "top_up", confirm=TopUpForm)
-def top_up(user: User, amount: Decimal, key: str) -> str | None:
+def top_up(user: User, amount: Decimal, key: str, note: str, operator: str) -> str | None:
     is_repeat = Pay.objects.filter(user_id=locked(user).id, idempotency_key=key).exists()
-    balance = accounts.top_up(user.id, amount, key).balance
+    balance = accounts.top_up(user.id, amount, key, made_by=operator, note=note).balance
     return None if is_repeat else f"Topped up {money(amount, signed=True)}, to {money(balance)}."
 
 
@@ -110,11 +112,17 @@ class LedgerAdmin(ExportingAdmin):
         columns.column("trantype", "type", lambda trantype: TranType(trantype).label),
         "signed_amount",
         "status",
-        "reason",
+        "why",
         columns.user,
         columns.order("xid"),
     ]
-    details = ["attempt", "idempotency_key", "provider_ref"]
+    details = [
+        "attempt",
+        columns.column("refund_number", "adjustment", str),
+        columns.time("moved_at", "moved at the provider"),
+        "idempotency_key",
+        "provider_ref",
+    ]
     list_filter = [UserFilter, LedgerTypeFilter, "status", "reason"]
     search_help_text = "An exact order number, user id, message id, entry number or the provider's reference."
     export = exporting.PAYMENTS
@@ -137,10 +145,16 @@ class LedgerAdmin(ExportingAdmin):
             for row in rows:
                 row.balance_after = after[row.id]
 
+    def why(self, entry: Pay) -> str:
+        """A decline's reason, or who made a top-up and what for."""
+        return columns.long_text(entry.reason or ": ".join(filter(None, [entry.made_by, entry.note])) or "-")
+
     @admin.display(description="amount")
     def signed_amount(self, entry: Pay) -> str:
         """From the buyer's side."""
         if entry.status != PayStatus.SUCCEEDED or entry.trantype == TranType.VOID:
             return f"{money(entry.amount)} not moved"
         signed = money(-entry.amount if entry.trantype in BUYER_PAYS else entry.amount, signed=True)
+        if entry.trantype == TranType.OUTSIDE_REFUND:
+            return f"{signed} by other means"
         return f"{signed} by card" if entry.provider_ref else signed

@@ -11,10 +11,12 @@ from common.values import UUID_PATTERN
 from operations.admin import columns
 from operations.admin.lists import ListAdmin
 from operations.admin.search_text import SearchText
+from orders.line_items import LINE_ITEMS
 
 # An action on an order, or on one of its messages, is logged under a name that begins with the order's number.
-ON_AN_ORDER_OF = """(
-    SELECT o.user_id = ANY (%s) OR o.goods_id = ANY (%s::bigint[]) FROM orders AS o
+ON_AN_ORDER_OF = f"""(
+    SELECT o.user_id = ANY (%s) OR EXISTS (SELECT FROM {LINE_ITEMS} WHERE li.goods_id = ANY (%s::bigint[]))
+    FROM orders AS o
     WHERE o.order_sn = substring(left(django_admin_log.object_repr, 36) FROM %s)::uuid
 )"""
 

@@ -12,6 +12,7 @@ from operations.admin.lists import ListAdmin
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from orders.models import Order
+from payments.cards import money
 from payments.models import Checkout
 
 
@@ -25,6 +26,14 @@ class RefundProblemFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(refund_problem__isnull=False) if self.value() else queryset
+
+
+class PageOutcomeFilter(admin.ChoicesFieldListFilter):
+    """A refunded payment is among the paid ones here, so the title must not be the column's."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.title = "outcome of the pay page"
 
 
 class CheckoutUserFilter(UserFilter):
@@ -42,8 +51,9 @@ class CheckoutAdmin(ListAdmin):
     list_display = [
         "id",
         columns.order("order_sn"),
-        "state",
+        "state_now",
         columns.money("amount", "amount"),
+        columns.money("refunded", "refunded"),
         columns.column("call", "next call", str),
         columns.text("last_error", "last error"),
         columns.text("refund_problem", "refund problem"),
@@ -55,13 +65,15 @@ class CheckoutAdmin(ListAdmin):
         "reason",
         "session_ref",
         "payment_ref",
-        columns.money("refunded", "refunded"),
-        columns.flag("disputed", "disputed"),
         columns.time("due_at", "next call due"),
         "failures",
     ]
-    list_filter = [CheckoutUserFilter, "state", "call", RefundProblemFilter]
+    list_filter = [CheckoutUserFilter, ("state", PageOutcomeFilter), "call", RefundProblemFilter]
     search_help_text = "An exact order number or user id, or the provider's id of the session or the payment."
+
+    @admin.display(description="state")
+    def state_now(self, checkout: Checkout) -> str:
+        return money.summary(checkout)
 
     def matching(self, search: SearchText) -> Q:
         at_provider = Q(session_ref__in=search.texts) | Q(payment_ref__in=search.texts)

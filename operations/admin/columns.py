@@ -34,11 +34,6 @@ def money(field: str, heading: str) -> Column:
     return column(field, heading, display.money)
 
 
-def flag(field: str, heading: str) -> Column:
-    """In words: Django shows "no" as a red cross, which looks like a fault."""
-    return column(field, heading, lambda value: "yes" if value else "no")
-
-
 def text(field: str, heading: str) -> Column:
     """For text that may be long and have no spaces."""
     return column(field, heading, long_text)
@@ -72,10 +67,14 @@ def order(field: str) -> Column:
     return column(field, "order", lambda sn: link(sn, order_url(sn)))
 
 
+def item_link(goods_id: int, name: str | None) -> str:
+    url = reverse("admin:orders_goods_change", args=[goods_id])
+    return long_text(link(f"{goods_id}: {name}" if name else goods_id, url))
+
+
 @admin.display(description="item")
 def item(row: Any) -> str:
-    url = reverse("admin:orders_goods_change", args=[row.goods_id])
-    return long_text(link(getattr(row, "goods", row.goods_id), url))
+    return item_link(row.goods_id, row.goods.name if hasattr(row, "goods") else None)
 
 
 def buyer_url(user_id: str) -> str:

@@ -1,6 +1,7 @@
 """Form fields and checks that several forms share."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -8,7 +9,9 @@ from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 
-from common import limits
+from common import currency, limits
+from common.refusals import Refusal
+from common.values import CENT
 from operations.moments import as_typed, read_moment
 
 one_line = RegexValidator(r"[\x00-\x1f\x7f]", "Control characters are not allowed.", inverse_match=True)
@@ -25,6 +28,23 @@ def text(max_length: int = limits.MAX_TEXT_LENGTH, **options: Any) -> forms.Char
 
 def limit(help_text: str) -> forms.IntegerField:
     return forms.IntegerField(required=False, min_value=1, max_value=limits.MAX_STOCK, help_text=help_text)
+
+
+def row_id(**options: Any) -> forms.IntegerField:
+    return forms.IntegerField(min_value=1, max_value=limits.MAX_ID, **options)
+
+
+def amount(minimum: Decimal = CENT, maximum: Decimal = limits.MAX_AMOUNT, **options: Any) -> forms.DecimalField:
+    return forms.DecimalField(
+        min_value=minimum, max_value=maximum, decimal_places=2, validators=[_fits_the_currency], **options
+    )
+
+
+def _fits_the_currency(value: Decimal) -> None:
+    try:
+        currency.require_whole_units(value, "The amount")
+    except Refusal as refusal:
+        raise ValidationError(refusal.detail) from None
 
 
 class MomentField(forms.MultiValueField):

@@ -17,8 +17,9 @@ from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.snapshots import snapshot
+from operations.timeline.facts import failed_refunds
 from orders.models import Goods, LocalMessage, MessageStatus, OrderStatus
-from orders.models.order import DISPUTED, REFUND_FAILED, in_status
+from orders.models.order import DISPUTED, REFUND_FAILED, in_status, with_item
 from orders.numbers import first_order_sn_at
 from orders.outbox import reading
 from payments.models import TranType
@@ -136,7 +137,8 @@ class TroubleFilter(admin.SimpleListFilter):
             case "stuck":
                 return queryset.filter(order_sn__in=_stuck_orders())
             case "refund_failed":
-                return queryset.filter(REFUND_FAILED)
+                in_part = failed_refunds().values_list("order_id", flat=True)[:ROWS_READ]
+                return queryset.filter(REFUND_FAILED | Q(order_sn__in=list(in_part)))
             case "disputed":
                 return queryset.filter(DISPUTED)
         raise IncorrectLookupParameters("no such trouble")
@@ -190,6 +192,11 @@ class ItemFilter(NumberFilter):
 
     def condition(self, number: int) -> Q:
         return Q(goods_id=number)
+
+
+class LineItemFilter(ItemFilter):
+    def condition(self, number: int) -> Q:
+        return with_item(number)
 
 
 class LedgerTypeFilter(NumberFilter):

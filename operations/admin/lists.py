@@ -61,14 +61,9 @@ class ListAdmin(EditingAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Only the list's own filters. Django takes any column, so that a seed or an address could be guessed."""
-        fields = [each for each in self.list_filter if isinstance(each, str)]
+        fields = [each[0] if isinstance(each, tuple) else each for each in self.list_filter]
         named = [getattr(each, "parameter_name", None) for each in self.list_filter]
         return lookup in named or lookup.removesuffix("__exact").removesuffix("__isnull") in fields
-
-    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
-        if row := super().get_object(request, object_id, from_field):
-            row.may_see_addresses = request.user.has_perm("orders.view_address")  # For `addresses.py`.
-        return row
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return [*self.list_display, *self.details] if obj else []

@@ -1,21 +1,26 @@
 """Orders, each with its timeline."""
 
+import copy
 from typing import Any
+from uuid import UUID
 
 from django import forms
 from django.conf import settings
 from django.contrib import admin
+from django.core.exceptions import PermissionDenied
 from django.db.models import Q
-from django.http import HttpRequest, HttpResponse
-from django.urls import reverse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import get_object_or_404
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html_join
 
 from common.refusals import Code, Refusal
 from operations import exporting
-from operations.admin import columns
+from operations.admin import addresses, adjustments, columns
 from operations.admin.actions import Confirmation, action, locked
 from operations.admin.exports import ExportingAdmin
 from operations.admin.filters import (
-    ItemFilter,
+    LineItemFilter,
     MessageFilter,
     OrderStatusFilter,
     PlacedFilter,
@@ -25,11 +30,11 @@ from operations.admin.filters import (
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.display import money
-from operations.timeline import trace
-from orders import changes
+from operations.timeline import trace, wording
+from orders import adjusting, changes
 from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
-from orders.statuses import RefundStatus
+from orders.statuses import Dispute, RefundStatus
 from orders.transitions import UNPAID
 from payments.providers import takes_cards
 
@@ -69,8 +74,11 @@ def refund(order: Order, restock: bool) -> str | None:
         raise Refusal(Code.INVALID_STATE, _earlier_refund(order, restock))
     if order.status != OrderStatus.PAID:
         raise Refusal(Code.INVALID_STATE, f"The order is {order.get_status_display()} and cannot be refunded now.")
+    left = adjusting.left_of(order).money
     _raise_refusal(changes.refund([str(order.order_sn)], restock))
-    return f"Asked to refund {money(order.amount - order.refunded)}, {_restocking(restock)}."
+    if order.dispute == Dispute.OPEN:
+        return f"Asked to refund what is left once the dispute is decided, {_restocking(restock)}."
+    return f"Asked to refund {money(left)}, {_restocking(restock)}."
 
 
 def _refund_has_failed(order: Order) -> bool:
@@ -92,8 +100,8 @@ def _earlier_refund(order: Order, restock: bool) -> str:
     said = f"A refund {_restocking(order.restock)} came first, and that stands."
     if _refund_has_failed(order):
         said += " It failed: use Retry the refund."
-    if restock != order.restock:
-        said += " No stock was changed now; to change it, use Restock on the item."
+    if restock and not order.restock:
+        said += " No stock was changed now. To put its units back on sale, take them back on the order's page."
     return said
 
 
@@ -110,6 +118,18 @@ def _named_by(search: SearchText) -> Q:
     return Q(order_sn__in=search.order_sns) | Q(user_id__in=search.texts) | Q(reference__in=search.texts)
 
 
+def _names(order: Any) -> wording.ItemNames:
+    """A list has read them for its whole page."""
+    if not hasattr(order, "item_names"):
+        order.item_names = wording.item_names(each.goods_id for each in order.line_items)
+    names: wording.ItemNames = order.item_names
+    return names
+
+
+def _link(order: Order, goods_id: int) -> str:
+    return columns.item_link(goods_id, _names(order).get(goods_id))
+
+
 @admin.register(Order)
 class OrderAdmin(ExportingAdmin):
     list_display = [
@@ -117,14 +137,16 @@ class OrderAdmin(ExportingAdmin):
         "status",
         columns.time("created_at", "placed"),
         columns.user,
-        columns.item,
-        columns.column("quantity", "units", str),
+        "items",
         columns.money("amount", "amount"),
         columns.text("failure_reason", "failure reason"),
     ]
     details = [
+        columns.money("shipping", "of which shipping"),
         columns.money("refunded", "refunded"),
-        columns.flag("disputed", "disputed"),
+        "dispute",
+        columns.money("net_amount", "net amount"),
+        "version",
         "attempt",
         "reference",
         "idempotency_key",
@@ -134,7 +156,7 @@ class OrderAdmin(ExportingAdmin):
         columns.time("finished_at", "finished"),
         "related",
     ]
-    list_filter = [UserFilter, MessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, ItemFilter]
+    list_filter = [UserFilter, MessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, LineItemFilter]
     search_help_text = "An order number or its last 8 characters, or an exact user id, reference or message id."
     actions = [replay, cancel, refund, retry_refund]
     change_form_template = "admin/seckill/order.html"
@@ -152,8 +174,21 @@ class OrderAdmin(ExportingAdmin):
             return []
         return list(Order.objects.filter(_named_by(search)).values_list("pk", flat=True)[: self.list_per_page])
 
+    def prepare_page(self, request: HttpRequest, rows: list[Any]) -> None:
+        names = wording.item_names(each.goods_id for row in rows for each in row.line_items)
+        for row in rows:
+            row.item_names = names
+
+    def items(self, order: Order) -> str:
+        rows = [(each.quantity, _link(order, each.goods_id)) for each in order.line_items]
+        return format_html_join("", '<div class="line-item">{}&nbsp;×&nbsp;{}</div>', rows)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        shown = [each for each in super().get_readonly_fields(request, obj) if each != "items"]  # They have a table.
+        return [*addresses.fields_for(request), *shown]
+
     def describe(self, row: Order) -> str:
-        units = f"{row.quantity} of item {getattr(row, 'goods', row.goods_id)}"
+        units = ", ".join(f"{each.quantity} of {wording.item(each.goods_id, _names(row))}" for each in row.line_items)
         return f"{row}: {row.get_status_display()}, {money(row.amount)} for {units}, user {row.user_id}"
 
     @admin.display(description="see")
@@ -169,5 +204,25 @@ class OrderAdmin(ExportingAdmin):
         return columns.links(**urls)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
-        context["timeline"] = trace(str(context["original"].order_sn))
+        order = context["original"]
+        context["timeline"] = trace(str(order.order_sn))
+        context["line_items"] = [(_link(order, each.goods_id), each, money(each.price)) for each in order.line_items]
+        if self.may(request, "adjust"):
+            context.setdefault("adjustment", adjustments.AdjustmentForm(order))
         return super().render_change_form(request, context, *args, **kw)
+
+    def own_urls(self) -> list[URLPattern]:
+        return [*super().own_urls(), path("<uuid:order_sn>/adjust/", self.adjust_view, name="orders_order_adjust")]
+
+    def adjust_view(self, request: HttpRequest, order_sn: UUID) -> HttpResponse:
+        if not (self.has_view_permission(request) and self.may(request, "adjust")):
+            raise PermissionDenied
+        order = get_object_or_404(Order, pk=order_sn)
+        if request.method != "POST":
+            return HttpResponseRedirect(columns.page_url(order))
+        answer = adjustments.submit(self, request, order)
+        if isinstance(answer, HttpResponse):
+            return answer
+        as_viewer = copy.copy(request)
+        as_viewer.method = "GET"  # Django would take a POST for an attempt to save the order.
+        return self.change_view(as_viewer, str(order_sn), extra_context={"adjustment": answer})

@@ -10,17 +10,20 @@ from django.contrib.admin.models import LogEntry
 from common.messaging.dead_letters import AbstractDeadLetter
 from common.messaging.outbox.models import FINISHED
 from operations.display import clock, money
+from operations.timeline import wording
 from operations.timeline.facts import Facts
-from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
+from orders.models import Adjustment, LocalMessage, MessageStatus, Order, OrderStatus
 from orders.outbox import kinds
 from orders.outbox.kinds import ASKED_REVERSAL
 from orders.outbox.reading import name_of
+from orders.returns import Return
 from payments.models import Pay, PayStatus, TranType
 
 DECLINE_WORDS = ("declined", "attempt {attempt}: {reason}")
 LEDGER_WORDS: dict[int, tuple[str, str]] = {
     TranType.CHARGE: ("charged", "attempt {attempt}: {amount} from user {user}"),
     TranType.REFUND: ("refunded", "{amount} to user {user}"),
+    TranType.OUTSIDE_REFUND: ("booked", "{amount} that the shop paid back by other means"),
     TranType.VOID: ("voided", "nothing was charged, and nothing can be from now on"),
     TranType.LATE_PAYMENT: ("paid late", "{amount} came after the checkout had ended, and goes back"),
     TranType.FAILED_REFUND: ("refund failed", "{amount} did not reach the buyer, and came back"),
@@ -42,7 +45,8 @@ class TimelineEvent(NamedTuple):
 
 def in_order(facts: Facts) -> list[TimelineEvent]:
     events = [
-        *(_of_order(facts.order) if facts.order else ()),
+        *(_of_order(facts.order, facts.item_names) if facts.order else ()),
+        *(event for adjustment in facts.adjustments for event in _of_adjustment(adjustment, facts.item_names)),
         *(event for message in facts.messages for event in _of_message(message)),
         *map(_of_ledger_entry, facts.ledger),
         *map(_of_dead_letter, facts.dead_letters),
@@ -55,16 +59,30 @@ def _number(message: LocalMessage) -> str:
     return message.message_id.rpartition(":")[2]
 
 
-def _of_order(order: Order) -> Iterator[TimelineEvent]:
-    name = f" ({order.goods.name})" if hasattr(order, "goods") else ""
-    bought = f"{order.quantity} of item {order.goods_id}{name} for {money(order.amount)}, by user {order.user_id}"
+def _of_order(order: Order, names: wording.ItemNames) -> Iterator[TimelineEvent]:
+    items = [f"{each.ordered} of {wording.item(each.goods_id, names)}" for each in order.all_line_items if each.ordered]
+    shipping = f" with {money(order.shipping)} shipping" if order.shipping else ""
+    bought = f"{', '.join(items)} for {money(order.amount)}{shipping}, by user {order.user_id}"
     yield TimelineEvent(order.created_at, "orders", "placed", bought)
     if order.paid_at:
         yield TimelineEvent(order.paid_at, "orders", "settled", "paid; its units count as sold")
     if order.finished_at and order.status != OrderStatus.PAID:
         units = "stay sold" if order.paid_at and not order.restock else "went back into stock"
+        units = f"{'remaining ' * any(each.returned for each in order.line_items)}units {units}"
         what = "closed" if order.status == OrderStatus.CLOSED else "reversed"
-        yield TimelineEvent(order.finished_at, "orders", what, f"{order.get_status_display()}; its units {units}")
+        yield TimelineEvent(order.finished_at, "orders", what, f"{order.get_status_display()}; its {units}")
+
+
+def _of_adjustment(adjustment: Adjustment, names: wording.ItemNames) -> Iterator[TimelineEvent]:
+    returns = [Return(r["goodsId"], r["quantity"], r["restock"], r["replaceWith"]) for r in adjustment.returns]
+    asked = " ".join(wording.adjustment(returns, adjustment.refund, adjustment.paid_outside, names))
+    note = f" Note: {adjustment.note}" if adjustment.note else ""
+    detail = f"adjustment {adjustment.number}, by {adjustment.made_by or 'the API'}: {asked}{note}"
+    yield TimelineEvent(adjustment.created_at, "operator" if adjustment.made_by else "orders", "adjusted", detail)
+    if adjustment.answered_at:
+        reason = f": {adjustment.failure_reason}" if adjustment.failure_reason else ""
+        detail = f"the refund of adjustment {adjustment.number} {adjustment.refund_status}{reason}"
+        yield TimelineEvent(adjustment.answered_at, "orders", "settled", detail)
 
 
 def _of_message(message: LocalMessage) -> Iterator[TimelineEvent]:

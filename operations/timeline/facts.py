@@ -3,15 +3,16 @@
 import logging
 from dataclasses import dataclass, field
 
-from django.contrib.admin.models import LogEntry
-from django.db.models import Q
+from django.contrib.admin.models import ADDITION, LogEntry
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from common.databases import ORDERS, PAYMENTS, UNAVAILABLE, URL_SETTINGS, is_configured
 from common.messaging.dead_letters import AbstractDeadLetter
 from common.messaging.outbox.models import message_id
 from common.postgres.deadline import answer_deadline
 from operations.snapshots import snapshot
-from orders.models import DeadLetter, LocalMessage, Order
+from operations.timeline import wording
+from orders.models import Adjustment, DeadLetter, LocalMessage, Order, OrderStatus, RefundStatus
 from orders.outbox import kinds, reading
 from payments import models as payments
 
@@ -27,6 +28,9 @@ class Facts:
     messages: list[LocalMessage]
     dead_letters: list[AbstractDeadLetter]
     operator_actions: list[LogEntry]
+    adjustments: list[Adjustment]
+    failed_refunds: list[Adjustment]
+    item_names: wording.ItemNames
     ledger: list[payments.Pay] = field(default_factory=list)
     why_no_payments: str | None = None
     checkouts: list[payments.Checkout] = field(default_factory=list)
@@ -36,20 +40,31 @@ class Facts:
         return next((message for message in self.messages if message.message_id == wanted), None)
 
 
+def failed_refunds() -> QuerySet[Adjustment]:
+    """The adjustments whose refund has failed, until another refund is asked for on their order."""
+    later = Adjustment.objects.filter(order=OuterRef("order"), number__gt=OuterRef("number"), refund__isnull=False)
+    return Adjustment.objects.filter(~Exists(later), refund_status=RefundStatus.FAILED, order__status=OrderStatus.PAID)
+
+
 def gather(order_sn: str) -> Facts:
     # One snapshot, or an order that is paid just now would seem pending with its request answered.
     # Payments is read afterwards, so it is never behind what the order says.
     with snapshot(ORDERS):
-        order = Order.objects.filter(order_sn=order_sn).prefetch_related("goods").first()
+        order = Order.objects.filter(order_sn=order_sn).first()
         messages = reading.messages_of(order_sn)
         acted_on = Q(content_type__model__in=["order", "localmessage"], object_repr__startswith=order_sn)
         acted_on |= Q(content_type__model="localmessage", object_id__in=[str(message.pk) for message in messages])
+        # The log's additions to an order are its adjustments, which have rows of their own.
+        actions = LogEntry.objects.filter(acted_on, content_type__app_label="orders").exclude(action_flag=ADDITION)
         facts = Facts(
             order_sn,
             order,
             messages,
             list(DeadLetter.objects.filter(order_sn=order_sn).defer("body")),
-            list(LogEntry.objects.filter(acted_on, content_type__app_label="orders").select_related("user")),
+            list(actions.select_related("user")),
+            list(Adjustment.objects.filter(order_id=order_sn)),
+            list(failed_refunds().filter(order_id=order_sn)),
+            wording.item_names(each.goods_id for each in (order.all_line_items if order else ())),
         )
     if not is_configured(PAYMENTS):
         facts.why_no_payments = f"{URL_SETTINGS[PAYMENTS]} is not set"

@@ -13,12 +13,18 @@ from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.models.order import AWAITING_ANSWER
 from orders.outbox import kinds, outbox
 from orders.outbox.reading import name_of
-from orders.statuses import RefundStatus
-from payments.models import REVERSAL_ATTEMPT, Call
+from orders.statuses import Dispute, RefundStatus
+from payments.models import REVERSAL_ATTEMPT, ProviderCall
+
+DISPUTE_WORDS: dict[str, str] = {
+    Dispute.OPEN: "The buyer disputes the payment.",
+    Dispute.WON: "The buyer disputed the payment, and the shop won.",
+    Dispute.LOST: "The payment was charged back, which leaves the shop {net}.",
+}
 
 
 def in_words(facts: Facts) -> str:
-    """From the order's own row, which is never purged."""
+    """From the order and its adjustments, which are never purged."""
     if (order := facts.order) is None:
         return "There is no such order."
     sentences = [_status(order)]
@@ -27,8 +33,10 @@ def in_words(facts: Facts) -> str:
     if order.refund_status:
         has_failed = order.refund_status == RefundStatus.FAILED
         sentences.append(f"The refund {'failed' if has_failed else 'is pending'}: {order.refund_cause}.")
-    if order.disputed:
-        sentences.append("The buyer disputes the payment.")
+    for each in facts.failed_refunds:
+        sentences.append(f"The refund of adjustment {each.number} failed: {each.failure_reason}.")
+    if order.dispute:
+        sentences.append(DISPUTE_WORDS[order.dispute].format(net=money(order.net_amount)))
     return " ".join(sentences)
 
 
@@ -67,12 +75,16 @@ def waiting_for(facts: Facts) -> Iterator[str]:
         else:
             yield f"The buyer to pay again. Otherwise it closes at {deadline}."
     refund_is_held_up = order and order.refund_status
-    calls = [checkout for checkout in facts.checkouts if checkout.call and checkout.call != Call.LOOK_UP]
-    if order and refund_is_held_up:
-        failed = order.refund_status == RefundStatus.FAILED
-        yield (
-            "An operator to remove the cause and retry the refund." if failed else "The provider to finish the refund."
-        )
+    calls = [checkout for checkout in facts.checkouts if checkout.call and checkout.call != ProviderCall.LOOK_UP]
+    if order and order.dispute == Dispute.OPEN:
+        yield "The dispute to be decided. Answer it at the provider; no refund is made until then."
+    for each in facts.failed_refunds:
+        yield f"An operator to refund the amount of adjustment {each.number} again, or to pay it by other means."
+    if order and order.refund_status == RefundStatus.FAILED:
+        yield "An operator to remove the cause and retry the refund, or to pay it by other means."
+    elif order and refund_is_held_up:
+        if order.dispute != Dispute.OPEN:
+            yield "The provider to finish the refund."
     elif order and _awaits_an_answer(order) and not any(map(_is_open_request, facts.messages)):
         yield "An operator to replay the order. It has no open request, so nothing else will move it."
     for checkout in calls:
@@ -108,21 +120,28 @@ def _is_open_request(message: LocalMessage) -> bool:
     return message.status not in FINISHED and message.business_type in map(str, outbox.requests)
 
 
+def _is_decided(facts: Facts, request: LocalMessage) -> bool:
+    number = request.message_id.rpartition(":")[2]
+    match request.business_type:
+        case kinds.PAY.name:
+            return any(str(entry.attempt) == number for entry in facts.ledger)
+        case kinds.ADJUST.name:
+            return any(str(entry.refund_number) == number for entry in facts.ledger)
+        case kinds.REFUND_AGAIN.name:
+            return False
+    return any(entry.attempt == REVERSAL_ATTEMPT for entry in facts.ledger)
+
+
 def _next_step(facts: Facts, message: LocalMessage) -> str:
     name = name_of(message)
     if message.status in UNSENT:
         error = f" Last error: {message.last_error}." if message.last_error else ""
         return f"An outbox worker to hand its {name} to the broker.{error}"
-    is_pay = message.business_type == kinds.PAY.name
-    attempt = message.message_id.rpartition(":")[2] if is_pay else str(REVERSAL_ATTEMPT)
-    if message.business_type != kinds.REFUND_AGAIN.name and any(
-        str(entry.attempt) == attempt for entry in facts.ledger
-    ):
+    if _is_decided(facts, message):
         step = f"The result of its {name} to arrive through {topology.RESULT.queue}; the payment service has decided."
     else:
-        step = (
-            f"The payment service to answer its {name}, sent to {(topology.PAY if is_pay else topology.REVERSE).queue}."
-        )
+        queue = outbox.kinds[message.business_type].route_of().queue
+        step = f"The payment service to answer its {name}, sent to {queue}."
     if message.status == MessageStatus.NEEDS_ATTENTION:
         step += f" It needs attention: {message.retry_count} resends got no reply."
     return f"{step} If it proves lost, it is sent again from {labelled(message.next_retry_time)}."

@@ -1,4 +1,4 @@
-"""The one search, with balances. `cards/test_staff.py` has a buyer who pays by card."""
+"""The one search, with balances. `cards/test_runbook.py` has a buyer who pays by card."""
 
 from operations.admin import paging
 from tests.integration.admin.support import ITEMS, ORDERS, SEARCH, item, paid, placed

@@ -1,0 +1,146 @@
+"""Refunding part of an order, taking units back and swapping them. The form is on the order's page."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from django import forms
+from django.contrib import messages
+from django.db.models import F
+from django.db.models.functions import Abs
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
+from django.template.response import TemplateResponse
+
+from common import limits
+from common.databases import ORDERS, transactional
+from common.refusals import Code, Refusal
+from operations.admin import columns, fields
+from operations.admin.actions import ALREADY_DONE, OnceOnly, locked
+from operations.admin.lists import ListAdmin
+from operations.display import money
+from operations.timeline import wording
+from orders import adjusting
+from orders.models import Goods, Order
+from orders.returns import Return
+
+OTHER_ITEMS_OFFERED = 200  # As replacements, beside those of the item's own drop.
+CHANGED_MEANWHILE = "The order has had another adjustment since this form was opened. Read it above, then decide again."
+
+
+class ReturnRow(NamedTuple):
+    item: str
+    left: int
+    quantity: forms.BoundField
+    restock: forms.BoundField
+    replace_with: forms.BoundField
+
+
+class AdjustmentForm(OnceOnly):
+    """`adjusting` checks the amounts. A check here would refuse the second of two clicks, which is only a repeat."""
+
+    adjustments_seen = forms.IntegerField(widget=forms.HiddenInput)
+    refund = fields.amount(maximum=limits.MAX_ORDER_AMOUNT, required=False)
+    paid_outside = forms.BooleanField(
+        label="Already paid by other means", required=False, help_text="The refund is only booked. No money moves."
+    )
+    note = fields.text(required=False, empty_value=None, help_text="For the timeline.")
+
+    def __init__(self, order: Order, data: QueryDict | None = None) -> None:
+        super().__init__(data, initial={"adjustments_seen": order.adjustments.count()})
+        self.order, self.left = order, adjusting.left_of(order)
+        self.goods_ids = list(dict.fromkeys(each.goods_id for each in order.all_line_items))
+        for id in self.goods_ids:
+            self.fields[f"quantity_{id}"] = forms.IntegerField(required=False, min_value=0)
+            self.fields[f"restock_{id}"] = forms.BooleanField(required=False)
+            self.fields[f"replace_with_{id}"] = fields.row_id(required=False, widget=forms.Select)
+        refund = self.fields["refund"]
+        refund.widget.attrs["max"] = self.left.money
+        shipping = f" The shipping was {money(order.shipping)}." if order.shipping else ""
+        refund.help_text = f"{money(self.left.money)} is left to refund.{shipping}"
+
+    @property
+    def has_anything_left(self) -> bool:
+        return bool(self.left.money or any(self.left.units.values()))
+
+    def rows(self) -> Iterator[ReturnRow]:
+        items = Goods.objects.in_bulk(self.goods_ids)
+        for id in self.goods_ids:
+            if left := self.left.units.get(id):
+                row = ReturnRow(str(items.get(id, id)), left, *(self[f"{name}_{id}"] for name in ReturnRow._fields[2:]))
+                row.quantity.field.widget.attrs |= {"max": left, "aria-label": f"Units of {row.item} that come back"}
+                row.restock.field.widget.attrs["aria-label"] = f"Put {row.item} back on sale"
+                row.replace_with.field.widget.attrs["aria-label"] = f"Swap {row.item} for"
+                row.replace_with.field.widget.choices = [("", "nothing"), *_replacements(items.get(id))]
+                yield row
+
+    def clean(self) -> None:
+        data = self.cleaned_data
+        self.returns: list[Return] = []
+        for id in self.goods_ids:
+            quantity, restock, replace_with = (data.get(f"{name}_{id}") for name in ReturnRow._fields[2:])
+            if quantity:
+                self.returns.append(Return(id, quantity, bool(restock), replace_with))
+            elif restock or replace_with:
+                self.add_error(f"quantity_{id}", "Say how many units come back.")
+        if not (self.errors or data["refund"]):
+            if data["paid_outside"]:
+                self.add_error("refund", "Say how much was paid.")
+            elif not self.returns:
+                self.add_error(None, "Give an amount to refund, units that come back, or both.")
+
+    def in_words(self) -> list[str]:
+        names = wording.item_names([*self.goods_ids, *(each.replace_with for each in self.returns)])
+        data = self.cleaned_data
+        return list(wording.adjustment(self.returns, data["refund"], data["paid_outside"], names))
+
+
+def _replacements(item: Goods | None) -> Iterator[tuple[str, list[tuple[int, str]]]]:
+    if item is None:
+        return
+    own = list(Goods.objects.filter(drop_id=item.drop_id).order_by("id")) if item.drop_id else [item]
+    nearest = Goods.objects.exclude(id__in=[each.id for each in own]).order_by(Abs(F("id") - item.id))
+    others = sorted(nearest[:OTHER_ITEMS_OFFERED], key=lambda each: each.id)
+    for group, items in (("Its drop" if item.drop_id else "The same item", own), ("Other items", others)):
+        if items:
+            yield group, [(each.id, f"{each} ({each.stock:,} free)") for each in items]
+
+
+def submit(model_admin: ListAdmin, request: HttpRequest, order: Order) -> HttpResponse | AdjustmentForm:
+    """Ask first, then adjust. Returns the form if it must be shown again, with all that was typed."""
+    form = AdjustmentForm(order, request.POST)
+    if not form.is_valid() or "edit" in request.POST:
+        return form
+    if "confirmed" not in request.POST:
+        context = model_admin.admin_site.each_context(request)
+        context |= {"title": "Adjust this order?", "opts": model_admin.opts, "form": form}
+        context["order"] = model_admin.describe(order)
+        return TemplateResponse(request, "admin/seckill/confirm_adjustment.html", context)
+    try:
+        done = _adjust(model_admin, request, form)
+    except Refusal as refusal:
+        # Nothing was applied, and the operator now sees the order as it is. So the next try is a new request.
+        renewed = {name: form[name].initial for name in ("key", "adjustments_seen")}
+        again = AdjustmentForm(order, request.POST.dict() | renewed)  # type: ignore[arg-type]
+        again.add_error(None, CHANGED_MEANWHILE if refusal.code == Code.IDEMPOTENCY_KEY_REUSED else refusal.detail)
+        return again
+    messages.add_message(request, messages.SUCCESS if done else messages.WARNING, done or ALREADY_DONE)
+    return HttpResponseRedirect(columns.page_url(order))
+
+
+@transactional(ORDERS)
+def _adjust(model_admin: ListAdmin, request: HttpRequest, form: AdjustmentForm) -> str | None:
+    """Returns what it did, or None for a repeat."""
+    order, data = form.order, form.cleaned_data
+    asked: dict[str, Any] = {name: data[name] for name in ("key", "refund", "paid_outside", "note")}
+    asked |= {"returns": form.returns, "made_by": request.user.get_username()}
+    earlier = locked(order).adjustments
+    # Two people may be answering the same complaint.
+    if earlier.count() != data["adjustments_seen"] and not earlier.filter(idempotency_key=data["key"]).exists():
+        raise Refusal(Code.INVALID_STATE, CHANGED_MEANWHILE)
+    [outcome] = adjusting.adjust([adjusting.AdjustmentRequest(str(order.pk), **asked)])
+    if isinstance(outcome, Refusal):
+        raise outcome
+    if outcome.is_repeat:
+        return None
+    done = f"Made adjustment {outcome.document['number']}: {' '.join(form.in_words())}"
+    model_admin.log_addition(request, order, done)
+    return done

@@ -1,0 +1,33 @@
+"""Line items and adjustments in words, for the timeline and the admin."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+
+from operations.display import money
+from orders.models import Goods
+from orders.returns import Return
+
+ItemNames = Mapping[int, str]
+
+
+def item_names(goods_ids: Iterable[int | None]) -> dict[int, str]:
+    return dict(Goods.objects.filter(id__in={id for id in goods_ids if id}).values_list("id", "name"))
+
+
+def item(goods_id: int, names: ItemNames) -> str:
+    return f"item {goods_id} ({names[goods_id]})" if goods_id in names else f"item {goods_id}"
+
+
+def adjustment(
+    returns: Iterable[Return], refund: Decimal | None, paid_outside: bool, names: ItemNames
+) -> Iterator[str]:
+    """One sentence for each thing that it does."""
+    for goods_id, quantity, restock, replace_with in returns:
+        units = f"{quantity} of {item(goods_id, names)}"
+        restocking = "with restocking" if restock else "without restocking"
+        if replace_with:
+            yield f"Swap {units} for {item(replace_with, names)}, {restocking}."
+        else:
+            yield f"Take back {units}, {restocking}."
+    if refund:
+        yield f"Record {money(refund)} as paid back by other means." if paid_outside else f"Refund {money(refund)}."
