@@ -86,6 +86,8 @@ def _edits(form: Any) -> Iterator[str]:
                     yield f"{pretty_name(name)} {verb}: {', '.join(map(field.label_from_instance, rows))}."
         elif isinstance(field, forms.ModelChoiceField):
             yield old_and_new(name, field.to_python(old), new)
+        elif name in getattr(form, "differing", ()):
+            yield f"{pretty_name(name)}: various → {_in_words(new)}."
         else:
             yield old_and_new(name, old, new)
 

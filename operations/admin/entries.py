@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db.models import Count, Q
@@ -12,10 +13,9 @@ from django.urls import URLPattern, path, reverse
 from django.utils import timezone
 
 from common.databases import ORDERS
-from common.refusals import Refusal
 from operations import display, exporting
-from operations.admin import columns
-from operations.admin.actions import Confirmation, action, locked
+from operations.admin import addresses, columns, fields
+from operations.admin.actions import Confirmation, action
 from operations.admin.exports import ExportingAdmin
 from operations.admin.filters import ItemFilter, NumberFilter, UserFilter
 from operations.admin.search_text import SearchText
@@ -25,6 +25,7 @@ from orders import demand
 from orders.line import leaving
 from orders.line.documents import EXACTLY_COUNTED, EntryDocument, next_in_line, read_entries
 from orders.models import Entry, EntryStatus, Goods, Line
+from orders.models.entry import CancelledBy
 
 NEXT_SHOWN = 20
 
@@ -39,21 +40,40 @@ class EntryStatusFilter(NumberFilter):
 
 
 class CancelForm(Confirmation):
-    consequence = "Each waiting entry leaves its line, and cannot get its place back."
+    consequence = "Each waiting entry leaves its line."
+    names_the_operator = True
+    reason = fields.text(help_text="The buyer can read this. They do not see your name.")
+    bar = forms.BooleanField(
+        label="It is fake",
+        required=False,
+        initial=True,
+        help_text="Its buyer cannot enter this item or its drop again.",
+    )
 
 
-@action("Cancel", "cancel", confirm=CancelForm, suits=lambda entry: entry.status == EntryStatus.WAITING)
-def cancel(entry: Entry) -> str | None:
-    locked(entry.goods)  # The item's lock is the one that guards its entries.
-    was_waiting = locked(entry).status == EntryStatus.WAITING
-    [outcome] = leaving.cancel([str(entry.entry_id)])
-    if isinstance(outcome, Refusal):
-        raise outcome
-    return "Cancelled." if was_waiting else None
+def _can_be_cancelled(entry: Entry) -> bool:
+    """A buyer who has withdrawn could come back, so they can still be barred."""
+    return entry.status == EntryStatus.WAITING or (entry.status == EntryStatus.CANCELLED and not entry.barred)
 
 
-def explain(entry: EntryDocument, item: Goods) -> str:
+@action("Cancel", "cancel", confirm=CancelForm, suits=_can_be_cancelled)
+def cancel(entry: Entry, reason: str, bar: bool, operator: str) -> str | None:
+    if not leaving.cancel_as_staff(str(entry.entry_id), operator, reason, bar):
+        return None
+    return "Cancelled as fake." if bar else "Cancelled."
+
+
+def _cancellation(entry: Entry) -> str:
+    others = {CancelledBy.BUYER.value: " by its buyer", CancelledBy.SHOP.value: " by the shop, through the API"}
+    who = f" by {entry.cancelled_by_name}" if entry.cancelled_by_name else others.get(entry.cancelled_by or "", "")
+    why = f", with the reason “{entry.reason}”" if entry.reason else ""
+    barred = " Its buyer cannot enter this item or its drop again." if entry.barred else ""
+    return f"It was cancelled{' as fake' * entry.barred}{who}{why}.{barred}"
+
+
+def explain(row: Entry) -> str:
     """Support's answer to "why did I not get one?"."""
+    entry, item = _document(row), row.goods
     position, ahead = entry["position"], entry["ahead"] or 0
     if position is None:
         place = "It had no place yet."
@@ -69,8 +89,10 @@ def explain(entry: EntryDocument, item: Goods) -> str:
         case "passed":
             return f"{place} Its turn came, but a limit forbade the order. {entry['reason']}"
         case "cancelled":
-            return f"{place} It was cancelled before its turn came."
+            return f"{place} {_cancellation(row)}"
         case "ended":
+            if item.is_called_off:
+                return "The raffle was called off before its draw."
             return f"{place} The sale ended before its turn came."
     if position is None and item.starts_at:
         return f"It waits for the draw, at {display.labelled(item.starts_at)}."
@@ -98,7 +120,13 @@ class EntryAdmin(ExportingAdmin):
         columns.time("created_at", "made"),
         columns.order("order_sn"),
     ]
-    details = [columns.time("finished_at", "left the line"), "related"]
+    details = [
+        columns.money("price", "highest price"),
+        columns.money("shipping", "highest shipping"),
+        "reference",
+        columns.time("finished_at", "left the line"),
+        "related",
+    ]
     list_filter = [EntryStatusFilter, ItemFilter, UserFilter]
     search_help_text = "An exact entry id or user id."
     actions = [cancel]
@@ -117,13 +145,13 @@ class EntryAdmin(ExportingAdmin):
         return f"{row}: {row.get_status_display()}, for {row.quantity} of item {row.goods_id}, user {row.user_id}"
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return ["outcome", *super().get_readonly_fields(request, obj)]
+        return ["outcome", *super().get_readonly_fields(request, obj), *addresses.fields_for(request)]
 
     def position(self, entry: Entry) -> str:
         return f"{position:,}" if (position := _document(entry)["position"]) else "-"
 
     def outcome(self, entry: Entry) -> str:
-        return explain(_document(entry), entry.goods)
+        return explain(entry)
 
     @admin.display(description="see")
     def related(self, entry: Entry) -> str:
@@ -174,6 +202,7 @@ def _facts(item: Goods) -> list[tuple[str, str]]:
             ("Drawn", display.labelled(item.drawn_at) if item.drawn_at else "not yet"),
             ("Entries", f"{item.entries_in_draw:,} in the draw, {item.entries_by_arrival:,} behind it"),
             ("Hash of the seed", item.draw_commitment),
+            ("Hash of the entries", item.entries_hash or "made when entries close"),
             ("Seed", item.draw_seed or "secret until the draw"),
         ]
     return facts

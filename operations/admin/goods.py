@@ -3,57 +3,53 @@
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.contrib import admin, messages
 from django.db.models import Q
-from django.forms.utils import pretty_name
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 
 from common import limits
 from common.refusals import Code, Refusal
-from common.values import CENT
 from operations.admin import columns, fields
 from operations.admin.actions import OnceOnly, action, locked
 from operations.admin.filters import DropFilter, ItemFilter
 from operations.admin.lists import ListAdmin
 from operations.admin.search_text import SearchText
+from operations.admin.terms import SaleTermsForm
 from operations.monitoring.wording import refusals, sale_state
 from orders import catalog, demand
-from orders.models import Goods, StockMovement
+from orders.models import Drop, Goods, StockMovement
 
+DROPS_OFFERED = 1000
 COUNTS = ["stock", "frozen_stock", "sold"]
 _NAME = columns.text("name", "name")
 _SOLD_OUT = columns.time("sold_out_at", "first sold out")
 _DRAW = [
     columns.text("draw_commitment", "hash of the draw's seed"),
+    columns.text("entries_hash", "hash of the entries, after the close"),
+    columns.column("draw_round", "drand round", str),
     columns.text("draw_seed", "seed, after the draw"),
     columns.time("drawn_at", "drawn"),
 ]
 
 
-class TermsForm(forms.ModelForm[Goods]):
+class TermsForm(SaleTermsForm):
     name = fields.text()
-    price = forms.DecimalField(min_value=CENT, max_value=limits.MAX_AMOUNT, decimal_places=2)
+    sku = fields.text(label="SKU", required=False, empty_value=None, help_text="The shop's own code for it.")
     limit_per_user = fields.limit("Units that one buyer may hold.")
-    max_unpaid_orders = fields.limit("Orders that one buyer may leave unpaid, closed ones included.")
-    drop_id = forms.IntegerField(
-        label="Drop",
-        required=False,
-        min_value=1,
-        max_value=limits.MAX_ID,
-        help_text="The id of the drop whose limit it shares.",
-    )
-    starts_at = fields.MomentField()
-    ends_at = fields.MomentField()
+    drop_id = fields.row_id(label="Drop", required=False, widget=forms.Select, help_text="It shares that drop's limit.")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        zone = timezone.get_current_timezone_name()
-        for name, unit in (("price", settings.CURRENCY), ("starts_at", zone), ("ends_at", zone)):
-            if unit:
-                self.fields[name].label = f"{pretty_name(name)} ({unit})"
+        shown = SearchText(str(self["drop_id"].value())).numbers
+        drops = {*Drop.objects.order_by("-id")[:DROPS_OFFERED], *Drop.objects.filter(id__in=shown)}
+        choices = sorted(((drop.id, str(drop)) for drop in drops), reverse=True)
+        self.fields["drop_id"].widget.choices = [("", "none"), *choices]
+
+    def _get_validation_exclusions(self) -> set[str]:
+        """The catalog checks the terms. The model would check stale values too, although they are not written."""
+        return {field.name for field in Goods._meta.fields} - ({"id"} & self.fields.keys())
 
     @property
     def terms(self) -> dict[str, Any]:
@@ -69,7 +65,7 @@ class TermsForm(forms.ModelForm[Goods]):
 
 
 class NewItemForm(TermsForm):
-    id = forms.IntegerField(min_value=1, max_value=limits.MAX_ID, help_text="The shop's own number for it.")
+    id = fields.row_id(help_text="The shop's own number for it.")
     opening_stock = forms.IntegerField(min_value=0, max_value=limits.MAX_STOCK)
 
 
@@ -127,6 +123,7 @@ class GoodsAdmin(ListAdmin):
     list_display = [
         "id",
         _NAME,
+        columns.text("sku", "SKU"),
         columns.money("price", "price"),
         *COUNTS,
         "sale",
@@ -136,14 +133,17 @@ class GoodsAdmin(ListAdmin):
     list_display_links = ["id", _NAME]
     list_filter = [DropFilter, "paused", "listed", "line"]
     ordering = ["pk"]
-    search_help_text = "An item's id, or part of its name."
+    search_help_text = "An item's id or SKU, or part of its name."
     searches_names = True
     has_forms_to = ("add", "change")
     actions = [restock, pause, resume]
     import_url_name = "import-goods"
 
     def matching(self, search: SearchText) -> Q:
-        return Q(id__in=search.numbers) | Q(name__icontains=search.typed.strip())
+        return Q(id__in=self.keys_listed_first(search)) | Q(name__icontains=search.typed.strip())
+
+    def keys_listed_first(self, search: SearchText) -> list[Any]:
+        return [*search.numbers, *Goods.objects.filter(sku__in=search.texts).values_list("id", flat=True)]
 
     def describe(self, row: Goods) -> str:
         return f"{row}, with {row.stock} in stock ({_state(row)})"

@@ -151,6 +151,78 @@ def test_pause_does_not_throw_away_an_edit(shop, page, visit):
     assert (shop.item(2)["name"], shop.item(2)["paused"]) == ("Kettle", True)
 
 
+def test_saving_after_the_browsers_back_button_does_not_undo_a_pause(shop, page, visit):
+    shop.put_item(7)
+    visit("orders/goods/7/change/")
+    press(page, "Pause")
+    shop.put_item(7, listed=False, line="waitlist")
+    page.go_back()
+    page.get_by_label("Name:").fill("Mill")
+    press(page, "Save")
+    assert [shop.item(7)[name] for name in ("name", "paused", "listed", "line")] == ["Mill", True, False, "waitlist"]
+
+
+def test_a_raffle_in_six_sizes_is_set_up_on_one_page_and_postponed_with_one_save(shop, page, visit):
+    def sizes():
+        items = shop.api.get(f"/api/drops/{drop_id}").json()["items"]
+        return [(item["name"], item["stock"], item["line"], datetime.fromisoformat(item["startsAt"])) for item in items]
+
+    def expected(day):
+        return [
+            (f"Runner, EU {size}", size, "raffle", datetime(2040, 1, day, 9, tzinfo=ZONE)) for size in range(40, 46)
+        ]
+
+    visit("orders/drop/add/")
+    drop_id = page.locator("#id_id").input_value()
+    for label, value in {"Name": "Runner", "Limit per user": "1", "Price (USD)": "180", "Time to pay": "86400"}.items():
+        page.get_by_label(label).fill(value)
+    page.get_by_label("Line").select_option("raffle")
+    page.locator("#id_starts_at_0").fill("2040-01-01")
+    page.locator("#id_starts_at_1").fill("09:00")
+    for row, size in enumerate(range(40, 46), 1):
+        page.get_by_label(f"Size in row {row}", exact=True).fill(f"EU {size}")
+        page.get_by_label(f"Units in row {row}", exact=True).fill(str(size))
+    expect(page.locator("#sizes tbody tr:visible")).to_have_count(7)
+    press(page, "Save and continue editing")
+    assert sizes() == expected(1)
+
+    page.locator("#id_starts_at_0").fill("2040-01-08")
+    press(page, "Save")
+    assert sizes() == expected(8)
+
+
+def test_a_double_click_swaps_and_refunds_once(shop, page, visit):
+    shop.put_item(8, name="Shirt S", price="6.00", shipping="4.00")
+    shop.put_item(9, name="Shirt M")
+    order_sn = paid(shop, "gus", 8, shipTo={"name": "Gus <b>Berg</b>", "city": "Malmö"})
+    visit("")
+    page.get_by_label("Find a buyer or an order").fill(order_sn[-8:])
+    page.keyboard.press("Enter")
+    page.get_by_role("region", name="Orders").get_by_role("link", name=order_sn).click()
+    expect(page.locator(".field-address")).to_contain_text("name: Gus <b>Berg</b>")
+    page.get_by_label("Units of 8: Shirt S that come back").fill("1")
+    page.get_by_label("Swap 8: Shirt S for").select_option("9")
+    page.get_by_label("Refund:").fill("4.00")
+    press(page, "Review the adjustment")
+    page.get_by_role("button", name="Yes, adjust").dblclick()
+
+    expect(page.locator("#line-items tbody th")).to_have_text(["9: Shirt M"])
+    expect(page.locator("#timeline")).to_contain_text("adjustment 1, by operator: Swap 1 of item 8 (Shirt S)")
+    wait_until(lambda: shop.balance("gus") == "4.00")
+    assert len(shop.api.get(f"/api/orders/{order_sn}/adjustments").json()["items"]) == 1
+
+
+def test_a_phone_shows_the_filters_above_the_list(shop, page, visit):
+    paid(shop, "hal")
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit("orders/order/")
+    status = page.locator("#changelist-filter summary", has_text="By status")
+    expect(status).to_be_in_viewport()
+    status.click()
+    page.locator("#changelist-filter").get_by_role("link", name="paid", exact=True).click()
+    page.wait_for_url(re.compile("status__exact=1"))
+
+
 def test_a_start_is_typed_and_shown_in_the_shops_time_zone(shop, page, visit):
     shop.put_item(3)
     start = (datetime.now(ZONE) + timedelta(hours=2, minutes=30)).replace(microsecond=0)
@@ -227,13 +299,15 @@ def test_staff_who_may_only_view_orders_get_names_and_no_dead_link(shop, page, v
 
 @pytest.mark.parametrize("width", [390, 1280])
 def test_nothing_is_off_the_screen_with_long_ids_and_names(shop, page, visit, width):
-    shop.put_item(6, name="W" * 200, price="999999.99")
+    shop.api.put("/api/drops/6", json={"name": "D" * 200}).raise_for_status()
+    shop.put_item(6, name="W" * 200, sku="S" * 200, price="999999.99", dropId=6)
     user = str(width).ljust(255, "m")
-    shop.top_up(user, "1.00")
-    order_sn = shop.wait_for_status(shop.place(user, 6, reference="r" * 200)["orderSn"], "pay_failed")["orderSn"]
+    shop.top_up(user, "999999.99")
+    long_texts = {"reference": "r" * 200, "shipTo": {"line1": "a" * 200}, "metadata": {"k" * 200: "v" * 200}}
+    order_sn = shop.wait_for_status(shop.place(user, 6, **long_texts)["orderSn"], "paid")["orderSn"]
     page.set_viewport_size({"width": width, "height": 800})
     lists = ["orders/order/", "orders/goods/", "orders/localmessage/", "payments/user/", "payments/pay/"]
-    for path in ("", f"orders/order/{order_sn}/change/", *lists):
+    for path in ("", f"orders/order/{order_sn}/change/", "orders/drop/6/change/", f"search/?q={user}", *lists):
         visit(path)
         assert page.evaluate(CUT_OFF) == [], path
         assert width == 390 or not page.locator(".as-blocks").count(), path

@@ -16,6 +16,7 @@ from payments import accounts
 from payments import models as payments
 from tests.integration.admin.support import (
     ITEMS,
+    LEDGER,
     MESSAGES,
     ORDERS,
     USERS,
@@ -89,20 +90,20 @@ def test_a_form_sent_twice_applies_and_is_logged_once(operator, url, action, key
 
     def click(client):
         try:
-            return notices(client.confirm(url, asked, **{field: 5}))
+            return notices(client.confirm(url, asked, note="Goodwill", **{field: 5}))
         finally:
             connections.close_all()
 
     with ThreadPoolExecutor(3) as pool:
         said = list(pool.map(click, [Operator(operator.user) for _ in range(3)]))
     assert sorted("Already done" in notice for notice in said) == [False, True, True]
-    assert "already sent with another value" in notices(operator.confirm(url, asked, **{field: 6}))
+    assert "already sent with another value" in notices(operator.confirm(url, asked, note="Goodwill", **{field: 6}))
     assert (read(), log()) == (15, [line])
-    operator.act(url, action, key, **{field: 5})
+    operator.act(url, action, key, note="Goodwill", **{field: 5})
     assert read() == 20
-    assert "skipped" in notices(operator.act(url, action, key, **{field: -21}))
+    assert "skipped" in notices(operator.act(url, action, key, note="Goodwill", **{field: -21}))
     for wrong in ("", "0", "1.005", "NaN", "1e30", "five"):
-        assert "errorlist" in operator.act(url, action, key, **{field: wrong}).text
+        assert "errorlist" in operator.act(url, action, key, note="Goodwill", **{field: wrong}).text
     assert (read(), len(log())) == (20, 2)
     assert audit().balanced
 
@@ -162,7 +163,7 @@ def test_each_action_needs_its_own_permission(clerk):
         ("orders.goods", "pause", 1, {}),
         ("orders.deadletter", "replay", letter, {}),
         ("orders.deadletter", "discard", letter, {}),
-        ("payments.user", "top_up", "ann", {"amount": 1, "key": "k"}),
+        ("payments.user", "top_up", "ann", {"amount": 1, "key": "k", "note": "n"}),
     ]:
         app, model = name.split(".")
         before = len(log())
@@ -216,7 +217,7 @@ def test_an_account_is_added_empty(operator):
     assert "already exists" in operator.post(f"{USERS}add/", {"id": "a/b_1"}).text
     assert balance("a/b_1") == 0
     asked = operator.choose(USERS, "top_up", "a/b_1", from_detail=1)
-    assert operator.confirm(USERS, asked, amount="0.10").context["original"].balance == Decimal("0.10")
+    assert operator.confirm(USERS, asked, amount="0.10", note="n").context["original"].balance == Decimal("0.10")
 
 
 def test_an_action_on_a_locked_item_says_so_and_logs_nothing(operator, databases):
@@ -257,3 +258,29 @@ def test_the_item_form_makes_a_raffle_and_shows_its_seed_only_after_the_draw(ope
     assert operator.get(ITEMS, {"secret_seed__gt": "8"}).status_code == 400
     Goods.objects.update(drawn_at=raffle.starts_at)
     assert raffle.secret_seed in operator.get(ITEM).text
+
+
+def test_a_correction_of_a_balance_records_who_and_why(operator):
+    accounts.top_up("ann", Decimal(10))
+    assert "errorlist" in operator.act(USERS, "top_up", "ann", amount=-4).text
+    operator.act(USERS, "top_up", "ann", amount=-4, note="Credited <twice>")
+    assert payments.Pay.objects.values_list("amount", "made_by", "note").latest("id") == (
+        -4,
+        "olga",
+        "Credited <twice>",
+    )
+    assert "olga: Credited &lt;twice&gt;" in operator.get(LEDGER).text
+
+
+def test_an_item_takes_a_sku_shipping_and_a_time_to_pay_and_is_found_by_its_sku(operator):
+    item(1), item(2, sku="TAKEN")
+    assert "TAKEN belongs to item 2" in operator.edit(ITEM, sku="TAKEN").text
+    for wrong in ({"shipping": "-1"}, {"pay_within_seconds": 0}):
+        assert "errorlist" in operator.edit(ITEM, **wrong).text
+    operator.edit(ITEM, sku="G-1", shipping="0", pay_within_seconds=3600)
+    assert Goods.objects.values_list("sku", "shipping", "pay_within_seconds").get(id=1) == ("G-1", 0, 3600)
+    assert operator.listed(ITEMS, q="G-1") == ["1: Grinder"]
+    stale = operator.get(ITEM)
+    catalog.save_item(1, {"sku": None}), catalog.save_item(2, {"sku": "G-1"})
+    operator.confirm(ITEM, stale, shipping="")
+    assert Goods.objects.values_list("sku", "shipping").get(id=1) == (None, None)

@@ -1,13 +1,12 @@
-"""Drops, entries and an item's line, as support sees them."""
+"""Entries and an item's line, as support sees them."""
 
 import pytest
 
 from orders.line import serving
-from orders.models import Drop
-from tests.integration.admin.support import ITEMS, form_of, log, notices
+from tests.integration.admin.support import ITEMS, log, notices
 from tests.integration.line.support import entered, field, in_drawn_order, item, let_the_start_pass, raffle
 
-DROPS, ENTRIES = "/admin/orders/drop/", "/admin/orders/entry/"
+ENTRIES = "/admin/orders/entry/"
 LINE = f"{ENTRIES}line/1/"
 
 
@@ -59,23 +58,14 @@ def test_an_entry_says_why_it_has_no_order(operator, line):
 def test_cancelling_takes_a_permission_and_leaves_a_served_entry_alone(operator, clerk, line):
     draw()
     winner, second, _ = in_drawn_order(line)
-    clerk("orders.view_entry").choose(ENTRIES, "cancel", second, confirmed=1)
+    clerk("orders.view_entry").choose(ENTRIES, "cancel", second, confirmed=1, reason="No")
     assert field("status", [second]) == ["waiting"]
     assert clerk("orders.view_order").get(LINE).status_code == 403
 
-    done = operator.act(ENTRIES, "cancel", winner, second)
+    done = operator.act(ENTRIES, "cancel", winner, second, reason="Forty <accounts>")
 
     assert "The entry is served and cannot be cancelled now." in notices(done)
-    assert (field("status", [winner, second]), log()) == (["served", "cancelled"], ["Cancelled."])
-
-
-def test_a_drop_is_added_and_changed_and_shows_its_items(operator):
-    operator.post(f"{DROPS}add/", {"id": 7, "name": "Shoe", "limit_per_user": 2})
-    raffle(drop_id=7)
-    page = operator.get(f"{DROPS}7/change/")
-    operator.post(f"{DROPS}7/change/", form_of(page) | {"limit_per_user": ""})
-
-    assert "10 in stock, 0 sold, 0 waiting" in page.text
-    assert list(Drop.objects.values_list("id", "name", "limit_per_user")) == [(7, "Shoe", None)]
-    assert operator.listed(DROPS, q="sho") == ["7: Shoe"]
-    assert operator.listed(ITEMS, drop_id=7) == ["1: Item"]
+    assert (field("status", [winner, second]), log()) == (["served", "cancelled"], ["Cancelled as fake."])
+    page = operator.get(f"{ENTRIES}{second}/change/").text
+    assert "It was cancelled as fake by olga, with the reason “Forty &lt;accounts&gt;”." in page
+    assert field("barred", [winner, second]) == [False, True]
