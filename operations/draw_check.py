@@ -46,6 +46,7 @@ class Saved(NamedTuple):
     commitment: str | None = None
     entries_hash: str | None = None
     round_number: int | None = None
+    rule: str | None = None
 
 
 def verify(url: str, goods_id: int, saved: Saved, entry_id: str | None) -> Iterator[str]:
@@ -59,8 +60,9 @@ def verify(url: str, goods_id: int, saved: Saved, entry_id: str | None) -> Itera
     if item.calledOff:
         raise ExplainedError(f"The raffle of item {goods_id} was called off, so it has no draw.")
     if item.drawSeed is None:
-        known = {"commitment": item.drawCommitment, "entries-hash": item.entriesHash, "round": item.drawRound}
-        options = " ".join(f"--{name} {value}" for name, value in known.items() if value)
+        names = "commitment", "rule", "entries-hash", "round"
+        known = zip(names, (item.drawCommitment, item.drawRule, item.entriesHash, item.drawRound), strict=True)
+        options = " ".join(f"--{name} {value}" for name, value in known if value)
         raise ExplainedError(f"Item {goods_id} is not drawn yet. Keep these for later: {printable(options)}")
     for expected in filter(None, (item.drawCommitment, saved.commitment)):
         if _sha256(item.drawSeed) != expected.lower():
@@ -78,8 +80,11 @@ def verify(url: str, goods_id: int, saved: Saved, entry_id: str | None) -> Itera
 
 def _check_the_rule(item: _Item, saved: Saved) -> Iterator[str]:
     rule = "beacon" if item.drawRound or item.drawBeacon else "sealed" if item.entriesHash else "unsealed"
-    if item.drawRule not in (None, rule) or (rule == "beacon" and not item.entriesHash):
-        raise _invalid(f"it does not follow the rule that it names, {item.drawRule}")
+    for named in (item.drawRule, saved.rule):
+        if named not in (None, rule):
+            raise _invalid(f"it does not follow the rule that it named, {named}")
+    if rule == "beacon" and not item.entriesHash:
+        raise _invalid("it has a beacon but no hash of its entries")
     if rule == "unsealed":
         yield "This raffle dates from before draws were sealed. Its seed alone gives the order."
     if rule != "beacon":

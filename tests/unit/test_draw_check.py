@@ -56,7 +56,7 @@ def check():
 
 
 def test_an_honest_draw_passes(check):
-    assert check({}, saved=(COMMITMENT, HASH, ROUND))[1:] == [
+    assert check({}, saved=(COMMITMENT, HASH, ROUND, "beacon"))[1:] == [
         "The beacon is drand's signature of round 1000, from 2023-08-23 15:59:24 UTC.",
         f"The entries hash to {HASH}, so none was added or left out after that hash was shown.",
         "All 6 entries stand in the order that the seed gives.",
@@ -70,9 +70,14 @@ def test_so_does_one_without_a_beacon_and_one_under_the_old_rule(check, item, pr
 
 
 @pytest.mark.parametrize(
-    ("saved", "why"), [((None, sha256("")), "is no longer"), ((None, None, ROUND - 1), "did not use round 999")]
+    ("saved", "why"),
+    [
+        ((None, sha256("")), "is no longer"),
+        ((None, None, ROUND - 1), "did not use round 999"),
+        ((None, None, None, "sealed"), "does not follow the rule that it named, sealed"),
+    ],
 )
-def test_what_was_saved_at_the_close_must_still_hold(check, saved, why):
+def test_what_was_saved_before_the_draw_must_still_hold(check, saved, why):
     with pytest.raises(ExplainedError, match=why):
         check({}, saved=saved)
 
@@ -89,8 +94,9 @@ def test_what_was_saved_at_the_close_must_still_hold(check, saved, why):
         ({ITEM: WITH_BEACON | {"drawBeacon": BEACON.upper()}}, "not drand's signature"),
         ({ITEM: WITH_BEACON | {"startsAt": "2023-08-23T15:59:00Z"}}, "less than a minute after"),
         ({ITEM: SEALED | {"drawRule": "beacon"}, **drawn_by(f"{SEED}:{HASH}:")}, "does not follow the rule"),
+        ({ITEM: WITH_BEACON | {"entriesHash": None}, **drawn_by(SEED)}, "no hash of its entries"),
         ({ITEM: UNSEALED, PAGE_1: {"items": [], "nextCursor": None}}, "is not in the draw"),
-        ({ITEM: WITH_BEACON | {"drawSeed": None}}, f"not drawn yet.*--entries-hash {HASH} --round 1000"),
+        ({ITEM: WITH_BEACON | {"drawSeed": None}}, f"not drawn yet.*--rule beacon --entries-hash {HASH} --round 1000"),
         ({ITEM: SEALED | {"drawSeed": None, "calledOff": True}}, "was called off"),
         ({ITEM: {"drawCommitment": None, "drawSeed": None}}, "has no raffle"),
         ({ITEM: None}, "answered 404"),

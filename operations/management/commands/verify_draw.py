@@ -14,11 +14,12 @@ class Command(BaseCommand):
         parser.add_argument("item", type=int, metavar="ITEM", help="the item's id")
         parser.add_argument("--url", required=True, help="where the API is, such as https://sale.example.com")
         parser.add_argument("--commitment", metavar="HEX", help="the drawCommitment that was shown before the draw")
+        parser.add_argument("--rule", choices=["unsealed", "sealed", "beacon"], help="the drawRule shown before it")
         parser.add_argument("--entries-hash", type=str.lower, metavar="HEX", help="the entriesHash shown at the close")
         parser.add_argument("--round", type=int, metavar="N", help="the drawRound that was shown at the close")
         parser.add_argument("--entry", type=str.lower, metavar="ID", help="an entry whose position to show")
 
     def handle(self, *args: Any, item: int, url: str, entry: str | None, **options: Any) -> None:
-        saved = draw_check.Saved(options["commitment"], options["entries_hash"], options["round"])
+        saved = draw_check.Saved(options["commitment"], options["entries_hash"], options["round"], options["rule"])
         for confirmed in draw_check.verify(url, item, saved, entry):
             self.stdout.write(confirmed)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from operations import draw_check
 from tests.acceptance.shop import support
 from tests.acceptance.shop.support import as_buyer, new_buyer, new_item, problem
 from tests.harness import wait_until
@@ -96,7 +97,7 @@ def test_a_raffle_is_drawn_served_and_can_be_checked_by_anyone(shop, anonymous):
 
 @pytest.mark.skipif(not all(map(shutil.which, ["curl", "jq", "sha256sum"])), reason="needs curl, jq and sha256sum")
 @pytest.mark.parametrize("rule", ["sealed", "unsealed"])
-def test_the_manuals_shell_lines_check_a_draw(shop, tmp_path, rule):
+def test_the_manuals_shell_lines_and_verify_draw_check_each_rule(shop, tmp_path, rule):
     item = new_item(shop, stock=0, line="raffle", startsAt=in_seconds(3600))
     with shop.connect("orders") as orders:
         orders.execute("UPDATE goods SET draw_rule = %s WHERE id = %s", [rule, item])
@@ -114,6 +115,8 @@ def test_the_manuals_shell_lines_check_a_draw(shop, tmp_path, rule):
     assert (commitment, verdict) == (shown["drawCommitment"], "in order")
     assert shown["entriesHash"] == (entries_hash if rule == "sealed" else None)
     assert len((tmp_path / "ids").read_text().split()) == 12
+    *_, last = draw_check.verify(shop.url, item, draw_check.Saved(commitment, rule=rule), None)
+    assert last.startswith("All 12 entries stand in the order")
 
 
 def test_the_manuals_raffle_is_entered_with_details_kept_from_a_fake_and_called_off(shop, anonymous):
