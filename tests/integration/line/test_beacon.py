@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 from django.db.models import F
 from django.db.models.functions import Now
-from django.utils import timezone
 from py_arkworks_bls12381 import G1Point, G2Point, Scalar
 
 from common import drand
+from operations.monitoring.status import gather
 from orders.item_documents import item_document
 from orders.line import draw, leaving, serving
 from orders.models import Goods
@@ -46,6 +46,7 @@ def honest(round_number):
 @pytest.fixture
 def relay(settings, monkeypatch):
     state = SimpleNamespace(answer=honest, asked=[])
+    settings.BROKER_URLS = []  # So that the status is read from the databases alone.
 
     class Relay(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -71,8 +72,17 @@ def sealed_raffle(goods_id=1):
     return line
 
 
+def let_seconds_pass(seconds):
+    rounds, start = seconds // drand.PERIOD_SECONDS, F("starts_at") - timedelta(seconds=seconds)
+    Goods.objects.update(draw_round=F("draw_round") - rounds, starts_at=start)
+
+
 def let_the_round_pass():
-    Goods.objects.update(draw_round=F("draw_round") - 30)
+    let_seconds_pass(120)
+
+
+def alerts():
+    return [problem.text for problem in gather().problems if "raffle" in problem.text]
 
 
 def test_the_draw_waits_for_a_round_a_minute_after_the_hash_and_then_uses_its_signature(relay):
@@ -84,7 +94,8 @@ def test_the_draw_waits_for_a_round_a_minute_after_the_hash_and_then_uses_its_si
     shown = item_document(item())
     assert (shown["drawRule"], shown["drawSeed"], shown["drawBeacon"], relay.asked) == ("beacon", None, None, [])
     assert before + 60 < drand.time_of(shown["drawRound"]).timestamp() <= time.time() + 66
-    assert not draw.overdue(timezone.now() + timedelta(seconds=1)).exists()
+    let_seconds_pass(45)
+    assert alerts() == []
 
     let_the_round_pass()
     serving.move_lines()
@@ -107,7 +118,7 @@ def test_the_draw_waits_for_a_round_a_minute_after_the_hash_and_then_uses_its_si
         (lambda number: {"signature": signed(number, Scalar(7))}, "is not quicknet's"),
     ],
 )
-def test_with_a_relay_that_is_away_or_lies_the_draw_waits_and_is_overdue(relay, caplog, answer, why):
+def test_with_a_relay_that_is_away_or_lies_the_draw_waits_with_an_alert(relay, caplog, answer, why):
     line = sealed_raffle()
     sealed_raffle(2)
     let_the_round_pass()
@@ -116,7 +127,7 @@ def test_with_a_relay_that_is_away_or_lies_the_draw_waits_and_is_overdue(relay, 
     serving.move_lines()
 
     assert (item().draw_seed, set(field("position", line)), len(relay.asked)) == (None, {None}, 1)
-    assert draw.overdue(timezone.now()).count() == 2
+    assert alerts() == ["a raffle has started but is not drawn (item 1, 2)"]
     assert why in caplog.text
 
     relay.answer = honest
