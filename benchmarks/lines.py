@@ -166,19 +166,20 @@ def _fill_the_raffles(running: Sale, raffles: int, entries: int) -> None:
 
 
 def _watch_the_draw(running: Sale, units: int) -> Figures:
-    first, roles, database, served, elapsed = 0.0, 0.0, 0.0, 0, 0.0
+    first, served, elapsed = 0.0, 0, 0.0
+    roles, database = [], []  # The first look comes before the start.
     for look in range(round(DRAW_SECONDS / LOOK_SECONDS)):
         served, elapsed = running.row(SERVED_AND_SECONDS)
         first = first or (elapsed if served else 0.0)
         if look % 4 == 0:  # Reading memory costs CPU that the draw needs.
-            roles = max(roles, _unshared_megabytes(running.stack.processes.values()))
-            database = max(database, _unshared_megabytes([running.servers.postgres.process]))
+            roles.append(_unshared_megabytes(running.stack.processes.values()))
+            database.append(_unshared_megabytes([running.servers.postgres.process]))
         if served == units:
             return {
                 "ms to the first winner": first * 1000,
                 "ms to the last": elapsed * 1000,
-                "MB at most, roles": roles,
-                "MB at most, PostgreSQL": database,
+                "MB more, roles": max(roles) - roles[0],
+                "MB more, PostgreSQL": max(database) - database[0],
             }
         time.sleep(LOOK_SECONDS)
     raise Unsound(f"Only {served} of {units} winners had an order {elapsed:.0f} s after the start.")
