@@ -169,6 +169,7 @@ class PartialRefund(models.Model):
     reason = models.TextField(null=True, help_text="Why it is pending, or failed.")
     provider_ref = models.TextField(null=True, db_collation="C")
     key_number = models.IntegerField(default=1, help_text="Ends the idempotency key.")
+    number_reused = models.BooleanField(default=False, help_text="Another refund has since come with its number.")
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:

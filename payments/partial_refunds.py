@@ -8,7 +8,7 @@ from common.protocol.records import NumberedRefund, RefundReport, RefundStatus
 from payments.models import Checkout, CheckoutState, PartialRefund
 
 # Why one can fail without the provider being asked.
-NOT_CHARGED, MORE_THAN_IS_LEFT = "not_charged", "more_than_is_left"
+NOT_CHARGED, MORE_THAN_IS_LEFT, NUMBER_USED_BEFORE = "not_charged", "more_than_is_left", "number_used_before"
 
 
 def by_order(order_sns: Collection[str]) -> dict[str, list[PartialRefund]]:
@@ -26,15 +26,19 @@ def attach(checkouts: Sequence[Checkout]) -> None:
 
 
 def if_new(order_sn: str, request: NumberedRefund, known: Iterable[PartialRefund]) -> PartialRefund | None:
-    if any(refund.number == request["number"] for refund in known):
+    """An orders database that was restored gives numbers out again. Such a request must not pass for a repeat."""
+    number, amount, paid_outside = request["number"], request["refund"], bool(request.get("paidOutside"))
+    if earlier := next((refund for refund in known if refund.number == number), None):
+        earlier.number_reused |= (earlier.amount, earlier.paid_outside) != (amount, paid_outside)
         return None
     return PartialRefund(
-        order_sn=order_sn,
-        number=request["number"],
-        amount=request["refund"],
-        paid_outside=bool(request.get("paidOutside")),
-        status=RefundStatus.PENDING,
+        order_sn=order_sn, number=number, amount=amount, paid_outside=paid_outside, status=RefundStatus.PENDING
     )
+
+
+def save(refunds: Iterable[PartialRefund]) -> None:
+    changing = ["status", "reason", "provider_ref", "key_number", "number_reused"]
+    PartialRefund.objects.bulk_create(refunds, update_conflicts=True, unique_fields=["id"], update_fields=changing)
 
 
 def fail(refund: PartialRefund, reason: str) -> None:
@@ -47,6 +51,8 @@ def total(refunds: Iterable[PartialRefund]) -> Decimal:
 
 def listed(refunds: Iterable[PartialRefund]) -> list[RefundReport]:
     return [
-        {"number": refund.number, "status": RefundStatus(refund.status), "reason": refund.reason}
+        {"number": refund.number, "status": RefundStatus.FAILED, "reason": NUMBER_USED_BEFORE}
+        if refund.number_reused
+        else {"number": refund.number, "status": RefundStatus(refund.status), "reason": refund.reason}
         for refund in sorted(refunds, key=lambda refund: refund.number)
     ]

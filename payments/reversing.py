@@ -4,6 +4,7 @@ A reverse request that finds no charge voids the order, which refuses any charge
 never refunds: a charge that it finds stands, and is its answer.
 """
 
+import itertools
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -18,7 +19,7 @@ from common.protocol.records import (
 )
 from payments import ledger, partial_refunds
 from payments.ledger import DetailedRow, LedgerRow
-from payments.models import REVERSAL_ATTEMPT, PartialRefund, TranType
+from payments.models import REVERSAL_ATTEMPT, TranType
 
 STATUSES: dict[int, int] = {
     TranType.CHARGE: ResultStatus.CHARGED,
@@ -38,8 +39,12 @@ def reverse(requests: Sequence[ReverseRecord]) -> list[ResultRecord]:
 
 @transactional(PAYMENTS)
 def refund(requests: Sequence[RefundRecord]) -> list[ResultRecord]:
-    """One report for each order. Returns after the commit."""
+    """One report for each order that the ledger knows. Returns after the commit.
+
+    After a restore, a request can overtake the replay of its order's lost charge. Unanswered, it comes again.
+    """
     batch = _Batch(requests)
+    requests = [request for request in requests if batch.knows(request["orderSn"])]
     for request in requests:
         batch.refund_part(request["orderSn"], request)
     batch.save()
@@ -60,7 +65,9 @@ class _Batch:
             user_ids |= charged
         self._refunds = partial_refunds.by_order(order_sns)
         self._new_rows: list[LedgerRow] = []
-        self._new_refunds: list[PartialRefund] = []
+
+    def knows(self, order_sn: str) -> bool:
+        return bool(self._histories[order_sn])
 
     def refund_part(self, order_sn: str, request: NumberedRefund) -> None:
         if not (refund := partial_refunds.if_new(order_sn, request, self._refunds[order_sn])):
@@ -74,7 +81,6 @@ class _Batch:
             kind = TranType.OUTSIDE_REFUND if refund.paid_outside else TranType.REFUND
             self._append(DetailedRow(order_sn, None, charge.user_id, refund.amount, kind, refund_number=refund.number))
         self._refunds[order_sn].append(refund)
-        self._new_refunds.append(refund)
 
     def reverse(self, request: ReverseRecord) -> LedgerRow:
         order_sn = request["orderSn"]
@@ -91,7 +97,8 @@ class _Batch:
         return self._append(LedgerRow(order_sn, REVERSAL_ATTEMPT, charge.user_id, left, TranType.REFUND))
 
     def save(self) -> None:
-        PartialRefund.objects.bulk_create(self._new_refunds)
+        every = itertools.chain.from_iterable(self._refunds.values())
+        partial_refunds.save(refund for refund in every if refund.pk is None or refund.number_reused)
         ledger.append(self._new_rows)
 
     def result(self, outcome: LedgerRow) -> ResultRecord:
@@ -106,7 +113,8 @@ class _Batch:
         return {
             "orderSn": order_sn,
             "status": ResultStatus.REPORT,
-            "revision": len(self._histories[order_sn]) + len(refunds),  # Neither ever shrinks.
+            # Neither count ever shrinks, and a replay after a restore brings both back.
+            "revision": sum(row.reason is None for row in self._histories[order_sn]) + len(refunds),
             "refundedAmount": charge.amount - left if charge else Decimal("0.00"),
             "netAmount": left,
             "refunds": partial_refunds.listed(refunds),

@@ -10,7 +10,7 @@ from payments import ledger, partial_refunds
 from payments.cards import money, states
 from payments.cards.results import figures_of, results_of
 from payments.ledger import DetailedRow
-from payments.models import Checkout, CheckoutState, PartialRefund, ProviderCall, TranType
+from payments.models import Checkout, CheckoutState, ProviderCall, TranType
 
 # One lock for all card work, since a pay and a reverse request may race before there is a row to lock.
 # It is held for milliseconds, and providers allow some hundred calls a second.
@@ -83,12 +83,7 @@ class CheckoutBatch:
                 checkout.reply_at = self.now
         checkouts = [each.checkout for each in self._loaded]
         Checkout.objects.bulk_create(checkouts, update_conflicts=True, unique_fields=["id"], update_fields=_CHANGING)
-        PartialRefund.objects.bulk_create(
-            [refund for checkout in checkouts for refund in checkout.partial_refunds],
-            update_conflicts=True,
-            unique_fields=["id"],
-            update_fields=["status", "reason", "provider_ref", "key_number"],
-        )
+        partial_refunds.save(refund for checkout in checkouts for refund in checkout.partial_refunds)
         ledger.append(self._rows)
 
     def _schedule_call(self, checkout: Checkout) -> None:

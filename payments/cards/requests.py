@@ -16,6 +16,7 @@ from common.protocol.records import (
     RefundRecord,
     RefundStatus,
     ResultRecord,
+    ResultStatus,
     ReverseRecord,
 )
 from payments import charging, ledger, reversing
@@ -37,15 +38,22 @@ def pay(requests: Sequence[CheckoutRecord]) -> list[ResultRecord]:
         order_sn = request["orderSn"]
         history = histories[order_sn]
         is_reversed = any(row.attempt == REVERSAL_ATTEMPT for row in history)
+        live = _live(checkouts[order_sn])
         if is_reversed or charging.stored_outcome(history, request.get("attempt") or 1):
             decided.append(request)
-        elif live := _live(checkouts[order_sn]):
+            if live and live.revision:  # An orders database that was restored has lost the reports that it had.
+                _answer(batch, live, with_report=True)
+        elif live:
             live.reply_at = batch.now
         else:
             checkouts[order_sn].append(batch.add(_new_checkout(batch, request)))
     batch.save()
     # The ledger alone answers these, with their stored outcome or as reversed. No balance is charged.
-    return charging.charge(decided) if decided else []
+    results = charging.charge(decided) if decided else []
+    for result in results:  # One may reach its order before the runner's does, and so make it paid.
+        if result["status"] == ResultStatus.CHARGED and (paid := _live(checkouts[result["orderSn"]])) and paid.ship_to:
+            result["shipTo"] = paid.ship_to
+    return results
 
 
 @transactional(PAYMENTS, LOCK_TIMEOUT_MS)

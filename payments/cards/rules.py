@@ -1,5 +1,6 @@
 """How requests and the provider's answers change a checkout. Each may come twice, or late."""
 
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -30,9 +31,10 @@ def retry_refund(batch: CheckoutBatch, checkout: Checkout, retry: int) -> None:
 def refund_part(batch: CheckoutBatch, checkout: Checkout, request: NumberedRefund) -> None:
     if not (refund := partial_refunds.if_new(str(checkout.order_sn), request, checkout.partial_refunds)):
         return
-    # A whole refund that is due may be at the provider already, and takes all that is left.
-    left = money.NO_MONEY if money.whole_refund_is_due(checkout) else money.refundable(checkout)
-    _fail_if_impossible(checkout, refund, left - partial_refunds.total(money.unsent(checkout)))
+    if not _take_from_the_provider(checkout, refund):
+        # A whole refund that is due may be at the provider already, and takes all that is left.
+        left = money.NO_MONEY if money.whole_refund_is_due(checkout) else money.refundable(checkout)
+        _fail_if_impossible(checkout, refund, left - partial_refunds.total(money.unsent(checkout)))
     checkout.partial_refunds.append(refund)
     if refund.paid_outside and refund.status == RefundStatus.PENDING:
         refund.status = RefundStatus.SUCCEEDED
@@ -105,13 +107,12 @@ def _refund_is_news(checkout: Checkout, refund: Refund) -> bool:
 
 def _note_refund(batch: CheckoutBatch, checkout: Checkout, refund: Refund) -> None:
     had_succeeded = checkout.refunds.get(refund.ref, {}).get("state") == RefundStatus.SUCCEEDED
-    checkout.refunds[refund.ref] = {"amount": str(refund.amount), "state": refund.state, "reason": refund.reason}
-    number = None
+    known = checkout.refunds.setdefault(refund.ref, {"request": refund.request_id})
+    known |= {"amount": str(refund.amount), "state": refund.state, "reason": refund.reason}
     for asked in checkout.partial_refunds:
-        if asked.provider_ref == refund.ref or (not asked.provider_ref and str(asked) == refund.request_id):
-            asked.provider_ref, number = refund.ref, asked.number
-            if asked.status != RefundStatus.FAILED:
-                asked.status, asked.reason = refund.state, refund.reason
+        _take_from_the_provider(checkout, asked)
+    numbered = re.fullmatch(rf"{checkout.order_sn}-([0-9]{{1,9}})", known.get("request") or "")
+    number = int(numbered[1]) if numbered else None
     if refund.state == RefundStatus.SUCCEEDED:
         batch.book(checkout, TranType.REFUND, refund.amount, ref=refund.ref, at=refund.made_at, refund_number=number)
     elif refund.state == RefundStatus.FAILED:
@@ -119,6 +120,19 @@ def _note_refund(batch: CheckoutBatch, checkout: Checkout, refund: Refund) -> No
         if had_succeeded:
             kind = TranType.FAILED_REFUND
             batch.book(checkout, kind, refund.amount, ref=refund.ref, at=refund.failed_at, refund_number=number)
+
+
+def _take_from_the_provider(checkout: Checkout, asked: PartialRefund) -> bool:
+    """Whether the provider has a refund with this one's id. After a restore, that is known before its request comes."""
+    for ref, known in checkout.refunds.items():
+        if known.get("request") == str(asked) and asked.provider_ref in (None, ref):
+            asked.provider_ref = ref
+            if asked.paid_outside or asked.amount != Decimal(known["amount"]):
+                partial_refunds.fail(asked, partial_refunds.NUMBER_USED_BEFORE)
+            elif asked.status != RefundStatus.FAILED:
+                asked.status, asked.reason = known["state"], known["reason"]
+            return True
+    return False
 
 
 def _dispute_is_news(checkout: Checkout, dispute: Dispute) -> bool:

@@ -68,6 +68,10 @@ class Migration(migrations.Migration):
                 ("reason", models.TextField(help_text="Why it is pending, or failed.", null=True)),
                 ("provider_ref", models.TextField(db_collation="C", null=True)),
                 ("key_number", models.IntegerField(default=1, help_text="Ends the idempotency key.")),
+                (
+                    "number_reused",
+                    models.BooleanField(default=False, help_text="Another refund has since come with its number."),
+                ),
                 ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
             ],
             options={"db_table": "partial_refund", "default_permissions": ()},

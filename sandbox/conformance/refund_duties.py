@@ -40,12 +40,15 @@ def partial_refund_made_once(side: OrdersSide) -> None:
 
 
 def partial_refund_within_charge(side: OrdersSide) -> None:
-    """A refund of more than is left fails, and so does one of an order that was never charged."""
+    """A refund of more than is left fails, and so does one of an order that was voided."""
     order = _charged(side)
     side.ask(order.partial_refund(1, 3 * side.amount))
     report = side.ask(order.partial_refund(2, 2 * side.amount))
     _expect_report(side, report, {1: RefundStatus.SUCCEEDED, 2: RefundStatus.FAILED}, parts=3)
-    _expect_report(side, side.ask(side.new_order().partial_refund(1, side.amount)), {1: RefundStatus.FAILED}, parts=0)
+    voided = side.new_order()
+    side.ask(voided.reversal())
+    side.forget_answers(voided)
+    _expect_report(side, side.ask(voided.partial_refund(1, side.amount)), {1: RefundStatus.FAILED}, parts=0)
 
 
 def reversal_refunds_the_rest(side: OrdersSide) -> None:

@@ -36,14 +36,16 @@ def history(servers, django_db_setup, tmp_path_factory):
     with system_factory(servers) as start:
         sale = start(close_delay_seconds=3600, reply_timeout_seconds=5)
         sale.put_item(stock=20)
-        for user in "steady", "refunded", "new", "waiting", "cancelling", "unsent":
+        for user in "steady", "refunded", "adjusted", "new", "waiting", "cancelling", "unsent":
             sale.top_up(user, "10.00")
         order("steady", "paid")
         order("refunded", "paid")
+        order("adjusted", "paid")
         order("second-try", "pay_failed")
         dump("early")
 
         ask("refunded", "refund", "refunded")
+        refund_part_once(sale, order_of["adjusted"])
         order("new", "paid")
         for user in "second-try", "topped-up", "never-repeated":
             top_up_once(sale, user)
@@ -72,6 +74,12 @@ def new_servers():
 def top_up_once(system, user):
     headers = {"Idempotency-Key": f"deposit-{user}"}
     system.api.post(f"/api/users/{user}/top-ups", json={"amount": "10.00"}, headers=headers).raise_for_status()
+
+
+def refund_part_once(system, order_sn):
+    url, headers = f"/api/orders/{order_sn}/adjustments", {"Idempotency-Key": "shipping"}
+    system.api.post(url, json={"refund": "3.00"}, headers=headers).raise_for_status()
+    wait_until(lambda: system.order(order_sn)["netAmount"] == "7.00")
 
 
 @contextmanager
@@ -126,7 +134,7 @@ def test_unfinished_orders_finish_after_a_restore_into_new_servers_with_an_empty
             "cancelling": ("closed", "10.00"),
         }
         assert system.order(history.order_of["declined"])["status"] == "closed"
-        assert system.assert_balanced()["units"] == {"stock": 12, "frozen": 0, "sold": 8}
+        assert system.assert_balanced()["units"] == {"stock": 11, "frozen": 0, "sold": 9}
 
 
 def test_an_older_orders_database_is_repaired(new_servers, history):
@@ -136,13 +144,16 @@ def test_an_older_orders_database_is_repaired(new_servers, history):
         assert findings(system, history) == {
             "refunded": "sale_without_charge",
             "second-try": "charge_without_sale",
+            "adjusted": "adjustment",
             **dict.fromkeys(lost, "charge_without_sale"),
         }
         for _ in range(2):
             system.seckill("refund_orphans", *(history.order_of[user] for user in lost))
         replay(system, history, "second-try")
         refund(system, history, "refunded")
+        refund_part_once(system, history.order_of["adjusted"])
         system.assert_balanced()
+        assert system.balance("adjusted") == "3.00"
         assert [system.balance(user) for user in lost] == ["10.00"] * 3
         assert outcomes(system, history, "steady", "refunded", "second-try") == {
             "steady": ("paid", "0.00"),
@@ -159,9 +170,11 @@ def test_an_older_payments_database_is_repaired(new_servers, history):
         uncharged = "new", "second-try", "topped-up", "never-repeated"
         assert findings(system, history) == {
             "refunded": "charge_without_sale",
+            "adjusted": "adjustment",
             **dict.fromkeys(uncharged, "sale_without_charge"),
         }
-        replay(system, history, "refunded")
+        replay(system, history, "refunded", "adjusted")
+        assert system.balance("adjusted") == "3.00"
         replay(system, history, *uncharged)
         assert findings(system, history) == {"never-repeated": "sale_without_charge"}
         refund(system, history, "never-repeated")

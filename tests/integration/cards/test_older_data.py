@@ -1,0 +1,180 @@
+"""Adjustments after one database was restored from an older backup, and checkouts from before the last migration."""
+
+import json
+import uuid
+from contextlib import contextmanager
+
+import pytest
+from django.db import connections
+from django.db.migrations.executor import MigrationExecutor
+
+from operations.audit import audit
+from orders.models import Adjustment
+from orders.outbox.replay import replay_order
+from payments import reversing
+from payments.cards import money
+from payments.cards.batch import CheckoutBatch
+from payments.models import Checkout
+from tests.integration import by_hand
+from tests.integration.by_hand import adjust, balance, order
+
+TABLES = {
+    "orders": ("orders", "adjustment", "local_message", "goods"),
+    "payments": ("pay", "users", "checkout", "partial_refund", "notification"),
+}
+STORED_COLUMNS = """
+    SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute
+    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+"""
+
+
+@contextmanager
+def lost(databases, service):
+    """What happens inside is then missing from that service's database."""
+    with databases.connect(service, superuser=True) as db:
+        for table in TABLES[service]:
+            db.execute(f"CREATE TEMPORARY TABLE old_{table} AS TABLE {table}")
+        yield
+        db.execute("SET session_replication_role = replica")
+        for table in TABLES[service]:
+            [(columns,)] = db.execute(STORED_COLUMNS, [table])
+            db.execute(f"DELETE FROM {table}; INSERT INTO {table} ({columns}) SELECT {columns} FROM old_{table}")
+
+
+def outcomes():
+    return list(Adjustment.objects.order_by("number").values_list("refund_status", "failure_reason"))
+
+
+def paid_from_a_balance():
+    order_sn = by_hand.place()
+    by_hand.run_until_quiet()
+    return order_sn
+
+
+@pytest.fixture
+def funded(databases):
+    by_hand.item()
+    by_hand.fund("ann", "10.00")
+    return databases
+
+
+@pytest.mark.parametrize("poll_comes_first", [True, False])
+def test_a_card_refund_that_payments_has_lost_is_not_made_again(shop, monkeypatch, poll_comes_first):
+    order_sn, _ = shop.buy()
+    with lost(shop.databases, "payments"):
+        adjust(order_sn, "3.00")
+        shop.run()
+    monkeypatch.setattr(shop.stripe.api, "_answers", {})  # Stripe keeps a key for a day.
+    if poll_comes_first:
+        shop.hear()
+    replay_order(order_sn)
+    shop.run()
+    assert (len(shop.account.objects["refund"]), outcomes()) == (1, [("succeeded", None)])
+    shop.assert_in_order()
+
+
+def test_a_replay_brings_back_the_card_figures_that_orders_has_lost(shop):
+    order_sn, intent = shop.buy()
+    with lost(shop.databases, "orders"):
+        shop.account.refund(intent, 300)
+        shop.hear()
+    assert not audit().balanced
+    replay_order(order_sn)
+    shop.run()
+    assert order(order_sn)["netAmount"] == "7.00"
+    shop.assert_in_order()
+
+
+@pytest.mark.parametrize("services", [["orders"], ["orders", "payments"]])
+def test_another_card_refund_under_a_lost_number_fails_and_can_be_asked_for_again(shop, services):
+    order_sn, _ = shop.buy()
+    with lost(shop.databases, services[0]), lost(shop.databases, services[-1]):
+        adjust(order_sn, "3.00")
+        shop.run()
+    for _ in range(2):
+        adjust(order_sn, "2.00")
+        shop.run()
+    assert outcomes() == [("failed", "number_used_before"), ("succeeded", None)]
+    assert order(order_sn)["netAmount"] == "5.00"
+    shop.assert_in_order()
+
+
+@pytest.mark.parametrize(
+    ("again", "outcome"), [("3.00", ("succeeded", None)), ("2.00", ("failed", "number_used_before"))]
+)
+def test_a_refund_to_a_balance_that_orders_has_lost_is_not_paid_again(funded, again, outcome):
+    order_sn = paid_from_a_balance()
+    with lost(funded, "orders"):
+        adjust(order_sn, "3.00")
+        by_hand.run_until_quiet()
+    assert not audit().balanced
+    adjust(order_sn, again)
+    by_hand.run_until_quiet()
+    assert (outcomes(), balance(), order(order_sn)["netAmount"]) == ([outcome], "3.00", "7.00")
+    assert audit().findings == []
+
+
+def test_a_replayed_refund_that_overtakes_its_lost_charge_waits_for_it(funded):
+    with lost(funded, "payments"):
+        order_sn = paid_from_a_balance()
+        adjust(order_sn, "3.00")
+        by_hand.run_until_quiet()
+    replay_order(order_sn)
+    assert reversing.refund([{"orderSn": order_sn, "userId": "ann", "number": 1, "refund": 3}]) == []
+    by_hand.run_until_quiet()
+    by_hand.give_up_waiting_for_replies()
+    by_hand.run_until_quiet()
+    assert (outcomes(), balance(), audit().findings) == ([("succeeded", None)], "3.00", [])
+
+
+ADD_CHECKOUT = """
+    INSERT INTO checkout (
+        order_sn, attempt, user_id, amount, currency, name, quantity, created_at, ending, retry, orphaned, state,
+        payment_ref, paid, refunds, disputes, refund_tried, refund_failure, refunded, disputed, refund_problem,
+        revision, received, key_number, failures
+    ) VALUES (
+        %s, 1, 'ann', 10, 'USD', 'Item', 1, now(), 2, 0, false, 2, %s, 10, %s, %s, true, %s, 0, false, %s, 1, 1, 2, 0
+    )
+"""
+ADD_ROW = "INSERT INTO pay (xid, attempt, user_id, amount, trantype, provider_ref) VALUES (%s, NULL, 'ann', 10, %s, %s)"
+
+
+def test_the_migration_stores_how_old_refunds_and_disputes_stand(databases):
+    def add(problem, refund=None, dispute=None, rows=()):
+        sn, failure = str(uuid.uuid4()), problem.partition("refund_failed: ")[2] or None
+        refunds, disputes = (
+            json.dumps({f"ref_{sn}": {"amount": "10.00", "state": state, "reason": None}} if state else {})
+            for state in (refund, dispute)
+        )
+        cursor.execute(ADD_CHECKOUT, [sn, sn, refunds, disputes, failure, problem])
+        for trantype in rows:
+            cursor.execute(ADD_ROW, [sn, trantype, f"ref_{sn}"])
+
+    connection = connections["payments"]
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE SCHEMA stored; SET search_path = stored")
+        try:
+            MigrationExecutor(connection).migrate([("payments", "0008_one_index_of_users")])
+            add("refund_pending: processing", refund="pending")
+            add("refund_failed: lost_or_stolen_card", refund="failed")
+            add("refund_failed: charge_disputed", dispute="open", rows=[7])
+            add("refund_failed: charge_disputed", dispute="won", rows=[7, 8])
+            MigrationExecutor(connection).migrate([("payments", "0009_adjustments_and_addresses")])
+            assert list(Checkout.objects.order_by("id").values_list("refund_status", "call")) == [
+                ("pending", None),
+                ("failed", None),
+                ("failed", "look_up"),
+                ("failed", "look_up"),
+            ]
+            batch = CheckoutBatch()
+            checkouts = sorted(batch.load(), key=lambda checkout: checkout.pk)
+            batch.save()
+        finally:
+            cursor.execute("RESET search_path; DROP SCHEMA stored CASCADE")
+    assert [(each.refund_status, money.withheld(each), each.call) for each in checkouts] == [
+        ("pending", 0, None),
+        ("failed", 0, None),
+        ("pending", 10, "look_up"),
+        (None, 0, "refund"),
+    ]
+    assert [each.revision > each.received for each in checkouts] == [False, False, True, True]
