@@ -64,6 +64,7 @@ class Api:
         self.latency = latency
         self.slow_seconds = 3.0
         self.outage: Outage | None = None
+        self.outage_at: str | None = None  # The only endpoint that the outage hits, such as "POST refunds".
         self.managed_payments = True  # The account's default for a session, as on Stripe's newer accounts.
         self.forbidden: set[str] = set()  # The endpoints that a restricted key has no permission for.
         self.calls: Counter[tuple[str, int]] = Counter()  # By endpoint and status.
@@ -74,10 +75,10 @@ class Api:
 
     def answer(self, method: str, path: str, form: str, authorization: str, key: str | None) -> Answer | None:
         """None means that the connection breaks."""
-        outage = self.outage
+        endpoint = f"{method} {re.sub(r'cs_[^/]+', 'ID', path.removeprefix('/v1/'))}"
+        outage = self.outage if self.outage_at in (None, endpoint) else None
         if outage == Outage.DOWN:
             return None
-        endpoint = f"{method} {re.sub(r'cs_[^/]+', 'ID', path.removeprefix('/v1/'))}"
         with self._account.lock:
             if authorization != f"Bearer {self._secret_key}":
                 answer = _refusal(ApiError(401, "Invalid API key provided."))

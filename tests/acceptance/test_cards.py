@@ -48,11 +48,11 @@ def trouble(shop):
 def kill_payments_once_answered(shop, endpoint, ask):
     """The stand-in does the work at once, and holds its answer back until the worker is dead."""
     api = shop.stripe.api
-    before, api.latency = api.calls[endpoint, 200], 8
+    before, api.outage, api.outage_at, api.slow_seconds = api.calls[endpoint, 200], Outage.SLOW, endpoint, 8
     asked = ask()
     wait_until(lambda: api.calls[endpoint, 200] > before)
     shop.stack["payments"].kill()
-    api.latency = 0
+    api.outage = api.outage_at = None
     shop.stack.start()
     return asked
 
@@ -101,13 +101,20 @@ def test_no_webhook_pays_for_anything(shop):
 
 
 def test_a_worker_killed_before_it_stores_an_answer_opens_and_refunds_once(shop):
+    def refund_part():
+        url, headers = f"/api/orders/{order_sn}/adjustments", {"Idempotency-Key": "shipping"}
+        shop.api.post(url, json={"refund": "3.00"}, headers=headers).raise_for_status()
+
     order_sn = kill_payments_once_answered(shop, OPEN, lambda: shop.place("dan")["orderSn"])
     assert shop.pay(shop.wait_for_status(order_sn, "awaiting_buyer"))
     intent = shop.wait_for_status(order_sn, "paid")["paymentRef"]
-    kill_payments_once_answered(shop, REFUND, lambda: shop.api.post(f"/api/orders/{order_sn}/refund", json={}))
+    kill_payments_once_answered(shop, REFUND, refund_part)
+    wait_until(lambda: shop.order(order_sn)["netAmount"] == "7.00")
+    shop.api.post(f"/api/orders/{order_sn}/refund", json={}).raise_for_status()
     shop.wait_for_status(order_sn, "refunded")
     account = shop.stripe.account
-    assert (len(account.sessions_of(order_sn)), len(account.of_intent("refund", intent))) == (1, 1)
+    assert len(account.sessions_of(order_sn)) == 1
+    assert [refund["amount"] for refund in account.of_intent("refund", intent)] == [300, 700]
 
 
 @pytest.mark.parametrize(
@@ -144,6 +151,7 @@ def test_the_books_match_the_provider_s(shop):
     buy(shop, "gus")
     shop.assert_balanced()
     assert "Differences: 0." in shop.seckill("reconcile").stdout
+    assert shop.seckill("check_provider").stdout.count("ok  ") == 8
     wrong_key = shop.seckill("reconcile", env={"SECKILL_STRIPE_SECRET_KEY": "sk_test_wrong"}, check=False)
     assert (wrong_key.returncode, wrong_key.stderr) == (1, "Stripe does not accept SECKILL_STRIPE_SECRET_KEY.\n")
 
@@ -165,8 +173,8 @@ def test_buyers_who_walk_away_cause_no_resend_and_no_alert(system):
         shop.wait_for_status(order["orderSn"], "closed")
     assert shop.item()["stock"] == 40
     assert shop.value("orders", "SELECT max(retry_count) FROM local_message") == 0
-    # Two workers, and still one call of each kind for each order, within the limit.
-    calls = shop.stripe.api.calls
-    assert (calls[OPEN, 200], calls["POST checkout/sessions/ID/expire", 200]) == (40, 40)
-    assert not [endpoint for endpoint, status in calls if status != 200]
+    # Two workers, and still one call of each kind for each order, within the limit. The rest are the check's.
+    calls, checks = shop.stripe.api.calls, len(shop.stripe.account.objects["checkout.session"]) - 40
+    assert (calls[OPEN, 200], calls["POST checkout/sessions/ID/expire", 200]) == (40 + 2 * checks, 40 + checks)
+    assert {call: count for call, count in calls.items() if call[1] != 200} == {(REFUND, 404): checks}
     wait_until(lambda: shop.seckill("status", check=False).returncode == 0, interval=1)

@@ -6,9 +6,10 @@ from decimal import Decimal
 import pytest
 from django.db import IntegrityError, connections
 
+from payments.accounts import top_up
 from payments.charging import charge
 from payments.models import Pay, TranType
-from payments.reversing import reverse
+from payments.reversing import refund, reverse
 from tests.integration.by_hand import balance, fund
 
 pytestmark = pytest.mark.usefixtures("databases")
@@ -111,7 +112,29 @@ def test_concurrent_copies_charge_once_and_never_overdraw():
     assert (balance(), Pay.objects.filter(trantype=TranType.CHARGE).count()) == ("0.00", 30)
 
 
-@pytest.mark.parametrize("change", [lambda rows: rows.update(amount=1), lambda rows: rows.delete()])
+def test_concurrent_copies_of_partial_refunds_pay_each_number_once_and_never_more_than_the_charge():
+    fund("ann", "10.00")
+    charge([paid := request()])
+    parts = [{"orderSn": paid["orderSn"], "userId": "ann", "number": n, "refund": Decimal("3.00")} for n in range(1, 6)]
+
+    at_once(*[lambda part=part: refund([part, part]) for part in parts * 2])
+
+    [report] = refund(parts)
+    assert sorted(each["reason"] or "" for each in report["refunds"]) == [""] * 3 + ["more_than_is_left"] * 2
+    assert (balance(), report["netAmount"]) == ("9.00", 1)
+
+
+def test_a_correction_keeps_who_made_it_and_why():
+    fund("ann", "10.00")
+
+    top_up("ann", Decimal("-4.00"), made_by="olga", note="Paid out in cash")
+
+    assert Pay.objects.values_list("made_by", "note").get(amount__lt=0) == ("olga", "Paid out in cash")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda rows: rows.update(amount=1), lambda rows: rows.update(note="Other"), lambda rows: rows.delete()]
+)
 def test_the_ledger_refuses_to_be_changed(change):
     fund("ann", "10.00")
 

@@ -1,5 +1,6 @@
 """A card sale in one process: the real adapter, SDK and databases, with the test as broker and runner."""
 
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from django.db.models.functions import Now
@@ -58,6 +59,13 @@ class Shop:
         by_hand.let_close_at_pass(order_sn)
         closing.close([{"orderSn": order_sn}])
 
+    @contextmanager
+    def outage_of_refunds(self, outage):
+        """A refund starts with a look-up, which this lets through."""
+        self.stripe.api.outage, self.stripe.api.outage_at = outage, "POST refunds"
+        yield
+        self.stripe.api.outage = self.stripe.api.outage_at = None
+
     def take_requests(self):
         sent = [message for message in by_hand.send() if message[0] in RECEIVERS]
         self.requests += sent
@@ -107,10 +115,10 @@ class Shop:
         return [entry.reason or TranType(entry.trantype).name.lower() for entry in entries]
 
     def assert_in_order(self, held=None):
-        """The audit balances, no request is open, and the provider holds the paid orders' money, or `held`."""
+        """The audit balances, no request is open, and the provider holds each order's `netAmount`, or `held`."""
         __tracebackhide__ = True
-        paid = {str(o.order_sn): int(o.amount * 100) for o in Order.objects.filter(status=1)}
-        assert self.account.held() == (paid if held is None else held)
+        net = {str(order.pk): int(order.net_amount * 100) for order in Order.objects.all() if order.net_amount}
+        assert self.account.held() == (net if held is None else held)
         assert audit().findings == []
         assert list(Reconciliation(provider(), None, None).differences()) == []
         assert not LocalMessage.objects.filter(status__in=[0, 1, 4]).values_list("message_id")

@@ -1,5 +1,6 @@
 """Random histories of a card sale, over both services and the stand-in, with records lost, repeated and reordered."""
 
+from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -13,8 +14,7 @@ from common.messaging.records import encode
 from operations.audit import orders_side
 from orders import catalog, changes, intake
 from orders.documents import read_orders
-from orders.models import Order
-from orders.models.order import REFUND_FAILED
+from orders.models import Adjustment, Order
 from payments import notifications, tasks
 from payments.cards import requests
 from payments.models import Checkout
@@ -22,7 +22,7 @@ from payments.providers import provider
 from sandbox.stripe_stand_in.account import ApiError
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand
-from tests.integration.cards.shop import Shop
+from tests.integration.cards.shop import RECEIVERS, Shop
 from tests.integration.test_any_history import picks, run_histories
 
 STOCK = 5
@@ -43,7 +43,7 @@ class Unreliable(Shop):
         return results
 
     def receive(self, kind, body):
-        if kind in ("pay", "reverse"):
+        if kind in RECEIVERS:
             self.deliver((kind, body))
         else:
             by_hand.deliver(kind, body)
@@ -61,6 +61,8 @@ class CardSale(RuleBasedStateMachine):
         self.orders = {}
         self.delivered = []
         self.order(2)
+        self.let_all_work()
+        self.buyer(0, "pays")
         self.let_all_work()
 
     @rule(count=st.integers(1, 2))
@@ -93,6 +95,19 @@ class CardSale(RuleBasedStateMachine):
     def refund_at_the_provider(self, pick, cents):
         with suppress(ApiError):
             self.account.refund(_one_of(self.account.objects["payment_intent"], pick), cents)
+
+    @rule(pick=picks, amount=st.sampled_from(["2.50", "7.50"]), outside=st.sampled_from([False, False, True]))
+    def adjust(self, pick, amount, outside):
+        by_hand.adjust(_one_of(self.orders, pick), amount, paid_outside=outside)
+
+    @precondition(lambda self: self.account.objects["payment_intent"])
+    @rule(pick=picks, verdict=st.sampled_from(["won", "lost"]))
+    def open_or_decide_a_dispute(self, pick, verdict):
+        intent = _one_of(self.account.objects["payment_intent"], pick)
+        if not (disputes := self.account.of_intent("dispute", intent)):
+            self.account.dispute(intent)
+        elif disputes[0]["status"] != "won":
+            self.account.close_dispute(disputes[0]["id"], verdict)
 
     @precondition(lambda self: self.account.objects["refund"])
     @rule(pick=picks)
@@ -145,7 +160,7 @@ class CardSale(RuleBasedStateMachine):
         for order_sn, before in self.orders.items():
             assert before["status"] not in ("closed", "refunded") or now[order_sn]["status"] == before["status"]
         self.orders = {order_sn: now[order_sn] for order_sn in self.orders}
-        assert [*orders_side.stock_findings(), *orders_side.stuck_findings()] == []
+        assert [*orders_side.findings()] == []
 
     def teardown(self):
         """With all in flight lost, the databases and an operator who retries failed refunds finish every order."""
@@ -153,6 +168,9 @@ class CardSale(RuleBasedStateMachine):
         for id, refund in list(self.account.objects["refund"].items()):
             if refund["status"] == "pending":
                 self.account.update_refund(id, "succeeded")
+        for id, dispute in list(self.account.objects["dispute"].items()):
+            if dispute["status"] == "needs_response":
+                self.account.close_dispute(id, "won")
         receipts, _ = tasks.reverse_requests.reader.read(self.shop.databases.take("order.reverse.queue"))
         requests.note_receipts(receipts[::2])
         for _ in range(2):
@@ -161,16 +179,19 @@ class CardSale(RuleBasedStateMachine):
             self.shop.hear()
             for order_sn in self.orders:
                 self.shop.pass_deadline(order_sn)
-            changes.refund([str(sn) for sn in Order.objects.filter(REFUND_FAILED).values_list("pk", flat=True)])
+            changes.refund([str(order.pk) for order in Order.objects.filter(refund_status="failed")])
             self.shop.run()
 
-        kept = {}
+        kept = Counter()
+        assert not Adjustment.objects.filter(refund_status="pending")
+        for outside in Adjustment.objects.filter(paid_outside=True, refund_status="succeeded"):
+            kept[str(outside.order_id)] += int(outside.refund * 100)
         for order in read_orders(self.orders).values():
             event(f"an order ended {order['status']}")
             assert order["status"] in ("paid", "closed", "refunded")
-            if order["status"] == "paid":
-                kept[order["orderSn"]] = int((Decimal(order["amount"]) - Decimal(order["refundedAmount"])) * 100)
-        self.shop.assert_in_order(held=kept)
+            assert order["status"] == "paid" or Decimal(order["netAmount"]) <= 0
+            kept[order["orderSn"]] += int(Decimal(order["netAmount"]) * 100)
+        self.shop.assert_in_order(held={order_sn: cents for order_sn, cents in kept.items() if cents})
 
 
 def _one_of(candidates, pick):

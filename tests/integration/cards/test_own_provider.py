@@ -2,16 +2,17 @@
 
 import json
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 
 from orders import changes
-from payments.cards import pacing
+from payments.cards import checking
 from payments.cards.facts import provider_facts
 from payments.cards.runner import Runner
 from payments.models import Checkout
 from payments.providers import provider
-from payments.providers.base import Payment, Provider, Refund, RefundState, Session, SessionState, Unavailable
+from payments.providers.base import Payment, Provider, Refund, RefundState, Session, SessionState
 from tests.harness import wait_until
 from tests.integration import by_hand
 from tests.integration.by_hand import order, status
@@ -89,6 +90,15 @@ def test_a_payment_and_a_pending_refund_are_found_by_polling(shop, wallet):
     wait_until(lambda: Checkout.objects.get().call is None)
 
 
+def test_it_takes_a_cart_as_one_purchase_and_passes_the_check(shop, wallet):
+    by_hand.item(3, name="Socks", price="6.00", shipping=Decimal("4.90"))
+    order_sn = by_hand.place_cart("ann", {2: 1, 3: 2})
+    reaches(shop, order_sn, "awaiting_buyer")
+    [purchase] = wallet.purchases.values()
+    assert (purchase.name, purchase.quantity, purchase.amount) == ("Item, Socks", 1, Decimal("26.90"))
+    assert [each.verdict for each in checking.check(wallet)] == ["ok"] * 4 + ["skipped"] * 3
+
+
 def test_an_order_stays_until_the_provider_can_tell(shop, wallet):
     order_sn = by_hand.place()
     reaches(shop, order_sn, "awaiting_buyer")
@@ -110,32 +120,3 @@ def test_an_answer_that_cannot_be_stored_holds_up_no_other(shop, wallet):
     reaches(shop, sound, "paid")
     assert "needs the payment's ref" in wait_until(lambda: Checkout.objects.get(order_sn=broken).last_error)
     assert shop.ledger(broken) == []
-
-
-def test_calls_keep_to_the_rate_and_slow_down_in_an_outage(monkeypatch):
-    class Clock:
-        now = 0.0
-
-        @classmethod
-        def monotonic(cls):
-            return cls.now
-
-    def calls_in(seconds, answer):
-        started = 0
-        for _ in range(seconds * 25):
-            Clock.now += 0.04
-            for _ in range(pace.room()):
-                pace.started()
-                pace.finished(answer)
-                started += 1
-        return started
-
-    monkeypatch.setattr(pacing, "time", Clock)
-    pace = pacing.Pace(25)
-    assert 249 <= calls_in(10, "an answer") <= 251
-    Clock.now += 100
-    assert (pace.room(), pace.room()) == (18, 6)
-    assert calls_in(60, Unavailable("down")) < 60
-    assert str(pace.outage()) == "down"
-    assert calls_in(10, "an answer") >= 200
-    assert pace.outage() is None

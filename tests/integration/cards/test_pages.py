@@ -5,15 +5,17 @@ from datetime import timedelta
 import pytest
 from django.contrib.auth.models import User
 from django.db.models.functions import Now
-from django.utils import timezone
 
+from common.databases import PAYMENTS
+from common.leases import Lease
 from operations.models import Notice
 from operations.monitoring import alerts, metrics, report
 from operations.monitoring.status import gather
 from operations.timeline import trace
 from orders import changes
 from orders.models import Goods, LocalMessage
-from payments.models import Checkout, ProviderState
+from payments.cards import provider_state
+from payments.models import Checkout
 from sandbox.stripe_stand_in import Outage
 from tests.integration import by_hand
 from tests.integration.admin.support import ITEMS, LEDGER, MESSAGES, ORDERS, Operator, form_of, notices
@@ -97,12 +99,13 @@ def test_the_alert_of_a_failed_refund_stays_while_the_payments_database_is_out_o
         return list(Notice.objects.filter(name="refund_failed").order_by("id").values_list("firing", flat=True))
 
     shop.buy()
-    Checkout.objects.update(refund_problem="refund_failed: lost_or_stolen_card")  # No order shows a stray payment's.
+    # No order shows a stray payment's.
+    Checkout.objects.update(refund_status="failed", refund_problem="refund_failed: lost_or_stolen_card")
     assert told() == [True]
     with databases.connect("payments") as db, db.transaction():
         db.execute("LOCK TABLE checkout")
         assert told() == [True]
-    Checkout.objects.update(refund_problem=None)
+    Checkout.objects.update(refund_status=None, refund_problem=None)
     assert told() == [True, False]
 
 
@@ -134,8 +137,7 @@ def test_a_provider_that_is_down_is_named_as_the_cause(shop, operator, status):
     shop.stripe.api.outage = next(outage for outage in Outage if outage != Outage.SLOW)
     order_sn = by_hand.place()
     shop.run(rounds=6)
-    now = timezone.now()
-    ProviderState.objects.create(id=1, holder=order_sn, lease_until=now + timedelta(hours=1), listed_until=now)
+    Lease(PAYMENTS, provider_state.LEASE_JOB, 3600).take()
     provider, overdue = status().problems
     assert (provider.name, overdue.name) == ("provider", "overdue_replies")
     assert "payment provider" in provider.text

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.core.management import CommandError, call_command
 
-from payments.cards import reconciling
+from payments.cards import provider_state, reconciling
 from payments.providers import provider, stripe_checkout
 from payments.providers.base import Purchase
 from tests.integration import by_hand
@@ -27,6 +27,11 @@ def reconcile(*arguments):
     return [], out.getvalue()
 
 
+def open_unknown(order_sn, deployment):
+    purchase = Purchase(order_sn, 1, 5, "USD", "A", 1, "http://127.0.0.1", deployment=deployment)
+    return provider().open(purchase, order_sn).ref
+
+
 def test_every_kind_of_difference_is_named(shop):
     by_hand.item(2)
     account = shop.account
@@ -41,7 +46,8 @@ def test_every_kind_of_difference_is_named(shop):
     dispute = account.dispute(bought[1][1])
     del account.objects["checkout.session"][shop.session(bought[2][0])["id"]]
     account.update_refund(undone["id"], "failed")
-    foreign, lost = (provider().open(Purchase(sn, 1, 5, "USD", "A", 1, "http://127.0.0.1"), sn).ref for sn in "ab")
+    foreign, lost = (open_unknown(sn, provider_state.deployment()) for sn in "ab")
+    account.pay(open_unknown("c", "another deployment"))
     account.pay(foreign, metadata={})
     lost_intent = account.pay(lost)
 

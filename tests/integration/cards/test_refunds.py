@@ -46,11 +46,10 @@ def test_a_refund_whose_answer_was_never_stored_is_made_once(shop, key_is_forgot
 @pytest.mark.parametrize("outage", [each for each in Outage if each != Outage.SLOW])
 def test_a_refund_survives_an_outage(shop, outage):
     order_sn, _ = shop.buy()
-    shop.stripe.api.outage = outage
     changes.refund([order_sn])
-    shop.run(rounds=3)
+    with shop.outage_of_refunds(outage):
+        shop.run(rounds=1)
     assert (status(order_sn), order(order_sn)["failureReason"]) == ("reversing", None)
-    shop.stripe.api.outage = None
     shop.run()
     assert (status(order_sn), len(refunds(shop))) == ("refunded", 1)
     shop.assert_in_order()
@@ -139,7 +138,7 @@ def test_refunds_in_the_dashboard_are_recorded_once(shop):
     notifications.keep([Hint("evt_again", intent)])
     shop.run()
     assert (standing(order_sn), shop.ledger(order_sn).count("refund")) == (("paid", "3.00", None), 12)
-    shop.assert_in_order(held={order_sn: 700})
+    shop.assert_in_order()
     assert audit().totals["cards"] == {"charged": "10.00", "refunded": "3.00", "disputed": "0.00"}
 
     Order.objects.update(refunded_amount=Decimal("2.00"))
@@ -170,7 +169,7 @@ def test_a_report_is_repeated_until_its_receipt(shop):
     assert Checkout.objects.exclude(reply_at=None).update(reply_at=Now()) == 1
     shop.run()
     assert order(order_sn)["disputed"]
-    shop.assert_in_order(held={})
+    shop.assert_in_order()
 
 
 def test_a_dispute_that_is_won_brings_the_money_back(shop):

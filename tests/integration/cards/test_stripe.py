@@ -8,6 +8,8 @@ import pytest
 import stripe as sdk
 from django.core.exceptions import ImproperlyConfigured
 
+from common.web.exchange import Malformed
+from payments import notifications
 from payments.providers import provider
 from payments.providers.base import BadNotification, KeySpent, Purchase, Refused, Throttled
 from payments.providers.stripe_checkout import DISPUTE_STATES, EVENTS
@@ -114,12 +116,32 @@ def test_an_item_s_name_stays_text(stripe):
     assert "&lt;b&gt;A&amp;B=[1]&lt;/b&gt; {amount} 靴" in pages.checkout(session)
 
 
-@pytest.mark.parametrize("body", [b"", b"\xff", b"[]", b"{}", b'{"type": "refund.created"}'])
-@pytest.mark.parametrize("header", [None, "", "t=1", "t=x,v1=", "t=1,v1=é", f"t={'9' * 5000},v1=a", "signed"])
-def test_a_malformed_notification_is_refused(stripe, body, header):
-    header = signature(body, stripe.webhook_secret, time.time()) if header == "signed" else header
-    with pytest.raises(BadNotification):
-        provider().verify(body, lambda name: header)
+def test_a_malformed_notification_is_refused(stripe):
+    for body in b"", b"\xff", b"[]", b"{}", b'{"type": "refund.created"}':
+        signed = signature(body, stripe.webhook_secret, time.time())
+        for header in None, "", "t=1", "t=x,v1=", "t=1,v1=é", f"t={'9' * 5000},v1=a", signed:
+            with pytest.raises(BadNotification):
+                provider().verify(body, {"stripe-signature": header}.get)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b'{"object": "v2.core.event"}', b"[" * 100_000, b'{"a":' * 900 + b"1" + b"}" * 900],
+    ids=["thin", "too deep for json", "too deep for the SDK"],
+)
+def test_a_signed_notification_that_cannot_be_read_is_not_blamed_on_the_secret(stripe, body):
+    with pytest.raises(Malformed, match="no snapshot event"):
+        notifications.verify(body, lambda name: signature(body, stripe.webhook_secret, time.time()))
+
+
+@pytest.mark.parametrize("parameters", [{}, {"allowed_payment_method_types": ["card"]}])
+def test_the_stand_in_has_managed_payments_on_unless_a_session_turns_it_off(stripe, parameters):
+    sessions = sdk.StripeClient(stripe.secret_key, base_addresses={"api": stripe.url}).v1.checkout.sessions
+    line = {"quantity": 1, "price_data": {"currency": "usd", "unit_amount": 900, "product_data": {"name": "A"}}}
+    parameters = {"mode": "payment", "line_items": [line], **parameters}
+    with pytest.raises(sdk.InvalidRequestError, match="Managed Payments"):
+        sessions.create(parameters)
+    assert sessions.create(parameters | {"managed_payments": {"enabled": False}}).status == "open"
 
 
 def test_a_stand_in_with_a_journal_remembers_its_money(stripe, tmp_path):
