@@ -5,7 +5,7 @@ import uuid
 
 from django.db import models
 
-from common.databases import query, transactional
+from common.databases import StandbyWait, query, transactional
 
 # The server that wrote `until` may have had another clock than this one. So after a failover or a restart, a lease
 # first runs once more in full, for the holder that it has.
@@ -39,11 +39,11 @@ class AbstractLease(models.Model):
 class Lease:
     """`with Lease(...) as mine` takes it if it is free, and releases it. A holder that dies keeps it for `seconds`."""
 
-    def __init__(self, alias: str, job: str, seconds: float) -> None:
+    def __init__(self, alias: str, job: str, seconds: float, wait: StandbyWait = StandbyWait.ALWAYS) -> None:
         self._alias = alias
         self._row = {"job": job, "holder": uuid.uuid4(), "seconds": seconds}
         self._seconds = seconds
-        self._query = transactional(alias)(query)
+        self._query = transactional(alias, wait=wait)(query)
         self._held_until = 0.0
 
     def take(self) -> bool:

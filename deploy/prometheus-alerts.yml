@@ -21,7 +21,7 @@ groups:
       - alert: SeckillPeriodicTasksStopped
         expr: min by (stage) (seckill_stage_idle_seconds{stage=~"send|sweep"}) > 30
         labels: {severity: critical}
-        annotations: {summary: "The {{ $labels.stage }} stage has stopped, so beat or its worker is down."}
+        annotations: {summary: "The {{ $labels.stage }} stage has stopped; `seckill status` says why."}
       # A stage that never ran has no series, so no comparison can fire.
       - alert: SeckillPeriodicTasksNeverRan
         expr: |
@@ -31,10 +31,15 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "The {{ $labels.stage }} stage has never run, so beat or its worker is not started."}
       - alert: SeckillQueueWithoutConsumer
-        expr: max by (queue) (seckill_queue_consumers{queue!~"order\\.(delay|events)\\.queue.*"}) == 0
+        expr: max by (queue) (seckill_queue_consumers{queue!~"order\\.(delay|events|refund)\\.queue.*"}) == 0
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "Nothing consumes {{ $labels.queue }}."}
+      - alert: SeckillPeriodicTaskHeldBack
+        expr: max by (name) (seckill_problem{name=~"switched_off|slowed_down|task_overdue"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A periodic task is switched off, slowed down or overdue."}
       - alert: SeckillWebhookFailing
         expr: max(seckill_problem{name="webhook_failing"}) == 1
         for: 5m
@@ -78,6 +83,18 @@ groups:
         expr: max(seckill_problem{name="events_undelivered"}) == 1
         labels: {severity: warning}
         annotations: {summary: "Events are not reaching their webhook."}
+      - alert: SeckillReplicationStalled
+        expr: max by (name) (seckill_problem{name=~"(orders|payments)_replication"}) == 1
+        labels: {severity: critical}
+        annotations: {summary: "Commits wait for a synchronous standby that is away ({{ $labels.name }})."}
+      - alert: SeckillRefundFailed
+        expr: max(seckill_problem{name="refund_failed"}) == 1
+        labels: {severity: warning}
+        annotations: {summary: "A refund has failed, and its buyer still waits for the money."}
+      - alert: SeckillDrawLate
+        expr: max(seckill_problem{name="draw_late"}) == 1
+        labels: {severity: critical}
+        annotations: {summary: "A raffle is not drawn, perhaps for want of its beacon."}
       - alert: SeckillAuditFailed
         expr: max(seckill_audit_findings) > 0
         labels: {severity: critical}

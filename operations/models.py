@@ -51,16 +51,3 @@ class AuditResult(models.Model):
 
     def __str__(self) -> str:
         return f"Audit at {self.at}"
-
-
-class Turn(models.Model):
-    """A lease on a job that only one process may do at a time."""
-
-    job = models.CharField(primary_key=True, max_length=50)
-    free_at = models.DateTimeField()
-
-    class Meta:
-        db_table = "monitoring_turn"
-
-    def __str__(self) -> str:
-        return self.job

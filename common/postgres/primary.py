@@ -19,6 +19,11 @@ from common.postgres.deadline import answer_deadline
 SLOW_HOST_SECONDS = 0.3  # How long a primary that has answered waits for the other hosts.
 LOOK_EVERY_SECONDS = 1.0
 
+OLD_PRIMARY = (
+    "the server is an old primary, since this process has seen a newer timeline; "
+    "if you have restored a backup on purpose, restart the process"
+)
+
 READ_TIMELINE = """
     SELECT system_identifier, ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int
     FROM pg_control_system() WHERE NOT pg_is_in_recovery()
@@ -87,7 +92,7 @@ class PrimaryFinder:
                     raise psycopg.OperationalError(FSYNC_IS_OFF)
                 timeline = _timeline_of(connection)
             if self.is_replaced(timeline):
-                raise psycopg.OperationalError("the server is an old primary: this process has seen a newer timeline")
+                raise psycopg.OperationalError(OLD_PRIMARY)
         except BaseException:
             connection.close()
             raise

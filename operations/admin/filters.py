@@ -14,12 +14,12 @@ from django.utils import timezone
 
 from common.databases import ORDERS
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
+from operations import failed_refunds
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.snapshots import snapshot
-from operations.timeline.facts import failed_refunds
 from orders.models import Goods, LocalMessage, MessageStatus, OrderStatus
-from orders.models.order import DISPUTED, REFUND_FAILED, in_status, with_item
+from orders.models.order import DISPUTED, in_status, with_item
 from orders.numbers import first_order_sn_at
 from orders.outbox import reading
 from payments.models import TranType
@@ -137,8 +137,7 @@ class TroubleFilter(admin.SimpleListFilter):
             case "stuck":
                 return queryset.filter(order_sn__in=_stuck_orders())
             case "refund_failed":
-                in_part = failed_refunds().values_list("order_id", flat=True)[:ROWS_READ]
-                return queryset.filter(REFUND_FAILED | Q(order_sn__in=list(in_part)))
+                return queryset.filter(order_sn__in=list(failed_refunds.order_sns()[:ROWS_READ]))
             case "disputed":
                 return queryset.filter(DISPUTED)
         raise IncorrectLookupParameters("no such trouble")

@@ -1,4 +1,7 @@
-"""Telling the log and the webhook once when a symptom starts, and once when it clears."""
+"""Telling the log and the webhook once when a symptom starts, and once when it clears.
+
+Nothing here waits for the standby, or its loss could not be told. A failover may therefore repeat a notice.
+"""
 
 import logging
 from datetime import timedelta
@@ -7,10 +10,11 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from common.databases import ORDERS, StandbyWait, transactional
+from common.leases import Lease
 from operations.models import Notice
 from operations.monitoring import history, webhook
 from operations.monitoring.facts import Status
-from operations.monitoring.leases import lease
 from operations.monitoring.status import gather
 
 logger = logging.getLogger(__name__)
@@ -29,12 +33,14 @@ ALL_CLEAR = {
     "refund_failed": "no refund has failed",
     "draw_late": "no raffle waits for its draw",
     "audit_failed": "the audit balances",
+    "orders_replication": "the orders database's commits no longer wait for a standby that is away",
+    "payments_replication": "the payments database's commits no longer wait for a standby that is away",
 }
 
 
 def watch() -> None:
     """Looking and telling are one turn, or a slow worker could announce what a quicker one saw end."""
-    with lease("alerts", TIME_LIMIT_SECONDS) as mine:
+    with Lease(ORDERS, "alerts", TIME_LIMIT_SECONDS, StandbyWait.NEVER) as mine:
         if mine:
             status = gather()
             if status.orders:
@@ -62,6 +68,7 @@ def _out_of_sight(status: Status) -> set[str]:
     """Alerts that must not clear merely because their subject cannot be seen."""
     hidden = {
         "payments_dead_letters": status.payments is None,
+        "payments_replication": status.payments is None,
         "refund_failed": "payments" in status.unreachable,
         "needs_attention": status.orders is None or status.orders.unanswered.capped,
     }
@@ -69,7 +76,8 @@ def _out_of_sight(status: Status) -> set[str]:
 
 
 def _announce(name: str, firing: bool, text: str) -> None:
-    Notice.objects.create(name=name, firing=firing, text=text, deliver_at=Now() if settings.ALERT_WEBHOOK_URL else None)
+    create = transactional(ORDERS, wait=StandbyWait.NEVER)(Notice.objects.create)
+    create(name=name, firing=firing, text=text, deliver_at=Now() if settings.ALERT_WEBHOOK_URL else None)
     logger.log(logging.ERROR if firing else logging.WARNING, "%s", text)
 
 

@@ -5,12 +5,12 @@ import logging
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, is_configured
+from common.leases import Lease
 from common.postgres.deadline import answer_deadline
 from operations.audit import audit
 from operations.audit.report import Report
 from operations.models import AuditResult
 from operations.monitoring.database_facts import orders_facts
-from operations.monitoring.leases import lease
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def audit_unless_busy() -> None:
     in_a_rush = (orders.accepted_per_second or 0) >= RUSH_ORDERS_PER_SECOND
     if in_a_rush and orders.audit and orders.audit.age_seconds < LONGEST_WAIT_SECONDS:
         return
-    with lease("audit", TIME_LIMIT_SECONDS) as mine:
+    with Lease(ORDERS, "audit", TIME_LIMIT_SECONDS) as mine:
         if mine:
             with answer_deadline(TIME_LIMIT_SECONDS):
                 report = audit(FINDINGS_LOGGED)

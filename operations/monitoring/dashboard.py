@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import Error
@@ -24,7 +25,8 @@ USABLE_SECONDS = 20
 
 # The rows that a problem is about: each link's text, list and filter.
 _STUCK = ("stuck orders", "orders_order", "trouble=stuck")
-ROWS_OF = {
+_TASKS = ("tasks", "django_celery_beat_periodictask", "")
+ROWS_OF: dict[str, Sequence[tuple[str, str, str]]] = {
     "backlog": [_STUCK],
     "overdue_replies": [_STUCK],
     "needs_attention": [_STUCK],
@@ -36,7 +38,7 @@ ROWS_OF = {
     "orders_dead_letters": [("letters", "orders_deadletter", "status__exact=open")],
     "payments_dead_letters": [("letters", "payments_deadletter", "status__exact=open")],
     "events_undelivered": [("webhooks", "orders_webhook", "status__exact=0")],
-    "switched_off": [("tasks", "django_celery_beat_periodictask", "")],
+    **dict.fromkeys(["switched_off", "slowed_down", "task_overdue"], (_TASKS,)),
 }
 
 _rendering = threading.Lock()

@@ -10,12 +10,13 @@ from django_celery_beat.models import PeriodicTask
 from common.databases import ORDERS, PAYMENTS, StandbyWait, as_json, query, transactional
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
-from operations import refunds
+from operations import failed_refunds
 from operations.models import AuditResult, Notice
-from operations.monitoring import history, wording
+from operations.monitoring import history, periodic, wording
 from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Webhooks, Work
 from orders import demand
 from orders.line import draw
+from orders.line_items import LINE_ITEMS
 from orders.models import Goods, MessageStatus, Order, OrderStatus
 from orders.models.order import in_status
 from orders.outbox.kinds import REFUND_AGAIN, REVERSE, WAITING_ON_SHARED_ROWS
@@ -48,10 +49,7 @@ WAITING_BY_STATUS = f"""
         FROM local_message AS m
         WHERE status IN {{statuses}} AND CASE
             WHEN status IN {UNANSWERED} AND business_type IN ('{REVERSE}', '{REFUND_AGAIN}')
-            THEN (
-                SELECT failure_reason IS NULL OR (status = {OrderStatus.CLOSED} AND report_revision = 0)
-                FROM orders WHERE order_sn = m.business_key
-            )
+            THEN (SELECT refund_status IS NULL FROM orders WHERE order_sn = m.business_key)
             END IS NOT FALSE
         ORDER BY next_retry_time LIMIT {COUNT_CAP}
     ) AS waiting GROUP BY status
@@ -72,8 +70,9 @@ NEWEST_MESSAGES_BY_STATUS = f"""
 # In a rush the very newest orders are all pending, so the search reaches past them, but only so far.
 _NEWEST_ANSWERED = f"""
     SELECT * FROM (
-        SELECT status, attempt, failure_reason, goods_id, created_at, close_at, paid_at, report_revision FROM orders
-        ORDER BY order_sn DESC LIMIT {COUNT_CAP}
+        SELECT status, attempt, failure_reason, refund_status, created_at, close_at, paid_at,
+            goods_id, sku, quantity, amount, shipping, stored_line_items
+        FROM orders ORDER BY order_sn DESC LIMIT {COUNT_CAP}
     ) AS newest WHERE status <> {OrderStatus.PENDING} LIMIT {RECENT}
 """
 
@@ -82,11 +81,12 @@ RECENT_OUTCOMES = f"""
     WITH answered AS MATERIALIZED ({_NEWEST_ANSWERED}),
         latest AS (SELECT max(paid_at) AS at FROM answered WHERE attempt = 1)
     SELECT
-        ARRAY(SELECT goods_id FROM answered),
+        (SELECT count(*) FROM answered),
+        ARRAY(SELECT li.goods_id FROM answered AS o, {LINE_ITEMS}),
         ARRAY(
             SELECT failure_reason FROM answered
             WHERE failure_reason IS NOT NULL AND status IN ({OrderStatus.PAY_FAILED}, {OrderStatus.CLOSED})
-                AND report_revision = 0
+                AND refund_status IS NULL
         ),
         (
             SELECT percentile_disc(ARRAY[0.5, 0.95])
@@ -127,12 +127,12 @@ def orders_facts() -> OrdersFacts:
     unanswered, unanswered_counts = _waiting(UNANSWERED)
     newest = dict(query(ORDERS, NEWEST_MESSAGES_BY_STATUS))
     messages = unsent_counts | unanswered_counts | {status: newest.get(status, 0) for status in FINISHED}
-    [(items_ordered, reasons, percentiles, age, with_checkout)] = query(ORDERS, RECENT_OUTCOMES)
+    [(answers, items_ordered, reasons, percentiles, age, with_checkout)] = query(ORDERS, RECENT_OUTCOMES)
     settling = percentiles and Settling(
         median_seconds=percentiles[0], p95_seconds=percentiles[1], age_seconds=age, with_checkout=with_checkout
     )
     switched_off = PeriodicTask.objects.filter(enabled=False).exclude(task__startswith="celery.").order_by("id")
-    undrawn = draw.overdue(now - DRAW_WITHIN)
+    undrawn = dict(draw.overdue(now - DRAW_WITHIN).order_by("id").values_list("id", "draw_round")[:ITEMS_SHOWN])
     undelivered = Notice.objects.filter(deliver_at__isnull=False).order_by("id")
     return OrdersFacts(
         at=now,
@@ -143,7 +143,7 @@ def orders_facts() -> OrdersFacts:
         accepted_per_second=accepted_per_second,
         settled_per_second=settled_per_second,
         settling=settling,
-        recent_answers=len(items_ordered),
+        recent_answers=answers,
         decline_reasons=dict(Counter(reasons).most_common(REASONS_SHOWN)),
         items=_busiest_items(items_ordered, now),
         item_count=Goods.objects.count(),
@@ -154,9 +154,11 @@ def orders_facts() -> OrdersFacts:
         webhook_error=undelivered.values_list("last_error", flat=True).first(),
         webhooks=Webhooks(**webhooks.backlog()._asdict()),
         at_checkout=_capped_count(Order.objects.filter(in_status(OrderStatus.AWAITING_BUYER))),
-        failed_refunds=_capped_count(Order.objects.filter(refunds.HAS_FAILED)),
-        undrawn=list(undrawn.order_by("id").values_list("id", flat=True)[:ITEMS_SHOWN]),
+        failed_refunds=_capped_count(failed_refunds.order_sns()),
+        undrawn=list(undrawn),
+        without_beacon=[id for id, drand_round in undrawn.items() if drand_round],
         switched_off=dict(switched_off.values_list("task", "name")),
+        schedules=periodic.read_schedules(),
     )
 
 

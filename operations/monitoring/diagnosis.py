@@ -12,16 +12,15 @@ from django.conf import settings
 from common.messaging.outbox.models import MAX_TRIES
 from common.protocol import topology
 from operations.display import printable
+from operations.monitoring import periodic
 from operations.monitoring.facts import BrokerFacts, Facts, OrdersFacts, Problem, ServiceFacts, Waiting
+from operations.monitoring.periodic import STALL_SECONDS
 from operations.monitoring.wording import ago, counted, duration, how_many
 from orders.outbox import SCAN_TASK, outbox
-
-STALL_SECONDS = 10  # Beat ticks every second, and tallies are written every second.
 
 SERVERS = {"orders": "the orders database", "payments": "the payments database", "broker": "the broker"}
 TALLY_LAG_SECONDS = 1.5
 WEBHOOK_LATE_SECONDS = 120
-RECOVERY_TASKS = {"orders.tasks.compensate", "orders.tasks.sweep"}
 
 
 class Stage(NamedTuple):
@@ -40,6 +39,7 @@ STAGES = {
     topology.CLOSE.queue: Stage("orders worker", "orders", "close", "closing"),
     topology.PAY.queue: Stage("payments worker", "payments", "charge", "charging"),
     topology.REVERSE.queue: Stage("payments worker", "payments", "reverse", "reversing"),
+    topology.REFUND.queue: Stage("payments worker", "payments", "refund", "refunding"),
 }
 
 
@@ -47,30 +47,57 @@ def problems_in(facts: Facts) -> list[Problem]:
     return [Problem(name=name, text=text) for name, text in (*_causes(facts), *_symptoms(facts))]
 
 
-def ticks_have_stalled(orders: OrdersFacts) -> bool:
-    return min(_idle(orders, "compensate"), _idle(orders, "sweep")) >= STALL_SECONDS
+def notes_on(facts: Facts) -> Iterator[str]:
+    for name, service in _services(facts).items():
+        if service.replication.standbys and not service.replication.synchronous:
+            standbys = counted(service.replication.standbys, "standby", "standbys")
+            yield (
+                f"The {name} database has {standbys} but waits for none, so a failover can lose "
+                f"{'accepted orders' if name == 'orders' else 'payments'}. See docs/high-availability.md."
+            )
+    if facts.provider and facts.provider.test_keys:
+        yield "The payment provider's keys are test keys: no real money moves."
+    if facts.provider and facts.provider.note:
+        yield facts.provider.note
+
+
+def _services(facts: Facts) -> dict[str, ServiceFacts]:
+    return {name: each for name, each in (("orders", facts.orders), ("payments", facts.payments)) if each}
+
+
+def _database_causes(facts: Facts) -> Iterator[tuple[str, str, str]]:
+    """For each database that answers but completes no write: its service, and the problem's name and text."""
+    for name, service in _services(facts).items():
+        if service.unwritable:
+            yield name, f"{name}_unwritable", service.unwritable
+        elif service.replication.stalled:
+            text = f"replication of the {name} database has stalled: every commit waits for a synchronous standby"
+            yield name, f"{name}_replication", f"{text}; bring one back, since no restart will help"
 
 
 def _causes(facts: Facts) -> Iterator[tuple[str, str]]:
     """A cause is not named where a deeper one explains it: a worker whose database fails stops consuming."""
     for server, error in facts.unreachable.items():
         yield f"{server}_unreachable", f"{SERVERS[server]} is unreachable: {error}"
-    services = {"orders": facts.orders, "payments": facts.payments}
-    unwritable = {name: service.unwritable for name, service in services.items() if service and service.unwritable}
-    yield from ((f"{name}_unwritable", why) for name, why in unwritable.items())
-    explained = {queue for queue, stage in STAGES.items() if stage.service in (*facts.unreachable, *unwritable)}
+    services, out_of_order = _services(facts), set(facts.unreachable)
+    for service, name, text in _database_causes(facts):
+        out_of_order.add(service)
+        yield name, text
+    explained = {queue for queue, stage in STAGES.items() if stage.service in out_of_order}
     for queue, stage in STAGES.items():
-        if queue not in explained and _idle(services[stage.service], f"{stage.tally}.retried") < STALL_SECONDS:
+        if queue not in explained and _idle(services.get(stage.service), f"{stage.tally}.retried") < STALL_SECONDS:
             explained.add(queue)
             yield "failing", f"{stage.work} fails and is being retried; the {stage.role}'s log says why"
     calls_wait = facts.provider and (facts.provider.cause or any(facts.provider.waiting.values()))
-    if facts.provider and facts.provider.cause:
+    if facts.provider and facts.provider.cause and "payments" not in out_of_order:
         yield "provider", printable(facts.provider.cause)
     if facts.broker:
         yield from _broker_causes(facts.broker, explained)
     if orders := facts.orders:
         if orders.switched_off:
             yield "switched_off", f"switched off under Periodic tasks: {'; '.join(orders.switched_off.values())}"
+        if slowed_down := "; ".join(periodic.slowed_down(orders)):
+            yield "slowed_down", f"slowed down under Periodic tasks: {slowed_down}"
         if orders.unsent.failing and _idle(orders, "send.failed") < settings.REPLY_TIMEOUT_SECONDS + STALL_SECONDS:
             some = counted(orders.unsent.failing, "message", "messages")
             yield "failing", f"the outbox worker cannot send {some}: {orders.unsent.failing_error}"
@@ -89,20 +116,22 @@ def _broker_causes(broker: BrokerFacts, explained: set[str]) -> Iterator[tuple[s
             yield "queue_missing", f"{name} does not exist; `seckill setup` declares it"
         elif name in STAGES.keys() - explained and not queue.consumers:
             waiting = f", where {counted(queue.ready, 'message waits', 'messages wait')}" if queue.ready else ""
-            yield "no_consumer", f"nothing consumes {name}{waiting}; start the {STAGES[name].role}"
+            if name != topology.REFUND.queue:
+                yield "no_consumer", f"nothing consumes {name}{waiting}; start the {STAGES[name].role}"
+            elif waiting:  # A payment service of the shop's own need not know this queue.
+                yield "no_consumer", f"nothing consumes {name}{waiting}; no payment service makes partial refunds"
 
 
 def _stalled_ticks(orders: OrdersFacts, consumed: set[str]) -> Iterator[tuple[str, str]]:
-    if ticks_have_stalled(orders) and not orders.switched_off.keys() >= RECOVERY_TASKS:
+    if periodic.have_stalled(orders):
         if topology.UPKEEP.queue in consumed:
             last = ago(orders.of("sweep").idle_seconds)
             text = f"periodic tasks are not running (last: {last}): beat is down, or the orders worker is frozen"
             yield "ticks_stalled", text
-    elif (
-        topology.OUTBOX.queue in consumed
-        and SCAN_TASK not in orders.switched_off
-        and _idle(orders, "send") >= STALL_SECONDS
-    ):
+        return
+    if topology.UPKEEP.queue in consumed and (overdue := "; ".join(periodic.overdue(orders))):
+        yield "task_overdue", f"overdue under Periodic tasks: {overdue}"
+    if topology.OUTBOX.queue in consumed and periodic.is_late(orders, SCAN_TASK, "send"):
         last = ago(orders.of("send").idle_seconds)
         yield "outbox_stalled", f"the outbox worker is connected but does not scan (last: {last}); it may be frozen"
 
@@ -150,7 +179,7 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
         if failed := max(orders.failed_refunds, facts.provider.failed_refunds if facts.provider else 0):
             yield "refund_failed", f"{counted(failed, 'refund has', 'refunds have')} failed"
         if orders.undrawn:
-            yield "draw_late", f"a raffle has started but is not drawn (item {', '.join(map(str, orders.undrawn))})"
+            yield "draw_late", _late_draws(orders)
         if (orders.webhooks.oldest_seconds or 0) > WEBHOOK_LATE_SECONDS:
             some = counted(orders.webhooks.waiting, "event waits", "events wait")
             error = f" ({printable(orders.webhooks.last_error)})" if orders.webhooks.last_error else ""
@@ -158,10 +187,18 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
             yield "events_undelivered", f"{some} for the webhook, the oldest for {age}{error}"
         if orders.webhook_error:
             yield "webhook_failing", f"alerts are not reaching the webhook: {orders.webhook_error}"
-    for name, service in (("orders", facts.orders), ("payments", facts.payments)):
-        if service and service.dead_letters:
+    for name, service in _services(facts).items():
+        if service.dead_letters:
             letters = counted(service.dead_letters, "open dead letter", "open dead letters")
             yield f"{name}_dead_letters", f"the {name} service has {letters}"
+
+
+def _late_draws(orders: OrdersFacts) -> str:
+    items = {
+        "a raffle has started but is not drawn": [id for id in orders.undrawn if id not in orders.without_beacon],
+        "a raffle's draw waits for its beacon from SECKILL_DRAND_URL": orders.without_beacon,
+    }
+    return "; ".join(f"{text} (item {', '.join(map(str, ids))})" for text, ids in items.items() if ids)
 
 
 def _idle(service: ServiceFacts | None, tally: str) -> float:

@@ -21,10 +21,17 @@ class Work(Fact):
     idle_seconds: float | None = None  # None if it never happened.
 
 
+class Replication(Fact):
+    standbys: int = 0  # Those connected to the primary.
+    synchronous: bool = False  # Whether commits wait for one.
+    stalled: bool = False  # They wait, and no standby confirms them.
+
+
 class ServiceFacts(Fact):
     work: dict[str, Work]
     dead_letters: int
     unwritable: str | None = None  # Why its database, which answers, takes no writes.
+    replication: Replication = Replication()
 
     def of(self, tally: str) -> Work:
         return self.work.get(tally, Work())
@@ -79,6 +86,13 @@ class Webhooks(Fact):
     last_error: str | None = None
 
 
+class Schedule(Fact):
+    """An enabled periodic task."""
+
+    name: str
+    seconds: float | None  # Between its ticks. None if it follows a crontab or the like.
+
+
 class OrdersFacts(ServiceFacts):
     at: datetime  # By the database's clock.
     accepted: int
@@ -99,7 +113,9 @@ class OrdersFacts(ServiceFacts):
     at_checkout: int = 0
     failed_refunds: int = 0
     undrawn: list[int] = []  # Items whose raffle should have been drawn.
+    without_beacon: list[int] = []  # Those of them that wait for their drand round.
     switched_off: dict[str, str] = {}  # The name of each disabled periodic task, by its Celery task.
+    schedules: dict[str, Schedule] = {}  # By Celery task.
 
 
 class Provider(Fact):
@@ -110,6 +126,8 @@ class Provider(Fact):
     oldest_seconds: float
     failed_refunds: int  # Also of stray payments, which belong to no order.
     note: str | None  # Worth a look, but a stranger can bring it about.
+    broken: str | None = None  # What the payments worker found when it checked the provider.
+    test_keys: bool = False
 
 
 class Queue(Fact):
@@ -141,3 +159,4 @@ class Facts(Fact):
 class Status(Facts):
     healthy: bool
     problems: list[Problem]
+    notes: list[str]  # Worth knowing, but possibly meant to be so.

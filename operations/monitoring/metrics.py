@@ -13,9 +13,9 @@ from operations.monitoring.facts import BrokerFacts, Item, OrdersFacts, Status, 
 
 STAGES = {
     "orders": ("intake", "send", "settle", "close", "compensate", "sweep", "retention", "enter", "serve"),
-    "payments": ("charge", "reverse"),
+    "payments": ("charge", "reverse", "refund"),
 }
-CONSUMING_STAGES = ("charge", "reverse", "settle", "close")
+CONSUMING_STAGES = ("charge", "reverse", "refund", "settle", "close")
 OUTCOMES = ("placed", "awaiting_buyer", "paid", "pay_failed", "closed", "refunded")
 ENTRY_OUTCOMES = ("made", "served", "passed", "cancelled", "ended")
 

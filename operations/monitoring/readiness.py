@@ -8,15 +8,17 @@ from django.db import Error, OperationalError, connections
 from psycopg import errors
 
 from common.databases import ORDERS, query, reconnecting
+from common.postgres.commits import LONGEST_WAIT
 from common.postgres.deadline import answer_deadline
 from common.web.batcher import Batcher
 from common.web.exchange import JSON, Answer
 from common.web.routing import Access, Routes
-from operations.monitoring.facts import ANSWER_SECONDS
+from operations.monitoring.facts import ANSWER_SECONDS, Replication
 
 logger = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.05  # Before a probe that several requests share, so that a flood of them costs the database little.
+STALLED_SECONDS = 3  # A standby that is there confirms a commit within milliseconds.
 
 routes = Routes()
 
@@ -26,6 +28,14 @@ PROBE = """
     SET LOCAL work_mem = '64kB';
     SELECT current_setting('transaction_read_only') = 'on', count(*), (SELECT name FROM tally LIMIT 0)
     FROM generate_series(1, 10000)
+"""
+
+# Any user may read these columns. A receiver that names a database is logical, and no standby; nor is a backup.
+REPLICATION = f"""
+    SELECT current_setting('synchronous_standby_names') <> '' AND NOT pg_is_in_recovery(), count(*),
+        count(*) FILTER (WHERE a.datid IS NULL AND r.application_name !~ '^(pg_basebackup|pg_receivewal|barman)'),
+        ({LONGEST_WAIT})
+    FROM pg_stat_replication AS r JOIN pg_stat_activity AS a USING (pid)
 """
 
 _HEADERS = [*JSON, ("cache-control", "no-store")]
@@ -54,10 +64,19 @@ def why_not_writable(alias: str) -> str | None:
         return probe()
 
 
+def replication_of(alias: str) -> Replication:
+    with answer_deadline(ANSWER_SECONDS):
+        [(synchronous, receivers, standbys, waited)] = query(alias, REPLICATION)
+    stalled = synchronous and (not receivers or waited > STALLED_SECONDS)
+    return Replication(standbys=standbys, synchronous=synchronous, stalled=stalled)
+
+
 def why_no_orders() -> str | None:
     """Taking an order needs only the orders database, so no other server may take this process out of service."""
     try:
-        return why_not_writable(ORDERS)
+        if unwritable := why_not_writable(ORDERS):
+            return unwritable
+        return "replication of the orders database has stalled" if replication_of(ORDERS).stalled else None
     except Error as error:
         return f"the orders database cannot be used: {error}"
 

@@ -14,8 +14,7 @@ def lines(status: Status) -> Iterator[str]:
     yield from (f"What to do: docs/runbook.md#{section}" for section in sections)
     if status.healthy:
         yield "Nothing is wrong."
-    if status.provider and status.provider.note:
-        yield f"Note: {status.provider.note}"
+    yield from (f"Note: {note}" for note in status.notes)
     yield from (f"Not checked: {SERVERS[server]}, whose URL is not set." for server in status.not_configured)
     yield from _section("Sale", [(f.label, f"{f.value} ({f.note})") for f in summary.figures(status)])
     if status.orders:
@@ -31,7 +30,7 @@ def lines(status: Status) -> Iterator[str]:
 def _orders_sections(orders: OrdersFacts) -> Iterator[str]:
     # repr() keeps a name's control characters away from the terminal.
     yield from _section(
-        f"Items, busiest first ({len(orders.items)} of {orders.item_count:,})",
+        f"Units of each item, busiest first ({len(orders.items)} of {orders.item_count:,})",
         [(f"{item.id} {item.name!r}", _counts(item)) for item in orders.items],
     )
     yield from _section(

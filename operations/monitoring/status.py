@@ -11,11 +11,11 @@ from common.databases import ORDERS, PAYMENTS, is_configured
 from common.logs import without_secrets
 from common.messaging.broker import BrokerUnavailable
 from common.postgres.deadline import answer_deadline
-from operations.monitoring import diagnosis
+from operations.monitoring import diagnosis, periodic
 from operations.monitoring.broker_facts import broker_facts
 from operations.monitoring.database_facts import orders_facts, payments_facts
 from operations.monitoring.facts import ANSWER_SECONDS, Facts, Provider, ServiceFacts, Status
-from operations.monitoring.readiness import why_not_writable
+from operations.monitoring.readiness import replication_of, why_not_writable
 from payments.cards.facts import provider_facts
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ def gather() -> Status:
     calls = ask("payments", True, provider_facts) if payments else None
     provider = Provider(**asdict(calls)) if calls else None
     # Ticks travel through the broker, so while they arrive it has no alarm.
-    suspect = orders is not None and diagnosis.ticks_have_stalled(orders)
+    suspect = orders is not None and periodic.have_stalled(orders)
     broker = ask("broker", bool(settings.BROKER_URLS), lambda: broker_facts(look_for_alarm=suspect))
     facts = Facts(
         orders=orders,
@@ -53,12 +53,12 @@ def gather() -> Status:
         provider=provider,
     )
     problems = diagnosis.problems_in(facts)
-    return Status(**dict(facts), healthy=not problems, problems=problems)
+    return Status(**dict(facts), healthy=not problems, problems=problems, notes=list(diagnosis.notes_on(facts)))
 
 
 def _probed(alias: str, read: Callable[[], Service]) -> Service:
-    """With the probe of `/readyz`, so that the two agree."""
-    return read().model_copy(update={"unwritable": why_not_writable(alias)})
+    """With the probes of `/readyz`, so that the two agree."""
+    return read().model_copy(update={"unwritable": why_not_writable(alias), "replication": replication_of(alias)})
 
 
 def _in_one_line(error: Exception) -> str:

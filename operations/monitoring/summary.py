@@ -5,16 +5,15 @@ from typing import NamedTuple
 from common.messaging.outbox.models import FINISHED
 from operations.display import labelled
 from operations.monitoring.database_facts import SETTLING_SECONDS
-from operations.monitoring.facts import Item, OrdersFacts, Provider, Settling, Status
+from operations.monitoring.facts import Item, OrdersFacts, Provider, Settling, Status, Waiting
 from operations.monitoring.wording import NOTHING, ago, counted, duration, how_many, number, refusals
 from orders.models import MessageStatus
-from payments.models import Call
 
 # Each role, with the service that tallies its work and the tallies that show it at work.
 ROLES = (
     ("Web", "takes orders", "orders", ("intake",)),
     ("Outbox worker", "scans and sends", "orders", ("send",)),
-    ("Payments worker", "charges and reverses", "payments", ("charge", "reverse")),
+    ("Payments worker", "charges and refunds", "payments", ("charge", "reverse", "refund")),
     ("Orders worker", "settles and closes", "orders", ("settle", "close")),
     ("Beat", "resends and sweeps", "orders", ("compensate", "sweep")),
 )
@@ -48,13 +47,15 @@ def figures(status: Status) -> list[Figure]:
     audit = orders.audit
     payments_letters = status.payments.dead_letters if status.payments else None
     letters = orders.dead_letters + (payments_letters or 0)
+    accepted = counted(orders.accepted, "order", "orders")
+    settled = counted(orders.settled, "payment or decline", "payments and declines")
     return [
-        Figure("Accepted / second", number(orders.accepted_per_second), f"{orders.accepted:,} in all"),
-        Figure("Settled / second", number(orders.settled_per_second), f"{orders.settled:,} in all"),
+        Figure("Accepted / second", number(orders.accepted_per_second), f"{accepted} ever, of all items"),
+        Figure("Settled / second", number(orders.settled_per_second), f"{settled} ever"),
         _time_to_settle(orders.settling),
         *([_at_checkout(orders, status.provider)] if orders.at_checkout or status.provider else []),
         *(
-            Figure(label, duration(waiting.oldest_seconds), f"{how_many(waiting)} waiting", problem in problems)
+            _oldest(label, waiting, problem in problems)
             for label, waiting, problem in (
                 ("Oldest unsent", orders.unsent, "backlog"),
                 ("Oldest unanswered", orders.unanswered, "overdue_replies"),
@@ -64,7 +65,7 @@ def figures(status: Status) -> list[Figure]:
         Figure(
             "Dead letters",
             f"{letters:,}",
-            "in orders alone" if payments_letters is None else f"{payments_letters:,} in payments",
+            "open in orders alone" if payments_letters is None else f"open, {payments_letters:,} of them in payments",
             letters > 0,
         ),
         Figure(
@@ -88,15 +89,20 @@ def _time_to_settle(settling: Settling | None) -> Figure:
     )
 
 
+def _oldest(label: str, waiting: Waiting, bad: bool) -> Figure:
+    note = counted(how_many(waiting), "message waits", "messages wait")
+    return Figure(label, duration(waiting.oldest_seconds), note, bad)
+
+
 def _at_checkout(orders: OrdersFacts, provider: Provider | None) -> Figure:
-    unopened = provider.waiting.get(Call.OPEN, 0) if provider else 0
-    return Figure("At checkout", f"{orders.at_checkout:,}", f"{unopened:,} more await a page" if unopened else "buyers")
+    unopened = provider.waiting.get("open", 0) if provider else 0
+    note = f"orders, and {unopened:,} more await a page" if unopened else "orders"
+    return Figure("At checkout", f"{orders.at_checkout:,}", note)
 
 
 def _webhooks(orders: OrdersFacts, bad: bool) -> Figure:
-    return Figure(
-        "Oldest webhook", duration(orders.webhooks.oldest_seconds), f"{orders.webhooks.waiting:,} waiting", bad
-    )
+    note = counted(orders.webhooks.waiting, "event waits", "events wait")
+    return Figure("Oldest webhook", duration(orders.webhooks.oldest_seconds), note, bad)
 
 
 def demand(item: Item) -> list[str]:

@@ -6,9 +6,11 @@ from datetime import timedelta
 
 import orjson
 from django.conf import settings
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from common.posting import Call, post_all
+from common.databases import ORDERS, StandbyWait, transactional
+from common.posting import Post, post_all
 from operations.models import Notice
 
 logger = logging.getLogger(__name__)
@@ -21,20 +23,26 @@ def deliver_due() -> None:
     """Stops at the first failure, so that "cleared" never overtakes "started"."""
     undelivered = Notice.objects.filter(deliver_at__isnull=False)
     if not settings.ALERT_WEBHOOK_URL:
-        undelivered.update(deliver_at=None)
+        _update(undelivered, deliver_at=None)
         return
     stop_at = time.monotonic() + CALL_SECONDS
     for notice in undelivered.annotate(now=Now()).order_by("id")[:100]:
         if (notice.deliver_at and notice.deliver_at > notice.now) or time.monotonic() > stop_at:
             return
-        call = Call(notice.id, _body_of(notice))
-        [(_, error)] = post_all(settings.ALERT_WEBHOOK_URL, [call], parallel=1, seconds=CALL_SECONDS)
+        post = Post(notice.id, _body_of(notice))
+        [result] = post_all(settings.ALERT_WEBHOOK_URL, [post], parallel=1, seconds=CALL_SECONDS)
+        error = result.error
         retry_at = notice.now + min((notice.now - notice.at) / 2, LONGEST_PAUSE)
-        Notice.objects.filter(id=notice.id).update(deliver_at=retry_at if error else None, last_error=error)
+        _update(Notice.objects.filter(id=notice.id), deliver_at=retry_at if error else None, last_error=error)
         if error:
             if error != notice.last_error:
                 logger.warning("The alert webhook will be called again later: %s", error)
             return
+
+
+@transactional(ORDERS, wait=StandbyWait.NEVER)
+def _update(notices: QuerySet[Notice], **fields: object) -> None:
+    notices.update(**fields)
 
 
 def _body_of(notice: Notice) -> bytes:

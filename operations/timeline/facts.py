@@ -4,15 +4,16 @@ import logging
 from dataclasses import dataclass, field
 
 from django.contrib.admin.models import ADDITION, LogEntry
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q
 
 from common.databases import ORDERS, PAYMENTS, UNAVAILABLE, URL_SETTINGS, is_configured
 from common.messaging.dead_letters import AbstractDeadLetter
 from common.messaging.outbox.models import message_id
 from common.postgres.deadline import answer_deadline
+from operations import failed_refunds
 from operations.snapshots import snapshot
 from operations.timeline import wording
-from orders.models import Adjustment, DeadLetter, LocalMessage, Order, OrderStatus, RefundStatus
+from orders.models import Adjustment, DeadLetter, LocalMessage, Order
 from orders.outbox import kinds, reading
 from payments import models as payments
 
@@ -40,12 +41,6 @@ class Facts:
         return next((message for message in self.messages if message.message_id == wanted), None)
 
 
-def failed_refunds() -> QuerySet[Adjustment]:
-    """The adjustments whose refund has failed, until another refund is asked for on their order."""
-    later = Adjustment.objects.filter(order=OuterRef("order"), number__gt=OuterRef("number"), refund__isnull=False)
-    return Adjustment.objects.filter(~Exists(later), refund_status=RefundStatus.FAILED, order__status=OrderStatus.PAID)
-
-
 def gather(order_sn: str) -> Facts:
     # One snapshot, or an order that is paid just now would seem pending with its request answered.
     # Payments is read afterwards, so it is never behind what the order says.
@@ -63,7 +58,7 @@ def gather(order_sn: str) -> Facts:
             list(DeadLetter.objects.filter(order_sn=order_sn).defer("body")),
             list(actions.select_related("user")),
             list(Adjustment.objects.filter(order_id=order_sn)),
-            list(failed_refunds().filter(order_id=order_sn)),
+            list(failed_refunds.adjustments().filter(order_id=order_sn)),
             wording.item_names(each.goods_id for each in (order.all_line_items if order else ())),
         )
     if not is_configured(PAYMENTS):

@@ -118,7 +118,7 @@ def test_a_read_only_orders_database_is_not_ready(shop):
         set_read_only("off")
     assert (response.status_code, response.json()) == (503, {"status": "unavailable"})
     assert shop.api.get("/readyz").status_code == 200
-    shop.sql("orders", "DELETE FROM monitoring_turn")  # A turn cut short would otherwise have to run out.
+    shop.sql("orders", "DELETE FROM lease")  # A lease cut short would otherwise have to run out.
 
 
 def test_a_stopped_payments_worker_is_named_and_alerted_once_by_two_beats(shop, webhook):

@@ -29,12 +29,15 @@ def test_the_dashboard_follows_a_sale_without_reloading(shop, page, log_in):
     expect(page.locator("#items .sold")).to_have_text("0")
     expect(page.locator("#charts .line").first).to_have_attribute("d", LINE_AT_ZERO)
 
+    link = page.locator("#items").get_by_role("link", name=NAME)
+    link.focus()
     for user in ["ann"] * 12 + ["nobody"] * 3:
         shop.place(user)
     expect(page.locator("#items tbody td:not(:has(.bar))")).to_have_text(["12", "3", "85"])
     expect(page.locator("#declines")).to_contain_text("user_not_found3")
-    expect(page.locator("#figures dl", has_text="Settled / second")).to_contain_text("15 in all")
+    expect(page.locator("#figures dl", has_text="Settled / second")).to_contain_text("15 payments and declines ever")
     expect(page.locator("#charts .line").first).not_to_have_attribute("d", LINE_AT_ZERO)
+    expect(link).to_be_focused()
 
     shop.stack["payments"].kill()
     expect(page.locator("#verdict")).to_contain_text("nothing consumes order.pay.queue")
@@ -103,7 +106,13 @@ def test_the_busiest_item_is_first_and_an_old_time_to_settle_is_marked(shop, pag
     busiest = page.locator("#items tbody th").first
     expect(busiest).to_contain_text(re.compile(r"^60: Item sold outfirst sold out [-\d: ]+ UTCrefused: 1 sold_out$"))
     expect(page.locator("#figures .stale")).to_contain_text(re.compile("Time to settle.*stale: last paid .* ago"))
-    shop.sql("orders", "UPDATE goods SET sold = 0 WHERE id BETWEEN 2 AND 59")
+
+    link = page.get_by_role("link", name="60: Item")
+    link.focus()
+    shop.sql("orders", "UPDATE goods SET frozen_stock = 100 WHERE id = 2")
+    expect(busiest).to_contain_text("2: Item")
+    expect(link).to_be_focused()  # It has moved down a row.
+    shop.sql("orders", "UPDATE goods SET sold = 0, frozen_stock = 0 WHERE id BETWEEN 2 AND 59")
 
 
 def test_the_lists_stay_within_reach(shop, page, log_in):

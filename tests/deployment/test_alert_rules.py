@@ -22,6 +22,7 @@ HEALTHY = {
     'seckill_stage_idle_seconds{stage="sweep"}': "1",
     'seckill_queue_consumers{queue="order.pay.queue"}': "1",
     'seckill_queue_consumers{queue="order.delay.queue"}': "0",
+    'seckill_queue_consumers{queue="order.refund.queue"}': "0",
     'seckill_sends_total{result="confirmed"}': "0+6000",
     'seckill_sends_total{result="failed"}': "0",
     'seckill_oldest_message_age_seconds{step="unsent"}': "1",
@@ -57,6 +58,10 @@ FAULTS = [
     ("SeckillMessagesNeedAttention", {'seckill_messages{status="needs_attention"}': "1"}),
     ("SeckillDeadLetters", {'seckill_dead_letters{service="orders"}': "1"}),
     ("SeckillEventsUndelivered", {'seckill_problem{name="events_undelivered"}': "1"}),
+    ("SeckillPeriodicTaskHeldBack", {'seckill_problem{name="slowed_down"}': "1"}),
+    ("SeckillReplicationStalled", {'seckill_problem{name="payments_replication"}': "1"}),
+    ("SeckillRefundFailed", {'seckill_problem{name="refund_failed"}': "1"}),
+    ("SeckillDrawLate", {'seckill_problem{name="draw_late"}': "1"}),
     ("SeckillAuditFailed", {"seckill_audit_findings": "2"}),
 ]
 

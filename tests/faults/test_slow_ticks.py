@@ -3,13 +3,13 @@
 from tests.faults.rig import UPKEEP
 from tests.harness import wait_until
 
-WAITING_FOR_THE_LOCK = "SELECT count(*) FROM pg_locks WHERE relation = 'monitoring_turn'::regclass AND NOT granted"
+WAITING_FOR_THE_LOCK = "SELECT count(*) FROM pg_locks WHERE relation = 'monitoring_audit'::regclass AND NOT granted"
 
 
 def test_results_settle_while_the_audit_and_the_alert_check_both_hang(rig):
     user, item = rig.new_user(), rig.new_item()
     with rig.connect("orders") as db, db.transaction():
-        db.execute("LOCK TABLE monitoring_turn")
+        db.execute("LOCK TABLE monitoring_audit")
         for task in ("audit", "watch"):
             headers = {"task": f"seckill_project.tasks.{task}", "id": task}
             rig.publish(UPKEEP, [[], {}, {}], content_type="application/json", application_headers=headers)

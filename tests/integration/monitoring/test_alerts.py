@@ -6,6 +6,8 @@ from django.db import connections
 from django.db.models import F
 from django.db.models.functions import Now
 
+from common.databases import ORDERS
+from common.leases import Lease
 from operations.audit.report import Report
 from operations.models import AuditResult, Notice, Sample
 from operations.monitoring import alerts, audits
@@ -69,12 +71,12 @@ def test_workers_that_watch_at_once_tell_it_once(webhook, caplog):
     assert len(logged(caplog)) == 1
 
 
-def test_the_turn_of_a_killed_worker_runs_out(webhook, databases):
+def test_the_lease_of_a_killed_worker_runs_out(webhook, databases):
     dead_letter()
-    databases.sql("orders", "INSERT INTO monitoring_turn VALUES ('alerts', now() + interval '1 hour')")
+    assert Lease(ORDERS, "alerts", 3600).take()
     alerts.watch()
     assert webhook.notices == []
-    databases.sql("orders", "UPDATE monitoring_turn SET free_at = now()")
+    databases.sql("orders", "UPDATE lease SET until = now()")
     alerts.watch()
     assert webhook.states_of("orders_dead_letters") == ["started"]
 

@@ -7,7 +7,7 @@ import pytest
 from common.protocol import topology
 from operations.monitoring import runbook
 from operations.monitoring.diagnosis import problems_in
-from operations.monitoring.facts import BrokerFacts, Facts, OrdersFacts, Queue, ServiceFacts, Waiting, Work
+from operations.monitoring.facts import BrokerFacts, Facts, OrdersFacts, Queue, Replication, ServiceFacts, Waiting, Work
 
 NONE = Waiting(count=0, capped=False, oldest_seconds=None, oldest_order_sn=None, oldest_error=None)
 TICKING = {"send": 1, "compensate": 1, "sweep": 1}
@@ -17,10 +17,10 @@ def service(idle):
     return {"work": {name: Work(idle_seconds=seconds) for name, seconds in idle.items()}, "dead_letters": 0}
 
 
-def causes(orders, payments, *, late=None, unconsumed=(), unwritable=None, **more):
+def causes(orders, payments, *, late=None, unconsumed=(), unwritable=None, ready=0, **more):
     """`orders` and `payments` give the seconds since each stage last worked. `late` is an unanswered request's type."""
     unanswered = NONE.model_copy(update={"count": 1, "oldest_seconds": 60, "oldest_type": late} if late else {})
-    queues = {route.queue: Queue(ready=0, consumers=route not in unconsumed) for route in topology.WORK}
+    queues = {route.queue: Queue(ready=ready, consumers=route not in unconsumed) for route in topology.WORK}
     facts = Facts(
         orders=OrdersFacts.model_construct(
             **service(orders),
@@ -68,6 +68,19 @@ def test_tasks_that_are_switched_off_are_not_blamed_on_beat_or_a_worker():
     assert "beat is down" in causes({}, {})
     off = {f"orders.tasks.{task}": task for task in ("compensate", "sweep", "scan_outbox")}
     assert causes({}, {}, switched_off=off) == "switched off under Periodic tasks: compensate; sweep; scan_outbox"
+
+
+def test_stalled_replication_is_not_blamed_on_beat_or_a_worker():
+    stalled = Replication(synchronous=True, stalled=True)
+    named = causes({}, {}, late="pay", unconsumed=[topology.RESULT], replication=stalled)
+    assert re.fullmatch("replication of the orders database has stalled[^|]*", named)
+
+
+def test_nobody_need_consume_partial_refunds_until_one_waits():
+    assert causes(TICKING, {}, unconsumed=[topology.REFUND]) == ""
+    assert causes(TICKING, {}, unconsumed=[topology.REFUND], ready=1).endswith(
+        "no payment service makes partial refunds"
+    )
 
 
 def test_every_link_into_the_runbook_has_its_section():

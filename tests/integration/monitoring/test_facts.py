@@ -12,6 +12,7 @@ from operations.monitoring.status import gather
 from orders import catalog, intake, retention
 from orders.models import Goods, LocalMessage, tallies
 from orders.models.webhook import Webhook
+from tests.integration import by_hand
 
 ROWS_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
@@ -108,3 +109,14 @@ def test_a_late_draw_and_a_late_webhook_are_problems(place):
         "a raffle has started but is not drawn (item 2)",
         "1 event waits for the webhook, the oldest for 5 min (HTTP 500)",
     ]
+
+
+def test_each_item_of_a_cart_counts_as_busy_and_the_cart_as_one_order(databases):
+    for goods_id in (1, 2, 3):
+        by_hand.item(goods_id)
+    Goods.objects.filter(id=1).update(sold=1000)  # In an earlier sale.
+    by_hand.fund("ann", "100.00")
+    by_hand.place_cart("ann", {2: 1, 3: 1})
+    by_hand.run_until_quiet()
+    orders = database_facts.orders_facts()
+    assert ([item.id for item in orders.items], orders.recent_answers) == ([2, 3, 1], 1)
