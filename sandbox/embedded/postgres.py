@@ -61,6 +61,7 @@ class Postgres:
         self.port = port
         self.log = log
         self.settings = {**SETTINGS, **_settings_for_machine(programs), **(settings or {})}
+        self.env = {"PATH": os.defpath, "LC_ALL": "C"}
         self.superuser_url = self.url(SUPERUSER, password, "postgres")
         self.process: Process | None = None
         self._password = password
@@ -170,7 +171,7 @@ class Postgres:
         return Process(
             f"PostgreSQL ({name})",
             [self.programs / name, *arguments],
-            env={"PATH": os.defpath, "LC_ALL": "C"},
+            env=self.env,
             log=self.log,
             stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
             orphan_signal=signal.SIGQUIT,  # Unlike SIGKILL, this ends the backends and frees shared memory.

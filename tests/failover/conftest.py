@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.failover.support")
+pytest.register_assert_rewrite("tests.failover.support", "tests.failover.sale")
 
 from tests.failover.support import replicated_system  # noqa: E402
 

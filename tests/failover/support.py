@@ -9,6 +9,8 @@ import psycopg
 from sandbox.embedded.home import throwaway_folder
 from sandbox.embedded.replicated import ReplicatedPostgres
 from sandbox.embedded.servers import SERVICES
+from sandbox.stripe_stand_in import StandIn
+from tests.failover.pooler import Pooler
 from tests.harness import System, wait_until
 from tests.harness.system import live_systems
 
@@ -23,8 +25,6 @@ def url_setting(service):
 
 class ReplicatedSystem(System):
     """`pairs` has each service's `ReplicatedPostgres`. `sql` and `value` read its current primary."""
-
-    pairs: dict[str, ReplicatedPostgres]
 
     def connect(self, service, *, superuser=True):
         return psycopg.connect(self.pairs[service].primary.postgres.superuser_url, dbname=service, autocommit=True)
@@ -54,22 +54,33 @@ class ReplicatedSystem(System):
             if not pair.has_standby:
                 pair.rebuild_standby()
         self.stack.start()
-        self.post_until_accepted("/api/users/healed/top-ups", {"amount": "1.00"}, f"healed-{next(numbers)}")
-        wait_until(lambda: self.api.put("/api/goods/999999", json={"name": "Healed", "price": "1.00"}).is_success)
+        if not self.stripe:
+            self.post_until_accepted("/api/users/healed/top-ups", {"amount": "1.00"}, f"healed-{next(numbers)}")
+        wait_until(
+            lambda: self.api.put("/api/goods/999999", json={"name": "Healed", "price": "1.00", "stock": 0}).is_success
+        )
 
 
 @contextmanager
-def replicated_system(servers, *, change_env=dict, **stack_options):
-    """`change_env` may give other settings, such as URLs that lead through a pooler."""
+def replicated_system(servers, *, cards=False, pooled=False):
+    """With `cards` its `stripe` is a stand-in. With `pooled` each database has a PgBouncer, in its `poolers`."""
     with ExitStack() as cleanup:
         name, folder = f"replicated_{next(numbers)}", cleanup.enter_context(throwaway_folder())
         servers.broker.add_vhost(name)
         cleanup.callback(servers.broker.delete_vhost, name)
         pairs = {service: cleanup.enter_context(ReplicatedPostgres(folder / service)) for service in SERVICES}
         urls = {url_setting(service): pair.create_database(service) for service, pair in pairs.items()}
-        env = change_env(servers.environment(name) | urls | {"SECKILL_REPLY_TIMEOUT_SECONDS": "1"})
-        with running(ReplicatedSystem(servers, name, env, **stack_options)) as system:
-            system.pairs = pairs
+        poolers = {}
+        for service, pair in pairs.items() if pooled else ():
+            poolers[service] = cleanup.enter_context(closing(Pooler(pair, urls[url_setting(service)], folder)))
+            urls[url_setting(service)] = poolers[service].url
+        env = servers.environment(name) | urls | {"SECKILL_REPLY_TIMEOUT_SECONDS": "2"}
+        stripe = cleanup.enter_context(StandIn(latency=0.2)) if cards else None
+        system = ReplicatedSystem(servers, name, stripe.environment(env) if stripe else env)
+        system.pairs, system.poolers, system.stripe = pairs, poolers, stripe
+        if stripe:
+            stripe.notify(system.url)
+        with running(system):
             yield system
 
 

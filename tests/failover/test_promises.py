@@ -3,12 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import psutil
 import pytest
 
 from tests.failover.support import WAITING_SESSIONS, lose_the_primary, numbers, watchdog
 from tests.harness import wait_until
 
-BREAKS = ["pg_terminate_backend", "pg_cancel_backend"]
+BREAKS = ["pg_cancel_backend", pytest.param("pg_terminate_backend", marks=pytest.mark.long)]
 
 
 class Write(NamedTuple):
@@ -29,10 +30,15 @@ def writes_to(shop, service):
         shop.new_item(stock=0),
         shop.new_item(stock=0, line="waitlist"),
     )
+    adjusted, refunded = (shop.place(user, shop.new_item())["orderSn"] for _ in range(2))
+    for order_sn in (adjusted, refunded):
+        shop.wait_for_status(order_sn, "paid")
     return [
         Write("/api/orders", {"goodsId": last_unit, "userId": user}, f"orders WHERE goods_id = {last_unit}"),
         Write("/api/entries", {"goodsId": lined_up, "userId": user}, f"entries WHERE goods_id = {lined_up}"),
         Write(f"/api/goods/{restocked}/restock", {"quantity": 3}, f"goods WHERE id = {restocked} AND stock = 3"),
+        Write(f"/api/orders/{adjusted}/adjustments", {"refund": "1.00"}, f"adjustment WHERE order_sn = '{adjusted}'"),
+        Write(f"/api/orders/{refunded}/refund", {}, f"orders WHERE order_sn = '{refunded}' AND refund_asked"),
     ]
 
 
@@ -64,6 +70,7 @@ def test_a_write_that_the_standby_lacks_gets_no_2xx_however_often_it_is_repeated
     assert_lost_and_then_made_once(shop, service, writes)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("service", ["orders", "payments"])
 def test_nor_does_one_that_a_restart_of_the_primary_made_visible(shop, service):
     pair, writes = shop.pairs[service], writes_to(shop, service)[:1]
@@ -95,6 +102,35 @@ def test_a_charge_that_the_standby_lacks_is_not_reported_however_often_it_is_ask
     lose_the_primary(pair)
     shop.wait_for_status(order_sn, "paid")
     assert shop.value("payments", "SELECT balance FROM users WHERE id = %s", [user]) == 90
+
+
+def test_a_server_that_waits_for_nothing_is_named_and_loses_nothing_in_a_crash(shop):
+    assert "waits for none" not in shop.seckill("status").stdout
+    writes = {service: writes_to(shop, service) for service in shop.pairs}
+    user, item = shop.new_user(), shop.new_item()
+    for pair in shop.pairs.values():
+        pair.has_standby = False
+        pair.primary.alter_system("synchronous_standby_names", "")
+        pair.primary.alter_system("synchronous_commit", "off")
+        pair.primary.wait_until("current_setting('synchronous_commit') = 'off'")
+    status = shop.seckill("status").stdout
+    for service in shop.pairs:
+        assert f"Note: The {service} database has 1 standby but waits for none" in status
+        # It would write the log a moment after each commit, and so make a loss a matter of chance.
+        psutil.Process(
+            shop.value(service, "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+        ).suspend()
+
+    for write in (*writes["orders"], *writes["payments"]):
+        shop.post_until_accepted(write.path, write.body, key=write.path)
+    order_sn = shop.wait_for_status(shop.place(user, item)["orderSn"], "paid")["orderSn"]
+    for pair in shop.pairs.values():
+        pair.primary.postgres.kill()
+    for service, pair in shop.pairs.items():
+        pair.primary.postgres.start()
+        pair.primary.alter_system("synchronous_commit", "on")
+        assert stored(shop, service, writes[service]) == [1] * len(writes[service])
+    assert shop.value("payments", "SELECT count(*) FROM pay WHERE xid = %s", [order_sn]) == 1
 
 
 def test_a_sold_out_answer_does_not_wait_for_the_standby(shop):

@@ -41,11 +41,14 @@ def test_synchronous_commit_is_raised_for_every_write_and_never_lowered(database
         query(ORDERS, f"SET synchronous_commit = {given}")
         WRITERS[writer]()
         assert databases.value("orders", "SELECT setting FROM used_at_commit") == used
-        assert query(ORDERS, "SHOW synchronous_commit") == [
-            (given,)
-        ]  # Nothing is left behind for a pooler's next client.
+        assert query(ORDERS, "SHOW synchronous_commit") == [(given,)]  # Nothing is left for a pooler's next client.
     finally:
         databases.sql("orders", "DROP FUNCTION record_setting CASCADE; DROP TABLE used_at_commit")
+
+
+def test_a_transaction_reads_what_is_committed_whatever_the_server_s_default(databases):
+    query(ORDERS, "SET default_transaction_isolation = 'repeatable read'")
+    assert transactional(ORDERS)(query)(ORDERS, "SHOW transaction_isolation") == [("read committed",)]
 
 
 @contextmanager
