@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -32,6 +33,7 @@ ORDER_KEY, DEPLOYMENT_KEY, REFUND_KEY = "seckill_order", "seckill_deployment", "
 SHORTEST_SESSION, LONGEST_SESSION = timedelta(minutes=30), timedelta(hours=24)
 SESSION_MARGIN = timedelta(minutes=10)  # For retries, and for the difference between our clock and Stripe's.
 EVENTS_KEPT = timedelta(days=29)  # Stripe says 30.
+OBJECT_ID = re.compile(r"[ -~]{1,255}")
 WITH_REFUNDS = "payment_intent.latest_charge.refunds"
 IN_HUNDREDTHS = {"ISK", "UGX"}  # They have no decimals, but Stripe's API still counts two.
 
@@ -295,6 +297,8 @@ def _hints(event: Any) -> Iterator[Hint]:
         subject = event.data.object
         # A refund made in the dashboard has no metadata, so it is matched by its PaymentIntent.
         if ref := subject.id if event.type.startswith("checkout.") else subject.payment_intent:
+            if not (OBJECT_ID.fullmatch(event.id) and OBJECT_ID.fullmatch(ref)):
+                raise ValueError("the event has an id that is none of Stripe's")
             yield Hint(event.id, ref)
 
 

@@ -26,6 +26,7 @@ RESOURCES = {
     "balance_transaction": sdk.BalanceTransaction,
     "event": sdk.Event,
 }
+EVENT = b'{"id": "evt_1", "type": "refund.created", "data": {"object": {"payment_intent": %b}}}'
 
 
 def purchase(amount="10.00", currency="USD", name="Item", quantity=1):
@@ -126,8 +127,14 @@ def test_a_malformed_notification_is_refused(stripe):
 
 @pytest.mark.parametrize(
     "body",
-    [b'{"object": "v2.core.event"}', b"[" * 100_000, b'{"a":' * 900 + b"1" + b"}" * 900],
-    ids=["thin", "too deep for json", "too deep for the SDK"],
+    [
+        b'{"object": "v2.core.event"}',
+        b"[" * 100_000,
+        b'{"a":' * 900 + b"1" + b"}" * 900,
+        EVENT % (b"[" * 260 + b"]" * 260),
+        EVENT % rb'"\u0000"',
+    ],
+    ids=["thin", "too deep for json", "too deep for the SDK", "too deep to store", "with a NUL"],
 )
 def test_a_signed_notification_that_cannot_be_read_is_not_blamed_on_the_secret(stripe, body):
     with pytest.raises(Malformed, match="no snapshot event"):
