@@ -21,13 +21,13 @@ def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
     An order is committed before its charge is asked for. So once the charge has been seen, an order that is
     missing will not turn up.
     """
-    histories = ledger.entries_by_order(order_sns)
+    histories = ledger.rows_by_order(order_sns)
     existing = read_orders(order_sns)
     requests: list[ReverseRecord] = []
     for order_sn in dict.fromkeys(order_sns):
         if order_sn in existing:
             raise NotAnOrphan(f"Order {order_sn} exists, so refund or replay it as an order.")
-        charge = next((entry for entry in histories[order_sn] if entry.is_successful_charge), None)
+        charge = next((row for row in histories[order_sn] if row.is_successful_charge), None)
         if charge is None:
             raise NotAnOrphan(f"The ledger has no charge for {order_sn}.")
         requests.append({"orderSn": order_sn, "userId": charge.user_id, "amount": charge.amount})

@@ -14,7 +14,7 @@ from payments.models import REVERSAL_ATTEMPT, DeclineReason, TranType
 def charge(requests: Sequence[PayRecord]) -> list[ResultRecord]:
     """One result for each request, decided in turn. Returns after the commit."""
     balances = ledger.lock_balances(request["userId"] for request in requests)
-    histories = ledger.entries_by_order(request["orderSn"] for request in requests)
+    histories = ledger.rows_by_order(request["orderSn"] for request in requests)
     outcomes: list[tuple[int, LedgerRow]] = []
     new: list[LedgerRow] = []
     for request in requests:

@@ -88,7 +88,7 @@ def lock_balances(user_ids: Iterable[str]) -> dict[str, Decimal]:
     return dict(query(PAYMENTS, LOCK_USERS, ids=as_array(set(user_ids))))
 
 
-def entries_by_order(xids: Iterable[str]) -> dict[str, list[LedgerRow]]:
+def rows_by_order(xids: Iterable[str]) -> dict[str, list[LedgerRow]]:
     rows: dict[str, list[LedgerRow]] = defaultdict(list)
     for row in query(PAYMENTS, READ_ROWS, xids=as_array(set(xids))):
         rows[row[0]].append(LedgerRow(*row))

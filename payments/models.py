@@ -205,9 +205,6 @@ class ProviderCall(models.TextChoices):
     REFUND = "refund"
 
 
-Call = ProviderCall
-
-
 class Checkout(models.Model):
     """One attempt to pay an order at the provider. All but one of an order's checkouts are declined."""
 

@@ -59,7 +59,7 @@ class _Batch:
         # The buyer's lock keeps two refunds of one order apart. An erasure may have given the buyer another id.
         while True:
             ledger.lock_balances(user_ids)
-            self._histories = ledger.entries_by_order(order_sns)
+            self._histories = ledger.rows_by_order(order_sns)
             if (charged := {row.user_id for history in self._histories.values() for row in history}) <= user_ids:
                 break
             user_ids |= charged

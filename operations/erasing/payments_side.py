@@ -12,9 +12,9 @@ from payments.models import Checkout, DeadLetter, Pay, User
 
 
 def earlier_pseudonym(order_sns: Collection[str]) -> str | None:
-    """The one that a run gave these orders' entries, if it ended between the two commits."""
-    entries = ledger.entries_by_order(order_sns).values()
-    return next((entry.user_id for history in entries for entry in history if is_pseudonym(entry.user_id)), None)
+    """The one that a run gave these orders' ledger rows, if it ended between the two commits."""
+    histories = ledger.rows_by_order(order_sns).values()
+    return next((row.user_id for history in histories for row in history if is_pseudonym(row.user_id)), None)
 
 
 def details(user_id: str) -> list[str | None]:

@@ -99,7 +99,7 @@ def _compare(payments: Sequence[Payment]) -> Iterator[tuple[str, str]]:
 
 def _takings_by_ref(order_sns: Iterable[str]) -> dict[str, Decimal]:
     takings: dict[str, Decimal] = defaultdict(Decimal)
-    for row in itertools.chain.from_iterable(ledger.entries_by_order(order_sns).values()):
+    for row in itertools.chain.from_iterable(ledger.rows_by_order(order_sns).values()):
         if row.provider_ref:
             takings[row.provider_ref.partition(FURTHER_MOVEMENT)[0]] += ledger.TAKINGS[row.trantype] * row.amount
     return takings

@@ -32,7 +32,7 @@ LOCK_TIMEOUT_MS = 5000  # Behind another worker's whole batch.
 def pay(requests: Sequence[CheckoutRecord]) -> list[ResultRecord]:
     batch = CheckoutBatch()
     order_sns = {request["orderSn"] for request in requests}
-    checkouts, histories = _by_order(batch.load(order_sn__in=order_sns)), ledger.entries_by_order(order_sns)
+    checkouts, histories = _by_order(batch.load(order_sn__in=order_sns)), ledger.rows_by_order(order_sns)
     decided: list[CheckoutRecord] = []
     for request in requests:
         order_sn = request["orderSn"]

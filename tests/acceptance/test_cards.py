@@ -152,6 +152,7 @@ def test_the_books_match_the_provider_s(shop):
     shop.assert_balanced()
     assert "Differences: 0." in shop.seckill("reconcile").stdout
     assert shop.seckill("check_provider").stdout.count("ok  ") == 8
+    assert "test keys" in shop.seckill("status", check=False).stdout
     wrong_key = shop.seckill("reconcile", env={"SECKILL_STRIPE_SECRET_KEY": "sk_test_wrong"}, check=False)
     assert (wrong_key.returncode, wrong_key.stderr) == (1, "Stripe does not accept SECKILL_STRIPE_SECRET_KEY.\n")
 
