@@ -96,16 +96,16 @@ def test_a_second_charge_is_caught_where_the_index_was_dropped(databases, orders
 
 
 def test_orders_that_move_between_its_reads_raise_no_alarm(orders, monkeypatch):
-    read_entries = across._entries
+    read_ledger = across._ledger
     moves = iter([lambda: changes.refund([orders["paid"]]), by_hand.place, by_hand.place])
 
     def read_after_the_sale_moved_on(sql, **params):
         next(moves, lambda: None)()
         by_hand.run_until_quiet()
-        return read_entries(sql, **params)
+        return read_ledger(sql, **params)
 
     monkeypatch.setattr(across, "PAGE", 1000)
-    monkeypatch.setattr(across, "_entries", read_after_the_sale_moved_on)
+    monkeypatch.setattr(across, "_ledger", read_after_the_sale_moved_on)
 
     assert audit().findings == []
     assert by_hand.status(orders["paid"]) == "refunded"

@@ -1,0 +1,122 @@
+"""Whether one order and its rows in the ledger tell the same story."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from operations.audit.report import Finding
+from operations.erasing.pseudonyms import is_pseudonym
+from orders.statuses import ENDED, OrderStatus, RefundStatus
+from payments.ledger import TAKINGS
+from payments.models import TranType
+
+_REFUNDS = (TranType.REFUND, TranType.OUTSIDE_REFUND)
+_DISPUTES = (TranType.DISPUTE, TranType.DISPUTE_WON)
+
+Fault = tuple[str, str]  # The name of a check, and what is wrong.
+
+
+class Refund(NamedTuple):
+    """That of an adjustment."""
+
+    number: int
+    amount: str
+    paid_outside: bool
+    status: str
+    has_a_request: bool
+
+
+class OrderRow(NamedTuple):
+    status: int
+    version: int
+    user_id: str
+    amount: Decimal
+    refunded: Decimal
+    net_amount: Decimal
+    dispute: str | None
+    refunds: list[list[Any]] | None  # The fields of each `Refund`.
+
+
+class LedgerRow(NamedTuple):
+    trantype: int
+    user_id: str
+    amount: Decimal
+    by_card: bool
+    refund_number: int | None
+
+
+def disagreement(order_sn: str, order: OrderRow | None, ledger: Sequence[LedgerRow]) -> Finding | None:
+    """Only the first, since the others mostly follow from it."""
+    for check, fault in _faults(order, ledger):
+        state = "does not exist" if order is None else f"is {OrderStatus(order.status).label}"
+        return Finding(check, order_sn, f"order {order_sn} {state} but {fault}")
+    return None
+
+
+def _faults(order: OrderRow | None, ledger: Sequence[LedgerRow]) -> Iterator[Fault]:
+    charges = [row for row in ledger if row.trantype == TranType.CHARGE]
+    if len(charges) > 1:
+        yield "charged_twice", f"has {len(charges)} charges"
+    if not any(row.by_card for row in ledger) and not _balance_refunds_fit(charges, ledger):
+        yield "wrong_refund", "has a refund that matches no charge"
+    if (order is None or order.status in ENDED) and (kept := _takings(ledger)) > 0:
+        yield "charge_without_sale", f"user {ledger[0].user_id!r} is charged {kept}"
+    if order is None:
+        return
+    if charges and not _is_for(charges[0], order):
+        charged, owed = charges[0], f"{order.amount} to {order.user_id!r}"
+        yield "wrong_charge", f"{charged.amount} was charged to {charged.user_id!r}, not {owed}"
+    refunds = [Refund(*fields) for fields in order.refunds or ()]
+    yield from _faults_of_adjustments(refunds, ledger)
+    # The ledger may have a pending refund already, of which the order has not heard yet.
+    pending = {refund.number for refund in refunds if refund.status == RefundStatus.PENDING}
+    if order.status == OrderStatus.PAID or (order.status in ENDED and not pending):
+        yield from _faults_of_amounts(order, charges, [row for row in ledger if row.refund_number not in pending])
+
+
+def _balance_refunds_fit(charges: Sequence[LedgerRow], ledger: Sequence[LedgerRow]) -> bool:
+    """They go to the buyer who paid and never exceed the charge. A whole refund leaves nothing."""
+    if not (refunds := [row for row in ledger if row.trantype in _REFUNDS]):
+        return True
+    to_the_payer = {row.user_id for row in refunds} == {row.user_id for row in charges}
+    is_whole = any(row.refund_number is None for row in refunds)
+    return to_the_payer and (_takings(ledger) == 0 if is_whole else _takings(ledger) >= 0)
+
+
+def _faults_of_adjustments(refunds: Sequence[Refund], ledger: Sequence[LedgerRow]) -> Iterator[Fault]:
+    known = {None, *(refund.number for refund in refunds)}
+    if strays := [row.refund_number for row in ledger if row.refund_number not in known]:
+        yield "adjustment", f"has no adjustment {strays[0]} with a refund, which the ledger has"
+    for number, amount, paid_outside, status, has_a_request in refunds:
+        rows = [row for row in ledger if row.refund_number == number]
+        paid, asked = abs(_takings(rows)), Decimal(amount)
+        possible = {RefundStatus.SUCCEEDED: [asked], RefundStatus.FAILED: [0], RefundStatus.PENDING: [0, asked]}
+        if paid not in possible[RefundStatus(status)]:
+            yield "adjustment", f"its adjustment {number} shows {amount} as {status}, while the ledger gave back {paid}"
+        if any((row.trantype == TranType.OUTSIDE_REFUND) != paid_outside for row in rows):
+            yield "adjustment", f"its adjustment {number} and the ledger differ on whether it was paid outside"
+        if status == RefundStatus.PENDING and not has_a_request:
+            yield "stuck", f"its adjustment {number} is pending with no open request"
+
+
+def _faults_of_amounts(order: OrderRow, charges: Sequence[LedgerRow], ledger: Sequence[LedgerRow]) -> Iterator[Fault]:
+    if order.status == OrderStatus.PAID:
+        # A disputed order stays paid, and so does one that is refunded in part.
+        kept = _takings(row for row in ledger if row.trantype not in _DISPUTES)
+        if not charges or kept <= 0:
+            yield "sale_without_charge", "its charge was refunded" if charges else "has no charge"
+        if kept != order.amount - order.refunded:
+            yield "wrong_refund", f"shows {order.refunded} as refunded, while the ledger has kept {kept}"
+    if order.dispute is None and any(row.trantype == TranType.DISPUTE for row in ledger):
+        yield "dispute", "shows no dispute, while the ledger has one"
+    if (net_amount := _takings(ledger)) != order.net_amount:
+        yield "net_amount", f"shows a net amount of {order.net_amount}, while the ledger's is {net_amount:.2f}"
+
+
+def _is_for(charge: LedgerRow, order: OrderRow) -> bool:
+    # An erasure commits in the payments database first.
+    return charge.amount == order.amount and (charge.user_id == order.user_id or is_pseudonym(charge.user_id))
+
+
+def _takings(ledger: Iterable[LedgerRow]) -> Decimal:
+    return sum((TAKINGS.get(row.trantype, 0) * row.amount for row in ledger), Decimal(0))
