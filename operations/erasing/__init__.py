@@ -1,1 +1,1 @@
-"""Replacing a buyer's id, name and references in both databases. docs/erasure.md says what stays."""
+"""Removing all that identifies a buyer from both databases. docs/erasure.md says what stays."""

@@ -13,8 +13,12 @@ from django.db.models.expressions import RawSQL
 from common.errors import ExplainedError
 
 ERASED = "(erased)"
-_FREE_TEXT = {"failureReason", "last_error"}  # From the payment service, which may name the buyer.
-_ANY_REFERENCE = re.compile(r'("reference"\s*:\s*)"(?:[^"\\]|\\.)*"?')
+_FREE_TEXT = {"failureReason", "last_error", "reason"}  # From payments or from staff, who may name the buyer.
+_EMPTIED: dict[str, object] = {"reference": None, "paymentUrl": None, "shipTo": None, "metadata": {}, "note": None}
+# One of those with its value, which is a string or an object of strings. The text may be cut off inside it.
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_EMPTIED_FIELD = re.compile(rf'("(?:{"|".join(_EMPTIED)})"\s*:\s*)(?:{_STRING}|\{{(?:{_STRING}|[^"}}])*+\}}?)')
+_ORDER_NUMBER = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 Counts = Counter[str]
 
@@ -31,10 +35,12 @@ class UsedMeanwhile(ExplainedError):
 
 class Buyer:
     def __init__(self, user_id: str, pseudonym: str, order_sns: Collection[str], details: Iterable[str | None]) -> None:
-        """`details` are their name, references and idempotency keys."""
+        """`details` are their name, references, idempotency keys, addresses, metadata and notes about them."""
         self.id, self.pseudonym, self.order_sns = user_id, pseudonym, order_sns
         self._spellings = _spellings(user_id)
-        self._replacements = {each: ERASED for detail in details if detail for each in _spellings(detail)}
+        self._replacements = {
+            each: ERASED for detail in details if detail and not _is_small_number(detail) for each in _spellings(detail)
+        }
         self._replacements |= dict.fromkeys(self._spellings, pseudonym)
         self._id = _as_words(self._spellings)
         self._edited: dict[str, str] = {}
@@ -53,25 +59,29 @@ class Buyer:
 
     def out_of_record(self, value: Any, key: str = "") -> Any:
         """For JSON that we wrote about one of their orders or entries."""
+        if key in _EMPTIED:
+            return _EMPTIED[key]
         if isinstance(value, dict):
             return {name: self.out_of_record(inner, name) for name, inner in value.items()}
         if isinstance(value, list):
             return [self.out_of_record(inner) for inner in value]
         if key in _FREE_TEXT and isinstance(value, str):
             return self.out_of_text(value)
-        return {"userId": self.pseudonym, "reference": None, "paymentUrl": None}.get(key, value)
+        return self.pseudonym if key == "userId" else value
 
     def out_of_dead_letters(self, letters: QuerySet[Any]) -> int:
         """A letter may be any bytes, so it is edited as text and not parsed. Returns how many changed."""
-        spelt = [spelling.encode() for spelling in self._spellings]
-        holds_id = RawSQL(" OR ".join(["position(%s in body) > 0"] * len(spelt)), spelt, BooleanField())
+        # A result has an address but no user id, and a broken one is stored without its order number.
+        spelt = [text.encode() for text in (*self._spellings, '"shipTo"')]
+        may_be_theirs = RawSQL(" OR ".join(["position(%s in body) > 0"] * len(spelt)), spelt, BooleanField())
         changed = 0
-        for pk in list(letters.filter(Q(order_sn__in=self.order_sns) | Q(holds_id)).values_list("pk", flat=True)):
+        for pk in list(letters.filter(Q(order_sn__in=self.order_sns) | Q(may_be_theirs)).values_list("pk", flat=True)):
             letter = letters.select_for_update().get(pk=pk)
             before = bytes(letter.body).decode(errors="surrogateescape")
-            if str(letter.order_sn) not in self.order_sns and not self.is_named_in(before):
+            order_sns = [str(letter.order_sn), *_ORDER_NUMBER.findall(before.lower())]
+            if not (any(order_sn in self.order_sns for order_sn in order_sns) or self.is_named_in(before)):
                 continue
-            after = self._id_as_a_user.sub(rf'\1"{self.pseudonym}"', _ANY_REFERENCE.sub(r"\1null", before))
+            after = self._id_as_a_user.sub(rf'\1"{self.pseudonym}"', _EMPTIED_FIELD.sub(r"\1null", before))
             body = self.out_of_text(after).encode(errors="surrogateescape")
             digest = hashlib.sha256(body).hexdigest()
             changed += digest != letter.digest
@@ -80,6 +90,11 @@ class Buyer:
             else:
                 letters.filter(pk=pk).update(body=body, digest=digest, cause=self.out_of_text(letter.cause))
         return changed
+
+
+def _is_small_number(detail: str) -> bool:
+    """Such as a house number or a size. It identifies nobody, and it would match a record's status or attempt."""
+    return detail.isdigit() and len(detail) <= 3
 
 
 def _spellings(text: str) -> set[str]:

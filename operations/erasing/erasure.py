@@ -29,8 +29,7 @@ def erase_user(user_id: str, *, orders_only: bool = False) -> Counts:
 def _erase(user_id: str, orders_only: bool) -> Counts:
     orders, entries = orders_side.lock_finished(user_id)
     order_sns = {str(order.pk) for order in orders}
-    details = [detail for order in orders for detail in (order.reference, order.idempotency_key)]
-    details += [entry.idempotency_key for entry in entries]
+    details = orders_side.details(user_id, orders, entries)
     if orders_only:
         return orders_side.erase(Buyer(user_id, new_pseudonym(), order_sns, details), orders, entries)
     pseudonym = payments_side.earlier_pseudonym(order_sns) or new_pseudonym()

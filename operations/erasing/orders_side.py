@@ -5,19 +5,24 @@ from collections.abc import Sequence
 
 import orjson
 from django.contrib.admin.models import LogEntry
-from django.db.models import Q
+from django.db.models import F, Q
 
 from common import limits
 from common.databases import ORDERS, as_array, as_json, query
 from common.messaging.outbox.models import FINISHED
-from operations.erasing.buyer import Buyer, CannotErase, Counts
+from operations.erasing.buyer import ERASED, Buyer, CannotErase, Counts
 from operations.models import Notice
-from orders.models import DeadLetter, Entry, EntryStatus, Order
+from orders import events
+from orders.line.documents import read_entries
+from orders.models import Adjustment, DeadLetter, Entry, EntryStatus, Order
+from orders.models.entry import EntryKey
 from orders.models.order import FINAL
-from orders.outbox import kinds, outbox
+from orders.outbox import outbox
+from orders.outbox.reading import HOLDS_A_RECORD
 
 ERASE_ORDERS = """
-    UPDATE orders SET user_id = %(pseudonym)s, reference = NULL, idempotency_key = NULL, failure_reason = r.reason
+    UPDATE orders SET user_id = %(pseudonym)s, reference = NULL, idempotency_key = NULL, ship_to = NULL,
+        metadata = NULL, failure_reason = r.reason, version = version + 1
     FROM jsonb_to_recordset(%(rows)s) AS r (sn uuid, reason text) WHERE order_sn = r.sn
 """
 
@@ -28,13 +33,12 @@ _LOCK_ROWS_OF_KEYS = """
         FOR NO KEY UPDATE
     ) AS found
 """
-# A shared row holds no record, and may be waiting for other buyers' answers.
 LOCK_MESSAGES = _LOCK_ROWS_OF_KEYS.format(
     columns=f"""jsonb_build_object('content', content, 'before_replays', before_replays,
         'last_error', last_error)::text, message_id, business_type, status IN {FINISHED}""",
     table="local_message",
     name="message_id",
-    condition=f"AND business_type <> '{kinds.PAYS}'",
+    condition=f"AND {HOLDS_A_RECORD}",
 )
 LOCK_WEBHOOKS = _LOCK_ROWS_OF_KEYS.format(columns="content::text", table="webhook", name="event_id", condition="")
 
@@ -50,35 +54,78 @@ REWRITE_WEBHOOKS = """
 
 
 def lock_finished(user_id: str) -> tuple[list[Order], list[Entry]]:
-    """While these are locked, no refund, replay or event of theirs can be written."""
+    """While these are locked, no refund, adjustment, replay or event of theirs can be written."""
     orders = list(Order.objects.select_for_update().filter(user_id=user_id).order_by("pk"))
     if unfinished := [order for order in orders if order.status not in FINAL]:
         first = unfinished[0]
         raise CannotErase(f"their order {first} is {first.get_status_display()}. Wait for it to end, or cancel it.")
-    entries = list(Entry.objects.filter(user_id=user_id))
+    entries = list(Entry.objects.select_for_update().filter(user_id=user_id).order_by("pk"))
     if waiting := [entry for entry in entries if entry.status == EntryStatus.WAITING]:
         raise CannotErase(f"their entry {waiting[0]} is waiting. Wait for its turn, or cancel it.")
     return orders, entries
 
 
+def details(user_id: str, orders: Sequence[Order], entries: Sequence[Entry]) -> set[str | None]:
+    """The texts that identify the buyer, besides their id. Staff or payments may have copied them elsewhere."""
+    rows: list[Order | Entry] = [*orders, *entries]
+    adjustments = Adjustment.objects.filter(order__in=orders).values_list("note", "idempotency_key")
+    return {
+        *(row.reference for row in rows),
+        *(value for row in rows for fields in (row.ship_to, row.metadata) if fields for value in fields.values()),
+        *(order.idempotency_key for order in orders),
+        *(text for texts in adjustments for text in texts),
+        *(entry.reason for entry in entries if entry.cancelled_by_name),
+        *EntryKey.objects.filter(user_id=user_id).values_list("key", flat=True),
+    }
+
+
 def erase(buyer: Buyer, orders: Sequence[Order], entries: Sequence[Entry]) -> Counts:
     keys = [str(row.pk) for row in (*orders, *entries)]
-    reasons = [
-        {"sn": order.pk, "reason": (why := order.failure_reason) and buyer.out_of_text(why)[: limits.MAX_TEXT_LENGTH]}
-        for order in orders
-    ]
-    query(ORDERS, ERASE_ORDERS, pseudonym=buyer.pseudonym, rows=as_json(reasons))
-    Entry.objects.filter(pk__in=[entry.pk for entry in entries]).update(user_id=buyer.pseudonym, idempotency_key=None)
-    return Counter(
+    counts = Counter(
         {
-            "orders": len(orders),
-            "entries": len(entries),
+            "orders": _erase_orders(buyer, orders),
+            "adjustments": _erase_adjustments(buyer, orders),
+            "entries": _erase_entries(buyer, entries),
             "messages": _erase_messages(buyer, keys),
             "webhooks": _erase_webhooks(buyer, keys),
             "dead letters": buyer.out_of_dead_letters(DeadLetter.objects.all()),
             "log entries": _erase_log(buyer, keys) + _erase_notices(buyer),
         }
     )
+    _announce(orders, entries)
+    return counts
+
+
+def _announce(orders: Sequence[Order], entries: Sequence[Entry]) -> None:
+    """So that a copy which the shop keeps from events loses the same data."""
+    events.announce_orders([], updated=[str(order.pk) for order in orders])
+    documents = read_entries(str(entry.pk) for entry in entries).values()
+    events.publish([events.event("entry", each["entryId"], each["version"], each, "updated") for each in documents])
+
+
+def _erase_orders(buyer: Buyer, orders: Sequence[Order]) -> int:
+    reasons = [{"sn": order.pk, "reason": _out_of_reason(buyer, order.failure_reason)} for order in orders]
+    query(ORDERS, ERASE_ORDERS, pseudonym=buyer.pseudonym, rows=as_json(reasons))
+    return len(orders)
+
+
+def _erase_adjustments(buyer: Buyer, orders: Sequence[Order]) -> int:
+    adjustments = list(Adjustment.objects.filter(order__in=orders))
+    for adjustment in adjustments:
+        adjustment.note = adjustment.idempotency_key = None
+        adjustment.failure_reason = _out_of_reason(buyer, adjustment.failure_reason)
+    return Adjustment.objects.bulk_update(adjustments, ["note", "idempotency_key", "failure_reason"], batch_size=500)
+
+
+def _erase_entries(buyer: Buyer, entries: Sequence[Entry]) -> int:
+    EntryKey.objects.filter(user_id=buyer.id).delete()
+    theirs = Entry.objects.filter(pk__in=[entry.pk for entry in entries])
+    theirs.filter(cancelled_by_name__isnull=False).update(reason=ERASED)  # Staff typed it.
+    return theirs.update(user_id=buyer.pseudonym, reference=None, ship_to=None, metadata=None, version=F("version") + 1)
+
+
+def _out_of_reason(buyer: Buyer, reason: str | None) -> str | None:
+    return reason and buyer.out_of_text(reason)[: limits.MAX_TEXT_LENGTH]
 
 
 def _erase_messages(buyer: Buyer, keys: Sequence[str]) -> int:

@@ -21,23 +21,27 @@ from operations.erasing.pseudonyms import is_pseudonym, new_pseudonym
 from operations.models import Notice
 from orders import changes, intake
 from orders import models as orders
-from orders.line import entering, serving
+from orders.line import entering, leaving, serving
 from orders.outbox.replay import replay_order
 from payments import accounts
 from payments import models as payments
 from payments.cards import requests
+from tests.harness import wait_until
 from tests.integration import by_hand
 from tests.integration.admin.support import USERS, Operator
-from tests.integration.by_hand import deliver, fund, item, place, run_until_quiet, send
+from tests.integration.by_hand import adjust, deliver, fund, item, place, run_until_quiet, send
 
 # Everything personal has this word in it, so that no escaping can hide it from a search.
 MARK = "zebulon"
 ID, NAME = f'{MARK}/é"@example.com', f"Mx {MARK}sen"
+DETAILS = {"ship_to": {"name": NAME, "line1": f'{MARK} "Street" 7', "line2": "2"}, "metadata": {MARK: f"for {MARK}"}}
 
 PERSONAL = {
     "orders": {
-        "orders": "user_id idempotency_key reference failure_reason",
-        "entries": "user_id idempotency_key",
+        "orders": "user_id idempotency_key reference failure_reason ship_to metadata",
+        "adjustment": "note idempotency_key",
+        "entries": "user_id reference reason ship_to metadata",
+        "entry_key": "user_id key",
         "local_message": "content last_error before_replays",
         "webhook": "content",
         "dead_letter": "body cause",
@@ -46,25 +50,28 @@ PERSONAL = {
     },
     "payments": {
         "users": "id name",
-        "pay": "user_id idempotency_key",
-        "checkout": "user_id",
+        "pay": "user_id idempotency_key note",
+        "checkout": "user_id ship_to",
         "dead_letter": "body cause",
     },
 }
 # A new column that can hold text belongs either above, with a value in `history`, or here.
 IMPERSONAL = {
-    "orders": "payment_ref payment_url",
-    "entries": "reason",
+    "orders": "payment_ref payment_url sku stored_line_items refund_status dispute",
+    "adjustment": "returns refund_status failure_reason made_by",
+    "entries": "cancelled_by cancelled_by_name",
+    "entry_key": "request",
+    "partial_refund": "status reason provider_ref",
     "local_message": "message_id business_type",
     "webhook": "event_id last_error",
     "dead_letter": "queue digest status",
     "monitoring_notice": "name last_error",
-    "pay": "reason provider_ref",
+    "pay": "reason provider_ref made_by",
     "checkout": "currency name traceparent reason session_ref url payment_ref refunds disputes refund_failure"
-    " refund_problem call last_error",
+    " refund_problem refund_status call last_error line_items ship_to_countries",
 }
 TABLES_ABOUT_NO_BUYER = """
-    ^(auth_|axes_|django_(celery_beat_|content_type|migrations|session)|monitoring_turn$
+    ^(auth_|axes_|django_(celery_beat_|content_type|migrations|session)|lease$|mark$|drawn_order$
     |(goods|drops|stock_movement|tally|currency|notification|provider_state)$)
 """
 TEXT_COLUMNS = """
@@ -124,26 +131,32 @@ def history(databases, settings):
     settings.ORDER_EVENTS, settings.WEBHOOK_URL, settings.CURRENCY = True, "http://127.0.0.1:9/", "EUR"
     item()
     item(2, line="waitlist")
+    item(3, stock=0, line="waitlist")
     accounts.open_accounts([accounts.NewAccount(ID, NAME, Decimal(0))])
-    accounts.top_up(ID, Decimal("15.00"), f"{MARK}-top-up")
+    accounts.top_up(ID, Decimal("15.00"), f"{MARK}-top-up", note=f"Cash from {MARK}")
     operator = Operator(StaffUser.objects.create_superuser("olga"))
-    operator.act(USERS, "top_up", ID, amount="5.00")
+    operator.act(USERS, "top_up", ID, amount="5.00", note="Goodwill")
     entry = operator.user.logentry_set.get()
     entry.change_message = f"Asked for by {NAME}."
     entry.save()
     fund("bob", "30.00")
 
     together = [
-        intake.OrderRequest(1, ID, 1, f"{MARK}-cart", f"{MARK}-key"),
+        intake.OrderRequest(1, ID, 1, f"{MARK}-cart", f"{MARK}-key", extras=intake.Extras(**DETAILS)),
         intake.OrderRequest(1, "bob", 1, "cart-b"),
     ]
     paid, bobs = (order["orderSn"] for order in intake.place_orders(together))
-    entering.enter([entering.EntryRequest(2, ID, 1, f"{MARK}-entry")])
+    entering.enter([entering.EntryRequest(2, ID, 1, f"{MARK}-entry", reference=f"{MARK}-raffle", **DETAILS)])
+    [unwanted] = entering.enter([entering.EntryRequest(3, ID)])
+    leaving.cancel_as_staff(unwanted["entryId"], "olga", f"A twin of {MARK}", bar=False)
     serving.serve(2)
     in_flight = send()
     for kind, body in in_flight:
         for result in deliver(kind, body) if kind == "pay" else ():
             deliver(*result)
+
+    adjust(paid, "1.00", paid_outside=True, key=f"{MARK}-refund", note=f"Paid to the bank of {MARK}")
+    run_until_quiet()
 
     declined = place(ID, reference=f"{MARK}-second")
     deliver("pay", *(body for kind, body in send() if kind == "pay"))
@@ -156,6 +169,7 @@ def history(databases, settings):
     changes.cancel([by_card])
     requests.reverse([{"orderSn": by_card, "userId": ID, "amount": Decimal("10.00")}])
     run_until_quiet()
+    payments.Checkout.objects.update(ship_to=DETAILS["ship_to"])
     orders.LocalMessage.objects.filter(message_id=f"{declined}:pay:1").update(last_error=f"{NAME} has too little")
 
     unknown = "00000000-0000-7000-8000-000000000000"
@@ -165,6 +179,7 @@ def history(databases, settings):
         Rejected(json.dumps(record | {"reference": f"{MARK}-also-lost"}).encode(), "no amount", unknown),
         Rejected(b"\xff" + json.dumps([record], ensure_ascii=False).replace("/", "\\/").encode()[:-3], "cut off"),
         Rejected(json.dumps({"orderSn": paid, "errorMessage": f"{MARK}-cart of {NAME}"}).encode(), "no status", paid),
+        Rejected(json.dumps({"orderSn": paid, "shipTo": {"city": f"{MARK}}}ville"}}).encode()[:-4], "cut off"),
         Rejected(json.dumps({"orderSn": bobs, "userId": "bob", "reference": "cart-b"}).encode(), "no amount", bobs),
     ]
     dead_letters.keep(orders.DeadLetter, "order.result.queue", letters)
@@ -173,7 +188,7 @@ def history(databases, settings):
     return SimpleNamespace(paid=paid, declined=declined, bobs=bobs, requests=in_flight)
 
 
-def test_after_an_erasure_no_dump_has_the_id_name_or_references(history, databases):
+def test_after_an_erasure_no_dump_has_the_id_name_addresses_or_references(history, databases):
     for service, tables in PERSONAL.items():
         assert marked_columns(databases, service) == named(tables)
         assert text_columns(databases, service) - named(tables) - named(IMPERSONAL) == set()
@@ -184,7 +199,7 @@ def test_after_an_erasure_no_dump_has_the_id_name_or_references(history, databas
 
     done = databases.seckill("erase_user", ID)
 
-    assert done.stdout.startswith("Erased from: orders (4), entries (1), messages")
+    assert done.stdout.startswith("Erased from: orders (4), adjustments (1), entries (2), messages")
     assert pseudonym() not in done.stdout + done.stderr
     assert_forgotten(databases)
     assert_balanced()
@@ -192,7 +207,31 @@ def test_after_an_erasure_no_dump_has_the_id_name_or_references(history, databas
     for service, model in (("orders", orders.DeadLetter), ("payments", payments.DeadLetter)):
         assert set() < set(others[service]) <= set(dump(databases, service).splitlines())
         assert b'"userId": "bob", "reference": "cart-b"' in bytes(model.objects.get(order_sn=history.bobs).body)
+    told = [each.content for each in orders.Webhook.objects.order_by("-id")[:6]]
+    assert sorted(event["type"] for event in told) == ["entry.updated"] * 2 + ["order.updated"] * 4
     assert not erase_user(ID)
+
+
+def test_an_address_from_the_pay_page_stays_erased_beside_live_workers(system):
+    shop = system(cards=True, ship_to_countries="DE", order_events="true", provider_poll_seconds=1)
+    shop.put_item(shipping="4.90")
+    order_sn = shop.check_out("ann")["orderSn"]
+    [session] = shop.stripe.account.sessions_of(order_sn)
+    address = {name: f"{MARK} {name}" for name in ("name", "email", "line1", "line2", "postal_code", "city", "state")}
+    intent_id = shop.stripe.account.pay(session["id"], address)
+    assert shop.wait_for_status(order_sn, "paid")["shipTo"]["city"] == f"{MARK} city"
+    assert all(MARK.encode() in dump(shop, service) for service in PERSONAL)
+
+    shop.seckill("erase_user", "ann")
+
+    # Each of these makes the worker read the session again, where the provider still shows the address.
+    shop.stripe.account.refund(intent_id, 100)
+    wait_until(lambda: shop.order(order_sn)["refundedAmount"] == "1.00")
+    shop.api.post(f"/api/orders/{order_sn}/refund").raise_for_status()
+    assert shop.wait_for_status(order_sn, "refunded")["shipTo"] is None
+    assert_forgotten(shop)
+    assert [log.name for log in shop.folder.glob("*.log") if MARK in log.read_text()] == []
+    shop.assert_balanced()
 
 
 def test_a_crash_between_the_two_databases_is_mended_by_running_again(history, databases, monkeypatch):
@@ -231,7 +270,7 @@ def test_old_requests_neither_charge_nor_bring_the_id_back_and_a_refund_still_wo
     changes.refund([history.paid])
     run_until_quiet()
 
-    assert (by_hand.status(history.paid), by_hand.balance(pseudonym())) == ("refunded", "10.00")
+    assert (by_hand.status(history.paid), by_hand.balance(pseudonym())) == ("refunded", "9.00")
     assert_forgotten(databases)
     assert_balanced()
 

@@ -11,7 +11,7 @@ from operations.erasing.erasure import erase_user
 
 
 class Command(BaseCommand):
-    help = "Replace a buyer's id, name and references in both databases. It cannot be undone, and is safe to repeat."
+    help = "Erase a buyer's id, name and addresses in both databases. It cannot be undone, and is safe to repeat."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
