@@ -3,19 +3,21 @@
 import codecs
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import chain
 from typing import Any
 
 from django import forms
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponseBase, QueryDict, StreamingHttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import content_disposition_header
 
+from common import limits
+from common.databases import query
 from operations.admin.lists import ListAdmin
-from operations.exporting import Export, Period, parse_moment
+from operations.admin.search_text import SearchText
+from operations.exporting import EXPORTS, Export, Period, parse_moment
 
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
@@ -29,48 +31,75 @@ class MomentField(forms.CharField):
             raise ValidationError(str(error)) from None
 
 
-class PeriodForm(forms.Form):
+class ExportForm(forms.Form):
+    """The buyer and the item have the names of the lists' filters, so that a list's link fills them in."""
+
+    rows = forms.ChoiceField()  # Its choices depend on the list.
     start = MomentField(label="From", required=False)
     end = MomentField(label="Until", required=False, help_text="Not included. Leave either empty for no limit.")
+    user_id = forms.CharField(label="User id", required=False, strip=False, empty_value=None)
+    goods__id__exact = forms.IntegerField(label="Item id", required=False, min_value=1, max_value=limits.MAX_ID)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, data: QueryDict, exports: dict[str, Export], with_addresses: bool) -> None:
+        super().__init__(data)
+        self._exports, self._with_addresses = exports, with_addresses
         self.fields["start"].help_text = f"Such as today, 2030-01-01 or 2030-01-01 09:00, in {settings.TIME_ZONE}."
+        self.fields["rows"] = forms.ChoiceField(
+            choices=[(name, name.replace("-", " ")) for name in exports], required=False
+        )
+        if len(exports) == 1:
+            del self.fields["rows"]
+        if not any(export.has_item for export in exports.values()):
+            del self.fields["goods__id__exact"]
 
     def clean(self) -> None:
+        data = self.cleaned_data
+        export = self._exports[data.get("rows") or next(iter(self._exports))]
+        self.export = export.narrowed(data.get("user_id"), data.get("goods__id__exact"), self._with_addresses)
         try:
-            self.period = Period(self.cleaned_data.get("start"), self.cleaned_data.get("end"))
+            self.period = Period(data.get("start"), data.get("end"))
         except ValueError as error:
             raise ValidationError(str(error)) from None
 
 
 class ExportingAdmin(ListAdmin):
-    export: Export
+    export: Export  # The page also offers any other export of the same table.
 
     def own_urls(self) -> list[URLPattern]:
         return [path("export/", self.export_view, name=f"{self.opts.app_label}_{self.opts.model_name}_export")]
 
     def export_view(self, request: HttpRequest) -> HttpResponseBase:
-        if not self.has_view_permission(request):
+        if not (self.has_view_permission(request) and self.may(request, "export")):
             raise PermissionDenied
-        form = PeriodForm(request.GET or None)
+        exports = {name: export for name, export in EXPORTS.items() if export.table == self.export.table}
+        form = ExportForm(self._with_buyer(request.GET), exports, request.user.has_perm("orders.view_address"))
         context = self.admin_site.each_context(request)
-        context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form, "export": self.export}
+        context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form}
         if form.is_valid():
             if "download" in request.GET:
-                return self._download(self._csv(form.period), "text/csv; charset=utf-8", form.period, "csv")
+                return self._download(_csv(form.export, form.period), "text/csv; charset=utf-8", form, "csv")
             if "xlsx" in request.GET:
-                return self._download(self.export.xlsx(form.period), XLSX, form.period, "xlsx")
-            context |= {"period": form.period, "totals": self.export.totals(form.period).lines()}
+                return self._download(form.export.xlsx(form.period), XLSX, form, "xlsx")
+            if request.GET.keys() & {"totals", "start", "end"}:
+                context["totals"] = form.export.totals(form.period).lines()
         return TemplateResponse(request, "admin/seckill/export.html", context)
 
-    def _download(self, body: Iterator[bytes], kind: str, period: Period, extension: str) -> StreamingHttpResponse:
+    def _with_buyer(self, parameters: QueryDict) -> QueryDict:
+        """A list also shows one buyer's rows when their id was typed in its search box."""
+        parameters = parameters.copy()
+        if typed := parameters.get("q", "").replace("\0", ""):
+            theirs = self.model._default_manager.filter(user_id__in=SearchText(typed).texts).order_by()
+            for user_id in theirs.values_list("user_id", flat=True)[:1]:
+                parameters.setdefault("user_id", user_id)
+        return parameters
+
+    def _download(self, body: Iterator[bytes], kind: str, form: ExportForm, extension: str) -> StreamingHttpResponse:
         """The web role takes the whole body before it sends any, so a failure midway gives no short file."""
-        disposition = content_disposition_header(True, self.export.file_name(period, extension))
+        query(self.database, "SELECT 1")  # If the database is down, this fails with a page that says why.
+        disposition = content_disposition_header(True, form.export.file_name(form.period, extension))
         return StreamingHttpResponse(body, content_type=kind, headers={"Content-Disposition": disposition})
 
-    def _csv(self, period: Period) -> Iterator[bytes]:
-        chunks = self.export.csv(period)
-        header = next(chunks)  # Fails here, with a page that says why, if the database is down.
-        # Without the mark, Excel misreads every non-ASCII name.
-        return chain([codecs.BOM_UTF8 + header.encode()], map(str.encode, chunks))
+
+def _csv(export: Export, period: Period) -> Iterator[bytes]:
+    yield codecs.BOM_UTF8  # Without the mark, Excel misreads every non-ASCII name.
+    yield from map(str.encode, export.csv(period))

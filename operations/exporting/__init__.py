@@ -1,8 +1,7 @@
-"""Orders, the ledger or a line's entries for a period, as CSV or xlsx, with totals."""
+"""Orders, their line items, the ledger or entries for a period, as CSV or xlsx, with totals."""
 
 from operations.exporting.export import Export
 from operations.exporting.period import Period, parse_moment
-from operations.exporting.tables import ENTRIES, ORDERS, PAYMENTS
-from operations.exporting.totals import Totals
+from operations.exporting.tables import ENTRIES, EXPORTS, LINE_ITEMS, ORDERS, PAYMENTS
 
-__all__ = ["ENTRIES", "ORDERS", "PAYMENTS", "Export", "Period", "Totals", "parse_moment"]
+__all__ = ["ENTRIES", "EXPORTS", "LINE_ITEMS", "ORDERS", "PAYMENTS", "Export", "Period", "parse_moment"]

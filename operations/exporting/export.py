@@ -3,112 +3,136 @@
 import csv
 import io
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from itertools import chain
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import Count, Expression, QuerySet, Sum
 
+from common.databases import query
 from operations.exporting import cells
+from operations.exporting.columns import Column, Kind
 from operations.exporting.period import Period
-from operations.exporting.totals import Group, Totals
+from operations.exporting.totals import Totals
 from operations.exporting.xlsx import workbook
 from operations.snapshots import snapshot
+from orders.numbers import first_order_sn_at
 
 PAGE_ROWS = 2000  # Small, because the web process formats a page between taking orders.
 SUMMED_ROWS = 50_000
 
+_CSV_CELLS: dict[Kind, Callable[[Any], str]] = {Kind.TEXT: cells.text, Kind.TIME: cells.time}
 
-class Column(NamedTuple):
-    heading: str
-    field: str | Expression
-    cell: Callable[[Any], object] = str  # In a workbook, a `str` is text and an `int` or `Decimal` a number.
+
+class Table(NamedTuple):
+    database: str
+    sql: str  # Its name and alias.
+    key: str
+    key_time: str | None = None  # The column that the key begins with, as an order number begins with `created_at`.
 
 
 @dataclass(frozen=True)
 class Export:
+    """Everything but the names is SQL."""
+
     name: str
-    candidates: Callable[[Period], QuerySet[Any]]  # The period's rows and maybe others, by primary key alone.
+    table: Table
     columns: Sequence[Column]
-    grouped_by: Sequence[str]
-    groups: Mapping[Group, str]
-    summed: str = "amount"
+    time: str  # What a period goes by.
+    group: str
+    groups: Mapping[str, str]  # From each value of `group` to its name among the totals.
+    summed: str
+    net: str | None = None  # A row's share of the money that the shop holds. Without it, `summed` counts units.
+    joined: str = ""
+    condition: str = "true"
+    has_item: str | None = None  # Whether a row is about the item `%(goods_id)s`.
+    order_within_key: str = ""
+    # Set by `narrowed`.
+    user_id: str | None = None
+    goods_id: int | None = None
 
     @property
     def unit(self) -> str:
         """Of its totals, to follow their period."""
-        unit = settings.CURRENCY if self.summed == "amount" else "units"
+        unit = settings.CURRENCY if self.net else "units"
         return f", in {unit}" if unit else ""
+
+    def narrowed(self, user_id: str | None, goods_id: int | None, with_addresses: bool) -> "Export":
+        columns = [column for column in self.columns if with_addresses or not column.is_address]
+        return replace(self, columns=columns, user_id=user_id, goods_id=goods_id)
 
     def file_name(self, period: Period, extension: str) -> str:
         return f"{self.name}-{period.in_file_name()}.{extension}"
 
     def csv(self, period: Period, totals: Totals | None = None) -> Generator[str]:
         """The file in pieces. `totals` gathers exactly the rows that were written."""
-        pages = self._rows(self._pages(period, PAGE_ROWS), totals, [column.cell for column in self.columns])
+        to_cells = [
+            (at, _CSV_CELLS[column.kind]) for at, column in enumerate(self.columns) if column.kind in _CSV_CELLS
+        ]
         yield _as_csv([[column.heading for column in self.columns]])
-        yield from map(_as_csv, pages)
+        for rows in self._rows(period, totals):
+            for row in rows:
+                for at, to_cell in to_cells:
+                    row[at] = row[at] and to_cell(row[at])
+            yield _as_csv(rows)
 
     def xlsx(self, period: Period, totals: Totals | None = None) -> Generator[bytes]:
         """As `csv`. A workbook's cells have types, so text needs no apostrophe and a time stays a time."""
-        typed = [_same if column.cell in (cells.text, cells.time) else column.cell for column in self.columns]
-        pages = self._rows(self._pages(period, PAGE_ROWS), totals, typed)
-        return workbook(self.name, [column.heading for column in self.columns], chain.from_iterable(pages))
+        return workbook(self.name, self.columns, chain.from_iterable(self._rows(period, totals)))
 
     def no_totals(self) -> Totals:
-        return Totals(self.groups, places=2 if self.summed == "amount" else 0)
+        return Totals(self.groups, is_money=self.net is not None)
 
     def totals(self, period: Period) -> Totals:
         """Without the file, summed by the database."""
         totals = self.no_totals()
-        for page in self._pages(period, SUMMED_ROWS):
-            with snapshot(page.db):
-                sums = page.order_by().values_list(*self.grouped_by).annotate(Count("pk"), Sum(self.summed))
-                for *group, rows, amount in sums:
-                    totals.add(tuple(group), rows, amount)
+        sums = f"{self.group}, count(*), sum({self.summed}), sum({self.net or 0})"
+        for group in chain.from_iterable(self._pages(period, SUMMED_ROWS, sums, "GROUP BY 1")):
+            totals.add(*group)
         return totals
 
-    def _rows(
-        self, pages: Iterator[QuerySet[Any]], totals: Totals | None, to_cells: Sequence[Callable[[Any], object]]
-    ) -> Iterator[list[list[object]]]:
-        fields = [column.field for column in self.columns]
-        summed_at, group_at = fields.index(self.summed), [fields.index(field) for field in self.grouped_by]
-        for page in pages:
-            with snapshot(page.db):
-                rows = list(page.values_list(*fields))
+    def _rows(self, period: Period, totals: Totals | None) -> Iterator[list[list[Any]]]:
+        selected = [*(column.sql for column in self.columns), self.group, self.summed, self.net or "0"]
+        order = f"ORDER BY {self.table.key}{self.order_within_key}"
+        for rows in self._pages(period, PAGE_ROWS, ", ".join(selected), order):
             if totals is not None:
                 for row in rows:
-                    totals.add(tuple(row[at] for at in group_at), 1, row[summed_at])
-            if rows:
-                yield [
-                    ["" if value is None else cell(value) for cell, value in zip(to_cells, row, strict=True)]
-                    for row in rows
-                ]
+                    totals.add(row[-3], 1, row[-2], row[-1])
+            yield [list(row[:-3]) for row in rows]
 
-    def _pages(self, period: Period, size: int) -> Iterator[QuerySet[Any]]:
-        candidates = self.candidates(period).order_by("pk")
-        # Fixed now, or an export during a sale would chase its new rows.
-        last = candidates.values_list("pk", flat=True).last()
-        bounds = {"created_at__gte": period.start, "created_at__lt": period.end}
-        in_period = {lookup: moment for lookup, moment in bounds.items() if moment}
-        return (page.filter(**in_period) for page in _key_ranges(candidates, last, size))
+    def _pages(self, period: Period, size: int, selected: str, ending: str) -> Iterator[list[Any]]:
+        """Each page is a range of keys, so that its cost is bounded however few of its rows are wanted."""
+        key, table = self.table.key, self.table.sql
+        values = {"start": period.start, "end": period.end, "user_id": self.user_id, "goods_id": self.goods_id}
+        tests = {"start": f"{self.time} >= %(start)s", "end": f"{self.time} < %(end)s", "goods_id": self.has_item}
+        wanted = " AND ".join(
+            [self.condition, *(test for name, test in tests.items() if test and values[name] is not None)]
+        )
+        # An index finds these: the key's, or the buyer's.
+        indexed = ["true" if self.user_id is None else "user_id = %(user_id)s"]
+        if period.start and self.time == self.table.key_time:
+            indexed.append(f"{key} >= '{first_order_sn_at(period.start)}'")
+        if period.end and self.table.key_time:  # A key holds whole milliseconds, rounded down.
+            indexed.append(f"{key} < '{first_order_sn_at(period.end + timedelta(milliseconds=2))}'")
 
+        def read(sql: str, **bounds: object) -> list[Any]:
+            with snapshot(self.table.database):
+                return query(self.table.database, sql, currency=settings.CURRENCY, **values, **bounds)
 
-def _key_ranges(rows: QuerySet[Any], last: Any, size: int) -> Iterator[QuerySet[Any]]:
-    end = None
-    while end != last:
-        rest = rows if end is None else rows.filter(pk__gt=end)
-        with snapshot(rows.db):
-            end = min([last, *rest.values_list("pk", flat=True)[size - 1 : size]])
-        yield rest.filter(pk__lte=end)
+        # The last key is fixed now, or an export during a sale would chase its new rows.
+        keys = read(f"SELECT {key} FROM {table} WHERE {' AND '.join(['true', *indexed[1:]])} ORDER BY 1 DESC LIMIT 1")
+        last, after = keys[0][0] if keys else None, None
+        while after != last:
+            rest = " AND ".join(indexed if after is None else [*indexed, f"{key} > %(after)s"])
+            ends = read(f"SELECT {key} FROM {table} WHERE {rest} ORDER BY 1 OFFSET {size - 1} LIMIT 1", after=after)
+            until = min([last, *(end for (end,) in ends)])
+            page = f"SELECT {selected} FROM {table} {self.joined} WHERE {rest} AND {key} <= %(until)s AND {wanted}"
+            yield read(f"{page} {ending}", after=after, until=until)
+            after = until
 
 
 def _as_csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue()
-
-
-def _same(value: object) -> object:
-    return value

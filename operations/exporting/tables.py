@@ -1,107 +1,153 @@
 """What each export holds. Headings and values are the API's where it has them."""
 
-from datetime import timedelta
-from decimal import Decimal
-from functools import partial
-from typing import Any
+from common import databases
+from common.values import ShipTo
+from operations.exporting.columns import Column, Kind, by_number
+from operations.exporting.export import Export, Table
+from orders import line_items
+from orders.models import EntryStatus, OrderStatus
+from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL, has_item
+from orders.statuses import Dispute
+from payments.ledger import BOOKED_AT, TAKINGS
+from payments.models import PayStatus, TranType
 
-from django.conf import settings
-from django.db.models import Case, Model, QuerySet, Value, When
-from django.db.models.functions import Coalesce
-
-from operations.exporting import cells
-from operations.exporting.export import Column, Export
-from operations.exporting.period import Period
-from orders.models import Entry, EntryStatus, Order, OrderStatus
-from orders.numbers import first_order_sn_at
-from payments.models import Pay, PayStatus, TranType
-
-
-def _numbered_in(model: type[Model], period: Period) -> QuerySet[Any]:
-    rows = model._default_manager.all()
-    if period.start:
-        rows = rows.filter(pk__gte=first_order_sn_at(period.start))
-    if period.end:  # A number holds whole milliseconds, rounded down.
-        rows = rows.filter(pk__lt=first_order_sn_at(period.end + timedelta(milliseconds=2)))
-    return rows
-
-
-_CURRENCY = Column("currency", Value(""), lambda _: settings.CURRENCY or "")  # No row stores it.
-# As `Order.refunded`.
-_REFUNDED = Coalesce(
-    "refunded_amount", Case(When(status=OrderStatus.REFUNDED, then="amount"), default=Value(Decimal("0.00")))
-)
+_ORDERS = Table(databases.ORDERS, "orders AS o", "o.order_sn", key_time="o.created_at")
+_ORDER_STATUS = by_number("o.status", OrderStatus.choices)
+_CURRENCY = Column("currency", "%(currency)s::text")  # No row stores it.
+_USER = Column("userId", "user_id", Kind.TEXT)
 
 ORDERS = Export(
     "orders",
-    partial(_numbered_in, Order),
+    _ORDERS,
     [
-        Column("orderSn", "order_sn"),
-        Column("createdAt", "created_at", cells.time),
-        Column("userId", "user_id", cells.text),
-        Column("goodsId", "goods_id"),
-        Column("quantity", "quantity", int),
-        Column("amount", "amount", Decimal),
-        Column("status", "status", dict(OrderStatus.choices).__getitem__),
-        Column("failureReason", "failure_reason", cells.text),
-        Column("reference", "reference", cells.text),
-        Column("paymentRef", "payment_ref", cells.text),
-        Column("paidAt", "paid_at", cells.time),
-        Column("finishedAt", "finished_at", cells.time),
+        Column("orderSn", "o.order_sn::text"),
+        Column("createdAt", "o.created_at", Kind.TIME),
+        _USER,
+        Column("goodsId", "o.goods_id::text"),
+        Column("quantity", "o.quantity", Kind.COUNT),
+        Column("amount", "o.amount", Kind.MONEY),
+        Column("status", _ORDER_STATUS),
+        Column("failureReason", "o.failure_reason", Kind.TEXT),
+        Column("reference", "o.reference", Kind.TEXT),
+        Column("paymentRef", "o.payment_ref", Kind.TEXT),
+        Column("paidAt", "o.paid_at", Kind.TIME),
+        Column("finishedAt", "o.finished_at", Kind.TIME),
         _CURRENCY,
-        Column("refundedAmount", _REFUNDED, Decimal),
-        Column("disputed", "disputed", lambda disputed: "true" if disputed else "false"),
+        Column("refundedAmount", REFUNDED_AMOUNT_SQL, Kind.MONEY),
+        Column("disputed", f"coalesce(o.dispute IN ('{Dispute.OPEN}', '{Dispute.LOST}'), false)::text"),
+        Column("shipping", "o.shipping", Kind.MONEY),
+        Column("dispute", "o.dispute"),
+        Column("netAmount", NET_AMOUNT_SQL, Kind.MONEY),
+        Column("version", "o.version", Kind.COUNT),
     ],
-    ["status"],
-    {(status,): str(name) for status, name in OrderStatus.choices},
+    time="o.created_at",
+    group=_ORDER_STATUS,
+    groups={str(name): str(name) for name in OrderStatus.labels},
+    # Money that has gone back, or that a dispute has taken, does not count as paid.
+    summed=f"CASE o.status WHEN {OrderStatus.PAID} THEN {NET_AMOUNT_SQL} ELSE o.amount END",
+    net=NET_AMOUNT_SQL,
+    has_item=has_item("o", "%(goods_id)s"),
 )
+
+# For a warehouse. It goes by the time of payment, so that daily files miss no order that was paid a day late.
+LINE_ITEMS = Export(
+    "line-items",
+    _ORDERS,
+    [
+        Column("orderSn", "o.order_sn::text"),
+        Column("paidAt", "o.paid_at", Kind.TIME),
+        _USER,
+        Column("reference", "o.reference", Kind.TEXT),
+        Column("goodsId", "li.goods_id::text"),
+        Column("sku", "coalesce(li.sku, g.sku)", Kind.TEXT),  # The item may have got one since the order.
+        Column("name", "g.name", Kind.TEXT),
+        Column("quantity", "li.quantity", Kind.COUNT),
+        Column("returned", "li.returned", Kind.COUNT),
+        Column("toShip", "li.quantity - li.returned", Kind.COUNT),
+        Column("price", "li.price", Kind.MONEY),
+        _CURRENCY,
+        Column("dispute", "o.dispute"),
+        Column("version", "o.version", Kind.COUNT),
+        *(Column(f"shipTo.{name}", f"o.ship_to ->> '{name}'", Kind.TEXT, True) for name in ShipTo.__annotations__),
+        Column("metadata", "o.metadata::text", Kind.TEXT, True),  # A shop may keep a gift message or a name in it.
+    ],
+    time="o.paid_at",
+    group="'all'::text",
+    groups={"all": "to ship"},
+    summed="li.quantity - li.returned",
+    joined=f"CROSS JOIN {line_items.LINE_ITEMS} LEFT JOIN goods AS g ON g.id = li.goods_id",
+    condition=f"o.status = {OrderStatus.PAID} AND li.quantity > 0",
+    has_item="li.goods_id = %(goods_id)s",
+    order_within_key=", li.position",
+)
+
+_TYPE = by_number("trantype", ((kind, kind.name.lower()) for kind in TranType))
+_TAKEN = f"CASE status WHEN {PayStatus.SUCCEEDED} THEN {by_number('trantype', TAKINGS.items())} END"
+_NET = f"amount * coalesce({_TAKEN}, 0)"
 
 PAYMENTS = Export(
     "payments",
-    lambda period: Pay.objects.all(),  # Ids follow time only roughly, and no index does.
+    Table(databases.PAYMENTS, "pay", "pay.id"),  # Ids follow time only roughly, and no index does.
     [
-        Column("paymentRef", "id"),
-        Column("createdAt", "created_at", cells.time),
-        Column("userId", "user_id", cells.text),
-        Column("type", "trantype", {kind.value: kind.name.lower() for kind in TranType}.__getitem__),
-        Column("status", "status", {status.value: status.name.lower() for status in PayStatus}.__getitem__),
-        Column("amount", "amount", Decimal),
-        Column("orderSn", "xid"),
-        Column("attempt", "attempt", lambda attempt: attempt or ""),
-        Column("reason", "reason", cells.text),
+        Column("paymentRef", "id::text"),
+        Column("createdAt", BOOKED_AT, Kind.TIME),
+        _USER,
+        Column("type", _TYPE),
+        Column("status", by_number("status", ((status, status.name.lower()) for status in PayStatus))),
+        Column("amount", "amount", Kind.MONEY),
+        Column("orderSn", "xid::text"),
+        Column("attempt", "nullif(attempt, 0)", Kind.COUNT),
+        Column("reason", "reason", Kind.TEXT),
         _CURRENCY,
-        Column("providerRef", "provider_ref", cells.text),
+        Column("providerRef", "provider_ref", Kind.TEXT),
+        Column("netAmount", _NET, Kind.MONEY),
+        Column("adjustment", "refund_number", Kind.COUNT),
+        Column("recordedAt", "created_at", Kind.TIME),
+        Column("madeBy", "made_by", Kind.TEXT),
+        Column("note", "note", Kind.TEXT),
     ],
-    ["trantype", "status"],
-    {
-        (TranType.CHARGE, PayStatus.SUCCEEDED): "charges",
-        (TranType.REFUND, PayStatus.SUCCEEDED): "refunds",
-        (TranType.TOP_UP, PayStatus.SUCCEEDED): "top-ups",
-        (TranType.CHARGE, PayStatus.DECLINED): "declines (no money moved)",
-        (TranType.VOID, PayStatus.SUCCEEDED): "voids (no money moved)",
-        (TranType.LATE_PAYMENT, PayStatus.SUCCEEDED): "late payments (money in)",
-        (TranType.FAILED_REFUND, PayStatus.SUCCEEDED): "failed refunds (money back in)",
-        (TranType.DISPUTE, PayStatus.SUCCEEDED): "disputes (money out)",
-        (TranType.DISPUTE_WON, PayStatus.SUCCEEDED): "disputes won (money back in)",
+    time=BOOKED_AT,
+    group=f"CASE status WHEN {PayStatus.SUCCEEDED} THEN {_TYPE} ELSE 'decline' END",
+    groups={
+        "charge": "charges",
+        "refund": "refunds",
+        "top_up": "top-ups",
+        "decline": "declines (no money moved)",
+        "void": "voids (no money moved)",
+        "late_payment": "late payments (money in)",
+        "failed_refund": "failed refunds (money back in)",
+        "dispute": "disputes (money out)",
+        "dispute_won": "disputes won (money back in)",
+        "outside_refund": "refunds paid outside (money out)",
     },
+    summed="amount",
+    net=_NET,
 )
 
-# With no place in line: before the draw, the stored turns would give away its result.
+_ENTRY_STATUS = by_number("status", EntryStatus.choices)
+
 ENTRIES = Export(
     "entries",
-    partial(_numbered_in, Entry),
+    Table(databases.ORDERS, "entries AS e", "e.entry_id", key_time="e.created_at"),
     [
-        Column("entryId", "entry_id"),
-        Column("createdAt", "created_at", cells.time),
-        Column("userId", "user_id", cells.text),
-        Column("goodsId", "goods_id"),
-        Column("quantity", "quantity", int),
-        Column("status", "status", dict(EntryStatus.choices).__getitem__),
-        Column("orderSn", "order_sn"),
-        Column("reason", "reason", cells.text),
-        Column("finishedAt", "finished_at", cells.time),
+        Column("entryId", "entry_id::text"),
+        Column("createdAt", "created_at", Kind.TIME),
+        _USER,
+        Column("goodsId", "goods_id::text"),
+        Column("quantity", "quantity", Kind.COUNT),
+        Column("status", _ENTRY_STATUS),
+        Column("orderSn", "order_sn::text"),
+        Column("reason", "reason", Kind.TEXT),
+        Column("finishedAt", "finished_at", Kind.TIME),
+        Column("price", "price", Kind.MONEY),
+        Column("shipping", "shipping", Kind.MONEY),
+        Column("reference", "reference", Kind.TEXT),
     ],
-    ["status"],
-    {(status,): str(name) for status, name in EntryStatus.choices},
+    time="e.created_at",
+    group=_ENTRY_STATUS,
+    groups={str(name): str(name) for name in EntryStatus.labels},
     summed="quantity",
+    has_item="goods_id = %(goods_id)s",
 )
+
+EXPORTS = {export.name: export for export in (ORDERS, LINE_ITEMS, PAYMENTS, ENTRIES)}

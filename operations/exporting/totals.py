@@ -1,9 +1,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, NamedTuple
-
-Group = tuple[Any, ...]
+from typing import NamedTuple
 
 
 class Total(NamedTuple):
@@ -15,18 +13,21 @@ class Total(NamedTuple):
 class Totals:
     """Rows and exact sums for each named group."""
 
-    def __init__(self, names: Mapping[Group, str], places: int = 2) -> None:
+    def __init__(self, names: Mapping[str, str], is_money: bool) -> None:
         self._names = names
-        self._places = places
-        self._rows: Counter[Group] = Counter()
-        self._amounts: dict[Group, Decimal] = defaultdict(Decimal)
+        self._is_money = is_money
+        self._rows: Counter[str] = Counter()
+        self._sums: dict[str, Decimal] = defaultdict(Decimal)
+        self.net = Decimal(0)  # The money that the shop holds from all the rows.
 
-    def add(self, group: Group, rows: int, amount: Decimal) -> None:
+    def add(self, group: str, rows: int, summed: Decimal, net: Decimal) -> None:
         self._rows[group] += rows
-        self._amounts[group] += amount
+        self._sums[group] += summed
+        self.net += net
 
     def lines(self) -> list[Total]:
-        return [
-            Total(name, self._rows[group], f"{self._amounts[group]:.{self._places}f}")
-            for group, name in self._names.items()
+        places = 2 if self._is_money else 0
+        lines = [
+            Total(name, self._rows[group], f"{self._sums[group]:.{places}f}") for group, name in self._names.items()
         ]
+        return [*lines, Total("net amount", self._rows.total(), f"{self.net:.2f}")] if self._is_money else lines

@@ -1,72 +1,69 @@
-"""Rows as a workbook. They wait in openpyxl's temporary files, so memory does not grow with them."""
+"""Rows as a workbook. They wait in a temporary folder, so memory does not grow with them."""
 
 import tempfile
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
-from openpyxl import Workbook
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-from openpyxl.utils import get_column_letter
+from xlsxwriter import Workbook
+from xlsxwriter.exceptions import FileCreateError
+
+from operations.exporting.columns import Column, Kind
 
 SHEET_ROWS = 2**20 - 1  # All that a spreadsheet holds below the headings. The rest go on further sheets.
 ROWS_BETWEEN_PIECES = 500
 SPREADSHEET_DIGITS = 15
+_TOO_MANY_DIGITS = 10 ** (SPREADSHEET_DIGITS - 2)  # With its cents, such an amount would be rounded.
+
+CellWriter = Callable[[int, int, Any], object]
 
 
-def workbook(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Generator[bytes]:
+def workbook(title: str, columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> Generator[bytes]:
     """The file in pieces. They are empty until the last row is read, and let the caller stop meanwhile."""
-    book = Workbook(write_only=True)
-    try:
-        sheet = _add_sheet(book, title, headings)
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as file, ExitStack() as sheets:
+        book = Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+        writers = _add_sheet(book, title, columns, sheets)
         for count, row in enumerate(rows):
             if count and count % SHEET_ROWS == 0:
-                sheet = _add_sheet(book, f"{title} {count // SHEET_ROWS + 1}", headings)
-            sheet.append([_cell(sheet, value) for value in row])
+                writers = _add_sheet(book, f"{title} {count // SHEET_ROWS + 1}", columns, sheets)
+            number = count % SHEET_ROWS + 1
+            for position, value in enumerate(row):
+                if value is not None:
+                    writers[position](number, position, value)
             if count % ROWS_BETWEEN_PIECES == 0:
                 yield b""
-    except BaseException:
-        _discard(book.worksheets)
-        raise
-    with tempfile.TemporaryFile() as file:
-        book.save(file)
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None  # The OSError, such as that of a full disk.
         file.seek(0)
         yield from iter(lambda: file.read(2**16), b"")
 
 
-def _add_sheet(book: Workbook, title: str, headings: Sequence[str]) -> Any:
-    sheet = book.create_sheet(title)
-    sheet.freeze_panes = "A2"
-    for number, heading in enumerate(headings, 1):  # A date cell that is too narrow shows as ####.
-        sheet.column_dimensions[get_column_letter(number)].width = 38 if heading.endswith(("At", "Sn")) else 18
-    sheet.append(headings)
-    return sheet
+def _add_sheet(book: Workbook, title: str, columns: Sequence[Column], sheets: ExitStack) -> list[CellWriter]:
+    """Returns what writes each column's cells. `write_string` never makes a formula, a link or a number."""
+    sheet = book.add_worksheet(title)
+    sheets.callback(sheet.row_data_fh.close)  # XlsxWriter closes it only if the workbook is finished.
+    sheet.freeze_panes(1, 0)
+    for position, column in enumerate(columns):  # A date cell that is too narrow shows as ####.
+        sheet.set_column(position, position, 38 if column.heading.endswith(("At", "Sn", "entryId")) else 18)
+        sheet.write_string(0, position, column.heading)
+    zone = timezone.get_default_timezone()
+    as_money = book.add_format({"num_format": "0.00"})
+    as_time = book.add_format({"num_format": f'yyyy-mm-dd hh:mm:ss "{settings.TIME_ZONE}"'})
 
+    def write_money(row: int, position: int, amount: Decimal) -> None:
+        if abs(amount) < _TOO_MANY_DIGITS:
+            sheet.write_number(row, position, amount, as_money)
+        else:
+            sheet.write_string(row, position, str(amount))
 
-def _cell(sheet: Any, value: object) -> object:
-    if value == "" or isinstance(value, int):
-        return None if value == "" else value
-    if isinstance(value, datetime):
-        cell = WriteOnlyCell(sheet, timezone.make_naive(value))
-        cell.number_format = f'yyyy-mm-dd hh:mm:ss "{settings.TIME_ZONE}"'
-    elif isinstance(value, Decimal) and len(value.as_tuple().digits) <= SPREADSHEET_DIGITS:
-        cell = WriteOnlyCell(sheet, value)  # type: ignore[arg-type]
-        cell.number_format = "0.00"
-    else:
-        text = ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
-        cell = WriteOnlyCell(sheet, text)
-        cell.data_type = "s"  # openpyxl would write text that starts with = as a formula.
-    return cell
+    def write_time(row: int, position: int, moment: datetime) -> None:
+        sheet.write_datetime(row, position, moment.astimezone(zone).replace(tzinfo=None), as_time)
 
-
-def _discard(sheets: Iterable[Any]) -> None:
-    """openpyxl removes a sheet's file only when the workbook is saved or the process exits."""
-    for sheet in sheets:
-        try:
-            sheet.close()
-        finally:
-            sheet._writer.cleanup()
+    writers = {Kind.COUNT: sheet.write_number, Kind.MONEY: write_money, Kind.TIME: write_time}
+    return [writers.get(column.kind, sheet.write_string) for column in columns]

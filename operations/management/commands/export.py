@@ -8,20 +8,12 @@ from typing import IO, Any
 
 from django.core.management import BaseCommand, CommandError
 
-from common import databases
 from common.requirements import require
-from operations import exporting
-from operations.exporting import Period, parse_moment
-
-EXPORTS = {
-    "orders": (exporting.ORDERS, databases.ORDERS),
-    "payments": (exporting.PAYMENTS, databases.PAYMENTS),
-    "entries": (exporting.ENTRIES, databases.ORDERS),
-}
+from operations.exporting import EXPORTS, Period, parse_moment
 
 
 class Command(BaseCommand):
-    help = "Write a period's orders, payments or entries as CSV or xlsx, and their totals to standard error."
+    help = "Write a period's orders, line items, payments or entries as CSV or xlsx, and totals to standard error."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -33,6 +25,11 @@ class Command(BaseCommand):
             help="an ISO 8601 date or time, in SECKILL_TIME_ZONE without an offset; or today, or yesterday",
         )
         parser.add_argument("--to", dest="end", metavar="T", help="likewise, and not included")
+        parser.add_argument("--user", metavar="ID", help="only this buyer's rows")
+        parser.add_argument("--item", type=int, metavar="ID", help="only this item's rows")
+        parser.add_argument(
+            "--no-addresses", action="store_true", help="leave addresses and metadata out of line items"
+        )
         parser.add_argument("--format", choices=["csv", "xlsx"], help="by default csv, unless FILE ends in .xlsx")
         parser.add_argument(
             "--output",
@@ -46,14 +43,16 @@ class Command(BaseCommand):
             period = Period(*(None if text is None else parse_moment(text) for text in (start, end)))
         except ValueError as error:
             raise CommandError(str(error)) from None
-        export, database = EXPORTS[table]
+        export = EXPORTS[table].narrowed(options["user"], options["item"], not options["no_addresses"])
+        if export.goods_id is not None and not export.has_item:
+            raise CommandError(f"The {table} export knows no items, so it takes no --item.")
         output = options.get("output") and Path(options["output"])
         kind = options.get("format") or ("xlsx" if output and output.suffix.lower() == ".xlsx" else "csv")
         if output and output.is_dir():
             output /= export.file_name(period, kind)
         if kind == "xlsx" and not output and sys.stdout.isatty():
             raise CommandError("A workbook needs --output FILE.")
-        require("The export", databases=(database,))
+        require("The export", databases=(export.table.database,))
         totals = export.no_totals()
         try:
             with _opened(output) as file:

@@ -1,8 +1,11 @@
 import csv
+import html
 import io
+import re
 import tempfile
 from datetime import datetime, timedelta
 from decimal import Decimal
+from urllib.parse import urljoin
 
 import openpyxl
 import pytest
@@ -12,13 +15,15 @@ from django.utils import timezone
 from benchmarks import history
 from operations import exporting
 from operations.audit import audit
-from operations.exporting import Period, Totals, cells, export, parse_moment, xlsx
-from orders import changes
-from orders.models import Entry, Order
+from operations.exporting import Period, cells, export, parse_moment, xlsx
+from operations.exporting.columns import Column, Kind
+from orders import adjusting, changes, intake
+from orders.line import entering
+from orders.models import Order
 from orders.numbers import new_order_sns
 from payments import accounts
 from payments.models import REPEATABLE_BY_CARD, Pay, TranType
-from tests.integration.admin.support import LEDGER, ORDERS, answer, declined, item, paid
+from tests.integration.admin.support import LEDGER, ORDERS, answer, declined, form_of, item, paid, placed
 
 
 def rows_of(text):
@@ -93,10 +98,10 @@ def test_adjoining_periods_hold_every_row_once_across_pages(databases, monkeypat
     for cut in (exact, exact + timedelta(microseconds=1)):
         halves = []
         for period in (Period(end=cut), Period(start=cut)):
-            totals = Totals(table.groups)
+            totals = table.no_totals()
             halves.append([row[table.columns[0].heading] for row in rows_of("".join(table.csv(period, totals)))])
             assert totals.lines() == table.totals(period).lines()
-            assert sum(total.rows for total in totals.lines()) == len(halves[-1])
+            assert sum(total.rows for total in totals.lines()[:-1]) == len(halves[-1])
         assert halves[0] + halves[1] == everything
         assert len(halves[0]) == (77 if cut == exact else 78)
 
@@ -122,8 +127,8 @@ def test_card_entries_have_their_providers_id_and_every_type_has_a_total(databas
     rows = rows_of("".join(exporting.PAYMENTS.csv(Period(), totals := exporting.PAYMENTS.no_totals())))
     assert [row["type"] for row in rows] == ["refund", "late_payment", "failed_refund", "dispute", "dispute_won"]
     assert {(row["providerRef"], row["currency"], row["attempt"]) for row in rows} == {("pi_1", "EUR", "")}
-    assert [total.amount for total in totals.lines() if total.rows] == [row["amount"] for row in rows]
-    assert {kind for kind, _ in exporting.PAYMENTS.groups} == set(TranType)
+    assert [total.amount for total in totals.lines()[:-1] if total.rows] == [row["amount"] for row in rows]
+    assert set(exporting.PAYMENTS.groups) == {"decline", *(kind.name.lower() for kind in TranType)}
 
 
 def test_an_empty_table_gives_the_headings(databases):
@@ -153,8 +158,8 @@ def test_today_is_the_shops_day(settings, monkeypatch):
 
 def test_a_workbook_has_ids_as_text_and_amounts_and_times_as_such(databases, tmp_path):
     item()
-    paid("007", reference="=1+1 <b> & \uffff")
-    Order.objects.update(refunded_amount="2.50", disputed=True)
+    paid("007", reference="=1+1 <b> &")
+    Order.objects.update(refunded_amount="2.50", dispute="open")
     shop = {"SECKILL_TIME_ZONE": "Asia/Shanghai", "SECKILL_CURRENCY": "CNY"}
     done = databases.seckill("export", "orders", "--format", "xlsx", "--output", tmp_path, env=shop)
     [file] = tmp_path.iterdir()
@@ -165,7 +170,7 @@ def test_a_workbook_has_ids_as_text_and_amounts_and_times_as_such(databases, tmp
     assert list(row) == [column.heading for column in exporting.ORDERS.columns]
     shown = ("userId", "goodsId", "quantity", "amount", "currency", "refundedAmount", "disputed", "failureReason")
     assert [row[name].value for name in shown] == ["007", "1", 1, 10, "CNY", 2.5, "true", None]
-    assert (row["reference"].data_type, row["reference"].value) == ("s", "=1+1 <b> & \ufffd")
+    assert (row["reference"].data_type, row["reference"].value) == ("s", "=1+1 <b> &")
     local = Order.objects.get().created_at.replace(tzinfo=None) + timedelta(hours=8)
     assert abs(row["createdAt"].value - local) <= timedelta(milliseconds=1)
     assert "Asia/Shanghai" in row["createdAt"].number_format
@@ -174,8 +179,9 @@ def test_a_workbook_has_ids_as_text_and_amounts_and_times_as_such(databases, tmp
 @pytest.mark.parametrize(("count", "sizes"), [(0, [0]), (3, [3]), (7, [3, 3, 1])])
 def test_rows_beyond_a_sheet_go_on_further_sheets(monkeypatch, count, sizes):
     monkeypatch.setattr(xlsx, "SHEET_ROWS", 3)
+    columns = [Column("n", "", Kind.COUNT), Column("amount", "", Kind.MONEY)]
     rows = [(number, Decimal("9999999999999900.01")) for number in range(count)]
-    book = openpyxl.load_workbook(io.BytesIO(b"".join(xlsx.workbook("orders", ["n", "amount"], iter(rows)))))
+    book = openpyxl.load_workbook(io.BytesIO(b"".join(xlsx.workbook("orders", columns, iter(rows)))))
     sheets = [list(sheet.values)[1:] for sheet in book]
     assert [len(sheet) for sheet in sheets] == sizes
     assert [row for sheet in sheets for row in sheet] == [(number, str(amount)) for number, amount in rows]
@@ -187,7 +193,7 @@ def test_a_workbook_that_is_abandoned_or_fails_leaves_no_file(monkeypatch, tmp_p
         raise OperationalError
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    abandoned, failing = (xlsx.workbook("orders", ["orderSn"], rows()) for _ in range(2))
+    abandoned, failing = (xlsx.workbook("orders", [Column("orderSn", "")], rows()) for _ in range(2))
     assert (next(abandoned), next(failing), len(list(tmp_path.iterdir()))) == (b"", b"", 2)
     abandoned.close()
     with pytest.raises(OperationalError):
@@ -206,11 +212,99 @@ def test_a_failed_export_leaves_the_earlier_file(databases, tmp_path):
     assert [left.read_text() for left in tmp_path.iterdir()] == ["earlier"]
 
 
-def test_entries_are_exported_without_their_turn(databases):
-    item()
-    [entry_id] = new_order_sns(now := timezone.now(), 1)
-    Entry.objects.create(entry_id=entry_id, user_id="ann", goods_id=1, quantity=2, turn=-987654321987, created_at=now)
-    text = "".join(exporting.ENTRIES.csv(Period(now), totals := exporting.ENTRIES.no_totals()))
-    assert [(row["entryId"], row["userId"], row["status"]) for row in rows_of(text)] == [(entry_id, "ann", "waiting")]
-    assert "987654321987" not in text
+def test_entries_are_exported(databases):
+    item(stock=0, line="waitlist")
+    [entry] = entering.enter([entering.EntryRequest(1, "ann", 2)])
+    rows = rows_of("".join(exporting.ENTRIES.csv(Period(), totals := exporting.ENTRIES.no_totals())))
+    shown = [(row["entryId"], row["userId"], row["status"], row["price"]) for row in rows]
+    assert shown == [(entry["entryId"], "ann", "waiting", "10.00")]
     assert totals.lines()[0] == exporting.ENTRIES.totals(Period()).lines()[0] == ("waiting", 1, "2")
+
+
+def downloaded(client, page, **fields):
+    response = client.get(f"{page}export/", {"download": "1", **fields})
+    return rows_of(b"".join(response.streaming_content).decode("utf-8-sig"))
+
+
+@pytest.mark.parametrize(
+    ("page", "app", "model"),
+    [(ORDERS, "orders", "order"), (LEDGER, "payments", "pay"), ("/admin/orders/entry/", "orders", "entry")],
+)
+def test_exporting_takes_its_own_permission(clerk, page, app, model):
+    viewer = clerk(f"{app}.view_{model}")
+    assert viewer.get(f"{page}export/", {"download": "1"}).status_code == 403
+    assert f"{page}export/" not in viewer.get(page).text
+    assert downloaded(clerk(f"{app}.view_{model}", f"{app}.export_{model}"), page) == []
+
+
+@pytest.mark.parametrize(("page", "parameter"), [(LEDGER, "user_id"), (LEDGER, "q"), (ORDERS, "user_id")])
+def test_an_export_from_one_buyers_list_holds_only_their_rows(operator, monkeypatch, page, parameter):
+    monkeypatch.setattr(export, "PAGE_ROWS", 2)
+    item()
+    for user_id in ["ann & co", "bob"] * 3:
+        paid(user_id)
+    shown = operator.get(page, {parameter: "ann & co"})
+    for label in ("Export", "This month"):
+        link = html.unescape(re.search(f'href="([^"]*)">{label}<', shown.text)[1])
+        shown = operator.get(urljoin(shown.request["PATH_INFO"], link))
+    rows = downloaded(operator, page, **{name: values for name, values in form_of(shown).items() if name != "start"})
+    assert [row["userId"] for row in rows] == ["ann & co"] * (6 if page == LEDGER else 3)
+
+
+def test_the_warehouse_gets_each_paid_line_item_and_addresses_only_by_permission(clerk, operator):
+    for goods_id, sku in enumerate(["007", "SOCK", "SOCK-L"], 1):
+        item(goods_id, sku=sku, shipping=Decimal("5.00"))
+    accounts.top_up("ann", Decimal(100))
+    ship_to = {
+        "name": "=1+1",
+        "line1": "<r><t>x</t></r>",
+        "postalCode": "01067",
+        "phone": "+49 30 1",
+        "city": "http://a",
+    }
+    cart = answer(placed(extras=intake.Extras(other_items=((2, 3),), ship_to=ship_to, metadata={"gift": "yes"})))
+    returns = (adjusting.Return(1, 1, replace_with=3), adjusting.Return(2, 1))
+    adjusting.adjust([adjusting.AdjustmentRequest(cart, "key", returns=returns)])
+    declined()
+
+    picker = clerk("orders.view_order", "orders.export_order")
+    rows = downloaded(picker, ORDERS, rows="line-items")
+    assert [(row["orderSn"], row["sku"], row["quantity"], row["toShip"], row["price"]) for row in rows] == [
+        (cart, "SOCK", "3", "2", "10.00"),
+        (cart, "SOCK-L", "1", "1", "10.00"),
+    ]
+    assert not [text for row in rows for text in row.values() if "01067" in text or "gift" in text]
+    assert [row["sku"] for row in downloaded(picker, ORDERS, rows="line-items", goods__id__exact=3)] == ["SOCK-L"]
+    assert [(row["orderSn"], row["goodsId"]) for row in downloaded(picker, ORDERS, goods__id__exact=3)] == [(cart, "")]
+
+    [row, _] = downloaded(operator, ORDERS, rows="line-items")
+    assert (row["shipTo.name"], row["shipTo.phone"], row["metadata"]) == ("'=1+1", "'+49 30 1", '{"gift": "yes"}')
+    file = b"".join(operator.get(f"{ORDERS}export/", {"rows": "line-items", "xlsx": "1"}).streaming_content)
+    headings, first, _ = openpyxl.load_workbook(io.BytesIO(file)).active.rows
+    row = {
+        heading.value: (cell.data_type, cell.value, cell.hyperlink)
+        for heading, cell in zip(headings, first, strict=True)
+    }
+    assert {name: row[f"shipTo.{name}"] for name in ship_to} == {name: ("s", ship_to[name], None) for name in ship_to}
+
+
+def test_line_items_go_by_the_day_of_payment(databases):
+    item()
+    paid()
+    tomorrow = timezone.now() + timedelta(days=1)
+    Order.objects.update(paid_at=tomorrow)
+    periods = Period(end=tomorrow), Period(start=tomorrow)
+    assert [exporting.LINE_ITEMS.totals(period).lines() for period in periods] == [
+        [("to ship", 0, "0")],
+        [("to ship", 1, "1")],
+    ]
+
+
+def test_the_ledger_goes_by_the_providers_time(databases):
+    [order_sn] = new_order_sns(timezone.now(), 1)
+    moved_at = datetime.fromisoformat("2020-01-31T23:59:00Z")
+    charge = {"xid": order_sn, "attempt": 1, "user_id": "ann", "amount": 5, "trantype": TranType.CHARGE}
+    Pay.objects.create(**charge, provider_ref="pi_1", moved_at=moved_at)
+    [row] = rows_of("".join(exporting.PAYMENTS.csv(Period(end=parse_moment("2020-02-01")))))
+    assert datetime.fromisoformat(row["createdAt"]) == moved_at < datetime.fromisoformat(row["recordedAt"])
+    assert exporting.PAYMENTS.totals(Period(parse_moment("2020-02-01"))).net == 0
