@@ -19,7 +19,7 @@ import shop
 SIZES = range(40, 46)
 PAIRS = 2  # Of each size.
 RIVALS = 3  # For each size of the raffle. They never pay, so the pairs that they win go to the next in line.
-PAY_WITHIN_SECONDS = 45
+PAY_WITHIN_SECONDS = 90
 
 _open = build_opener(ProxyHandler({})).open
 
@@ -29,31 +29,22 @@ def call(api_url: str, key: str, method: str, path: str, **body: Any) -> None:
     _open(Request(f"{api_url}/api/{path}", json.dumps(body).encode(), headers, method=method), timeout=30).close()
 
 
-def open_drops(api_url: str, key: str, draw_in: int) -> list[int]:
+def open_drops(api_url: str, key: str, draw_in: int) -> dict[str, list[int]]:
     """With new ids each time, since an item is drawn only once."""
     raffle = int(time.time()) * 1000
-    sale = raffle + 100
+    sale, socks = raffle + 100, raffle + 200
     starts_at = (datetime.now(UTC) + timedelta(seconds=draw_in)).isoformat()
     for drop, name, terms in (
         (raffle, "Runner 01 Ember", {"price": "180", "line": "raffle", "startsAt": starts_at}),
         (sale, "Runner 01 Glacier", {"price": "140", "line": "waitlist"}),
     ):
-        call(api_url, key, "PUT", f"drops/{drop}", name=name, limitPerUser=1)
-        for size in SIZES:
-            call(
-                api_url,
-                key,
-                "PUT",
-                f"goods/{drop + size}",
-                name=f"{name}, EU {size}",
-                stock=PAIRS,
-                dropId=drop,
-                **terms,
-            )
+        sizes = [{"id": drop + size, "name": f"{name}, EU {size}", "stock": PAIRS} for size in SIZES]
+        call(api_url, key, "PUT", f"drops/{drop}", name=name, limitPerUser=1, shipping="4.90", sizes=sizes, **terms)
     for size in SIZES:
         for rival in range(RIVALS):
             call(api_url, key, "POST", "entries", goodsId=raffle + size, userId=f"rival-{size}-{rival}")
-    return [raffle, sale]
+    call(api_url, key, "PUT", f"goods/{socks}", name="Runner socks", price="12", shipping="2.90", stock=100)
+    return {"drops": [raffle, sale], "extras": [socks]}
 
 
 def main() -> int:
@@ -64,15 +55,17 @@ def main() -> int:
     options = parser.parse_args()
     url, api_url = f"http://127.0.0.1:{options.port}", f"http://127.0.0.1:{options.api_port}"
     key, jwt_secret = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-    drop_ids: list[int] = []
+    on_sale: dict[str, list[int]] = {}
     try:
-        storefront = shop.server(options.port, api_url, jwt_secret, drop_ids)
+        storefront = shop.server(options.port, api_url, jwt_secret, on_sale)
     except (OSError, OverflowError) as error:
         sys.exit(f"The storefront cannot listen on port {options.port}: {error}. Choose another with --port.")
 
     settings = {
         "SECKILL_SERVICE_KEY": key,
         "SECKILL_JWT_SECRET": jwt_secret,
+        "SECKILL_BUYER_MAX_LINE_ITEMS": "2",
+        "SECKILL_SHIP_TO_COUNTRIES": "US,DE,GB",
         "SECKILL_CORS_ORIGINS": url,
         "SECKILL_CHECKOUT_RETURN_URL": f"{url}/?order={{orderSn}}",
         "SECKILL_PAY_WITHIN_SECONDS": str(PAY_WITHIN_SECONDS),
@@ -87,7 +80,7 @@ def main() -> int:
             for line in seckill.stdout or ():
                 print(line.replace("$SECKILL_SERVICE_KEY", key), end="", flush=True)
                 if "Ctrl-C" in line:  # The end of its greeting.
-                    drop_ids += open_drops(api_url, key, options.draw_in)
+                    on_sale |= open_drops(api_url, key, options.draw_in)
                     threading.Thread(target=storefront.serve_forever, daemon=True).start()
                     print(f"\nThe storefront is at {url} and its raffle is drawn in {options.draw_in} s.", flush=True)
     finally:

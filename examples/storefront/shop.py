@@ -13,7 +13,9 @@ PAGE = Path(__file__).with_name("page")
 TOKEN_SECONDS = 12 * 3600
 
 
-def server(port: int, api_url: str, jwt_secret: str, drop_ids: list[int]) -> ThreadingHTTPServer:
+def server(port: int, api_url: str, jwt_secret: str, on_sale: dict[str, list[int]]) -> ThreadingHTTPServer:
+    """`on_sale` has the ids of the "drops", and of the "extras": items that a buyer can add to an order."""
+
     class Handler(SimpleHTTPRequestHandler):
         def __init__(self, *arguments: Any) -> None:
             super().__init__(*arguments, directory=str(PAGE))
@@ -21,7 +23,7 @@ def server(port: int, api_url: str, jwt_secret: str, drop_ids: list[int]) -> Thr
         def do_POST(self) -> None:
             # Every visitor is a new buyer here. A real shop signs its logged-in customer's id, or no limit holds.
             claims = {"sub": f"guest-{secrets.token_hex(4)}", "exp": int(time.time()) + TOKEN_SECONDS}
-            session = {"api": api_url, "drops": drop_ids, "token": jwt.encode(claims, jwt_secret, "HS256")}
+            session = {"api": api_url, **on_sale, "token": jwt.encode(claims, jwt_secret, "HS256")}
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()

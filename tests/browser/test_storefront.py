@@ -1,6 +1,11 @@
-"""examples/storefront in Chromium, against every role and the stand-in for Stripe."""
+"""examples/storefront in Chromium, against every role and the stand-in for Stripe.
 
+Buyers have a window of 390 px and use only the keyboard, unless a test is about the mouse.
+"""
+
+import itertools
 import runpy
+import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,13 +16,22 @@ from playwright.sync_api import expect
 from sandbox.embedded.ports import free_port
 from tests.browser.conftest import WAIT_MS
 from tests.harness import wait_until
+from tests.listeners import EventReceiver
 
 SHOP = Path(__file__).parents[2] / "examples" / "storefront" / "shop.py"
 SECRET = "a-secret-that-signs-the-storefronts-tokens"
-RAFFLE, SALE = 1, 2
-PHONE = {"width": 375, "height": 800}
+SOCKS = 1
+ADDRESS = {
+    "Name": "Ann <b>Quillfeather</b>",
+    "E-mail": "quillfeather@example.com",
+    "Address": "Zwiebelgasse 7",
+    "Postal code": "D-79098",
+    "City": "Freiburg",
+}
+PHONE = {"width": 390, "height": 800}
 
 expect.set_options(timeout=WAIT_MS)
+_drop_ids = itertools.count(100, 100)
 
 
 def in_seconds(seconds):
@@ -25,97 +39,324 @@ def in_seconds(seconds):
 
 
 @pytest.fixture(scope="module")
-def shop(module_system):
+def receiver():
+    with EventReceiver() as listening:
+        yield listening
+
+
+@pytest.fixture(scope="module")
+def shop(module_system, receiver):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     system = module_system(
-        cards=True, jwt_secret=SECRET, cors_origins=url, checkout_return_url=f"{url}/?order={{orderSn}}"
+        cards=True,
+        jwt_secret=SECRET,
+        cors_origins=url,
+        checkout_return_url=f"{url}/?order={{orderSn}}",
+        buyer_max_line_items=2,
+        ship_to_countries="DE",
+        order_events="true",
+        webhook_url=receiver.url,
+        webhook_secret=receiver.secret,
     )
     system.storefront = url
-    for drop, name in ((RAFFLE, "Runner"), (SALE, "<b>Cap</b>")):
-        system.api.put(f"/api/drops/{drop}", json={"name": name, "limitPerUser": 1}).raise_for_status()
-    for size in (41, 42):
-        system.put_item(
-            size, name=f"Runner, EU {size}", stock=2, dropId=RAFFLE, line="raffle", startsAt=in_seconds(3600)
-        )
-    system.put_item(50, name="One size", stock=1, dropId=SALE, line="waitlist")
-    with runpy.run_path(str(SHOP))["server"](port, system.url, SECRET, [RAFFLE, SALE]) as server:
+    system.put_item(SOCKS, name="Socks", price="12.00", shipping="2.90", stock=100)
+    with runpy.run_path(str(SHOP))["server"](port, system.url, SECRET, {"drops": [], "extras": [SOCKS]}) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield system
         server.shutdown()
 
 
+def new_drop(shop, name="Runner", limit=1, stock=1, **terms):
+    """Its sizes have the ids drop + 41 and drop + 42."""
+    drop = next(_drop_ids)
+    sizes = [{"id": drop + size, "name": f"{name}, EU {size}", "stock": stock} for size in (41, 42)]
+    body = {"name": name, "limitPerUser": limit, "price": "100.00", "sizes": sizes, **terms}
+    shop.api.put(f"/api/drops/{drop}", json=body).raise_for_status()
+    return drop
+
+
+def new_raffle(shop, **terms):
+    return new_drop(shop, line="raffle", startsAt=in_seconds(3600), **terms)
+
+
+def change(shop, goods_id, **terms):
+    shop.api.put(f"/api/goods/{goods_id}", json=terms).raise_for_status()
+
+
+def orders_of(shop, goods_id):
+    return shop.api.get(f"/api/orders?goodsId={goods_id}").json()["items"]
+
+
+class Buyer:
+    """A tab of its own, and so a buyer of its own."""
+
+    def __init__(self, tab):
+        self.tab = tab
+
+    def tab_to(self, control):
+        self.tab.bring_to_front()
+        expect(control).to_be_enabled()
+        for _ in range(30):
+            if control.evaluate("control => control === document.activeElement"):
+                return
+            self.tab.keyboard.press("Tab")
+        pytest.fail(f"The keyboard does not reach {control}")
+
+    def press(self, name):
+        self.tab_to(self.tab.get_by_role("button", name=name))
+        self.tab.keyboard.press("Enter")
+
+    def choose_the_other_size(self):
+        self.tab_to(self.tab.locator("[name=size]:checked"))
+        self.tab.keyboard.press("ArrowRight")
+
+    def sees(self, where, *texts):
+        self.tab.bring_to_front()
+        for text in texts:
+            expect(self.tab.locator(f"#{where}")).to_contain_text(text)
+        assert self.tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    def sees_no_trouble(self):
+        expect(self.tab.locator("#trouble")).to_be_empty()
+
+    def pay(self, address=None):
+        self.press("Go to checkout")
+        self.tab.wait_for_url(lambda url: "drop=" not in url)
+        for label, text in (address or {}).items():
+            self.tab.get_by_label(label, exact=True).fill(text)
+        self.press("Pay")
+        self.sees("yours", "It's yours")
+
+    def check_draw(self):
+        if not self.tab.locator("#seed").is_visible():
+            self.tab_to(self.tab.get_by_text("Is the draw fair?"))
+            self.tab.keyboard.press("Enter")
+        self.press("Check the draw")
+
+
 @pytest.fixture
 def buyer(shop, page):
-    """Opens the storefront in another tab, which makes another buyer."""
     errors = []
 
-    def open_tab(drop):
+    def open_tab(drop, before_loading=lambda tab: None):
         tab = page.context.new_page()
         tab.on("pageerror", lambda error: errors.append(error))
         tab.set_viewport_size(PHONE)
+        before_loading(tab)
         tab.goto(f"{shop.storefront}/?drop={drop}")
-        return tab
+        return Buyer(tab)
 
     yield open_tab
     assert errors == []
 
 
-def press(tab, name):
-    tab.bring_to_front()
-    tab.get_by_role("button", name=name).click()
+def test_a_winner_pays_a_loser_is_told_and_anyone_can_check_the_draw(shop, buyer):
+    drop = new_raffle(shop)
+    entrants = {}
+    for entrant in [buyer(drop) for _ in range(3)]:
+        entrant.press("Enter the raffle")
+        entrant.sees("yours", "You're in the draw", "59:")
+        entrant.sees("commitment", shop.item(drop + 41)["drawCommitment"])
+        entrants[entrant.tab.locator("#entry").text_content()] = entrant
 
+    change(shop, drop + 41, startsAt=in_seconds(0.2))
+    drawn = wait_until(lambda: shop.api.get(f"/api/goods/{drop + 41}/draw").json().get("items"))
+    leaver, second, last = (entrants[entry_id] for entry_id in drawn)
+    second.sees("yours", "You did not win", "You're next in line")
+    leaver.sees("yours", "You won")
+    leaver.press("Give it up")
+    leaver.sees("yours", "Your order was cancelled", "You were not charged")
+    second.sees("yours", "You won")
+    second.pay()
+    change(shop, drop + 41, endsAt=in_seconds(0.2))
+    last.sees("yours", "You did not win", "The sale has ended")
 
-def says(tab, text):
-    tab.bring_to_front()
-    expect(tab.get_by_role("status")).to_contain_text(text)
-
-
-def pay(tab):
-    press(tab, "Go to checkout")
-    press(tab, "Pay 10.00 USD")
-    says(tab, "is paid")
-
-
-def test_a_winner_pays_and_a_loser_is_served_when_another_winner_walks_away(shop, buyer):
-    tabs = {}
-    for tab in [buyer(RAFFLE) for _ in range(3)]:
-        tab.bring_to_front()
-        tab.get_by_label("EU 42").check()
-        press(tab, "Enter the raffle")
-        says(tab, "You're in the draw")
-        expect(tab.get_by_role("timer")).to_contain_text("59:")
-        tabs[tab.locator("#entry").text_content()] = tab
-
-    shop.api.put("/api/goods/42", json={"startsAt": in_seconds(0.2)}).raise_for_status()
-    drawn = wait_until(lambda: shop.api.get("/api/goods/42/draw").json().get("items"))
-    winner, leaver, loser = (tabs[entry_id] for entry_id in drawn)
-
-    says(winner, "You won")
-    pay(winner)
-    says(loser, "You're next in lineYour place is number 3.")
-    assert loser.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-
-    press(leaver, "Give it up")
-    says(leaver, "Your order was closed.")
-    says(loser, "You won")
-    pay(loser)
-
-    assert [shop.item(42)[count] for count in ("stock", "frozenStock", "sold", "waiting")] == [0, 0, 2, 0]
+    last.sees("entries-hash", shop.item(drop + 41)["entriesHash"])
+    last.check_draw()
+    last.sees("verdict", "The draw checks out. Entries in it: 3. Yours is number 3.")
+    for forged, fault in (drawn[::-1], "not in the drawn order"), (drawn[1:], "do not match the list's hash"):
+        answer = {"json": {"items": forged, "nextCursor": None}, "headers": {"Access-Control-Allow-Origin": "*"}}
+        last.tab.route("**/draw?*", lambda route, _, answer=answer: route.fulfill(**answer))
+        last.check_draw()
+        last.sees("verdict", fault)
     shop.assert_balanced()
 
 
-def test_one_buyer_orders_directly_and_the_next_joins_and_leaves_the_line(shop, buyer):
-    first = buyer(SALE)
-    press(first, "Buy now")
-    says(first, "Reserved")
-    expect(first.get_by_role("heading", level=1)).to_have_text("<b>Cap</b>")
+def test_pressing_twice_never_undoes_the_first_press(shop, buyer):
+    raffle = new_raffle(shop)
+    by_mouse = buyer(raffle)
+    by_mouse.tab.get_by_role("button", name="Enter the raffle").dblclick(delay=100)
+    expect(by_mouse.tab.get_by_role("button", name="Withdraw")).to_be_enabled()
+    assert shop.item(raffle + 41)["waiting"] == 1
 
-    second = buyer(SALE)
-    press(second, "Join the line")
-    says(second, "You're next in line")
-    second.reload()
-    press(second, "Leave the line")
-    says(second, "Sold out for now")
+    sale = new_drop(shop, limit=None, stock=5)
+    by_keyboard = buyer(sale)
+    by_keyboard.press("Buy now")
+    by_keyboard.tab.keyboard.press("Enter")
+    expect(by_keyboard.tab.get_by_role("button", name="Give it up")).to_be_enabled()
+    expect(by_keyboard.tab.get_by_role("heading", name="Reserved")).to_be_focused()
+    by_keyboard.tab.keyboard.press("Tab")
+    expect(by_keyboard.tab.get_by_role("button", name="Go to checkout")).to_be_focused()
+    assert [order["status"] for order in orders_of(shop, sale + 41)] == ["awaiting_buyer"]
 
-    assert shop.item(50)["waiting"] == 0
+
+def test_a_barred_buyer_is_told_why_and_not_invited_again(shop, buyer):
+    ann = buyer(new_raffle(shop))
+    ann.press("Enter the raffle")
+    ann.sees("yours", "You're in the draw")
+    cancel = f"/api/entries/{ann.tab.locator('#entry').text_content()}/cancel"
+    shop.api.post(cancel, json={"reason": "One entry for each household.", "bar": True}).raise_for_status()
+    ann.sees("yours", "The shop cancelled your entry", "One entry for each household.")
+    ann.choose_the_other_size()
+    ann.sees("offer", "You cannot enter again")
+
+
+def test_a_late_buyer_is_told_and_the_next_in_line_gets_the_pair(shop, buyer):
+    drop = new_drop(shop, name="<b>Cap</b>", line="waitlist")
+    late = buyer(drop)
+    late.press("Buy now")
+    late.sees("yours", "Reserved", "1 × <b>Cap</b>, EU 41", "left to pay")
+
+    patient = buyer(drop)
+    patient.press("Join the line")
+    patient.sees("yours", "You're next in line")
+    patient.tab.reload()
+    patient.press("Withdraw")
+    patient.sees("yours", "You withdrew your entry")
+    patient.press("Join the line")
+    patient.sees("offer", "You have entered")
+
+    shop.sql("orders", "UPDATE orders SET close_at = now() - interval '1 minute' WHERE goods_id = %s", [drop + 41])
+    late.sees("yours", "Your time to pay ran out", "You were not charged")
+    patient.sees("yours", "It's your turn")
+
+
+def test_an_order_whose_answers_are_all_lost_shows_and_is_made_once(shop, buyer):
+    def lose_answer(route):
+        route.fetch()
+        route.abort()
+
+    drop = new_drop(shop, limit=None, stock=5)
+    ann = buyer(drop)
+    ann.sees("offer", "On sale now")
+    ann.tab.route(
+        "**/api/orders", lambda route: lose_answer(route) if route.request.method == "POST" else route.abort()
+    )
+    for _ in range(2):
+        ann.press("Buy now")
+        ann.sees("trouble", "We could not confirm that")
+    ann.tab.unroute("**/api/orders")
+    ann.sees("yours", "Reserved")
+    ann.sees_no_trouble()
+    assert len(orders_of(shop, drop + 41)) == 1
+
+
+def test_an_error_goes_with_its_size_and_only_the_limit_locks_the_others(shop, buyer):
+    drop = new_drop(shop, limit=2, stock=2)
+    ann = buyer(drop)
+    ann.sees("offer", "On sale now")
+    stale = {"json": shop.api.get(f"/api/drops/{drop}").json(), "headers": {"Access-Control-Allow-Origin": "*"}}
+    ann.tab.route("**/api/drops/*", lambda route: route.fulfill(**stale))
+    shop.place("rival", drop + 41, quantity=2)
+    ann.press("Buy now")
+    ann.sees("trouble", "Runner, EU 41 has just sold out")
+    ann.choose_the_other_size()
+    ann.sees_no_trouble()
+
+    ann.tab.unroute("**/api/drops/*")
+    ann.press("Buy now")
+    ann.sees("yours", "EU 42")
+    shop.api.post(f"/api/goods/{drop + 41}/restock", json={"quantity": 2}).raise_for_status()
+    ann.choose_the_other_size()
+    ann.press("Buy now")
+    ann.sees("yours", "EU 41")
+    ann.sees("offer", "You have reached the limit")
+
+
+def test_a_paid_order_stays_right_when_its_size_is_unlisted_and_an_open_page_learns_of_its_refund(shop, buyer):
+    drop = new_drop(shop)
+    ann = buyer(drop)
+    ann.press("Buy now")
+    ann.pay()
+    change(shop, drop + 41, listed=False)
+    ann.tab.reload()
+    ann.sees("yours", "It's yours", "1 × Runner, EU 41")
+    ann.sees("offer", "You have reached the limit")
+
+    [order] = orders_of(shop, drop + 41)
+    shop.api.post(f"/api/orders/{order['orderSn']}/refund").raise_for_status()
+    ann.sees("yours", f"Order {order['orderSn'][-8:]}", "Your order was refunded", "$100.00 went back to you")
+    ann.sees("offer", "On sale now")
+
+
+def open_in_admin(shop, page, order_sn):
+    """By the short number that the buyer sees."""
+    page.bring_to_front()
+    page.goto(f"{shop.url}/admin/")
+    page.get_by_label("Find a buyer or an order").fill(order_sn[-8:])
+    page.keyboard.press("Enter")
+    page.get_by_role("region", name="Orders").get_by_role("link", name=order_sn).click()
+
+
+def test_one_payment_buys_a_shoe_socks_and_shipping_and_the_address_can_be_erased(shop, receiver, buyer, page, log_in):
+    def parts_in(database):
+        url = shop.env[f"SECKILL_{database}_DATABASE_URL"]
+        dump = subprocess.check_output([shop.servers.postgres.programs / "pg_dump", "--data-only", url], text=True)
+        return {part for part in ("Quillfeather", *ADDRESS.values()) if part in dump or part.encode().hex() in dump}
+
+    drop = new_drop(shop, shipping="4.90")
+    ann = buyer(drop)
+    ann.tab_to(ann.tab.get_by_label("Add Socks for $12.00"))
+    ann.tab.keyboard.press("Space")
+    ann.sees("offer", "$116.90 in all, with shipping")
+    ann.press("Buy now")
+    ann.pay(ADDRESS)
+    ann.sees("yours", "1 × Runner, EU 41", "1 × Socks", "Shipping$4.90", "Total$116.90")
+    [order] = orders_of(shop, drop + 41)
+    charges = "SELECT string_agg(amount::text, ' ') FROM pay WHERE xid = %s"
+    assert shop.value("payments", charges, [order["orderSn"]]) == order["netAmount"] == "116.90"
+
+    log_in(shop)
+    open_in_admin(shop, page, order["orderSn"])
+    for part in ADDRESS.values():
+        expect(page.locator(".field-address")).to_contain_text(part)
+    wait_until(lambda: "Zwiebelgasse" in str(receiver.events))
+    assert parts_in("ORDERS") >= set(ADDRESS.values())
+
+    shop.seckill("erase_user", order["userId"])
+    assert parts_in("ORDERS") | parts_in("PAYMENTS") == set()
+    shop.assert_balanced()
+
+
+def test_staff_swap_a_size_and_refund_the_shipping_and_the_open_page_shows_both(shop, buyer, page, log_in):
+    drop = new_drop(shop, shipping="4.90")
+    ann = buyer(drop)
+    ann.press("Buy now")
+    ann.pay(dict.fromkeys(ADDRESS, "elsewhere"))
+
+    log_in(shop)
+    open_in_admin(shop, page, orders_of(shop, drop + 41)[0]["orderSn"])
+    item = f"{drop + 41}: Runner, EU 41"
+    page.get_by_label(f"Units of {item} that come back").fill("1")
+    page.get_by_label(f"Swap {item} for").select_option(str(drop + 42))
+    page.get_by_label("Refund:").fill("4.90")
+    page.get_by_role("button", name="Review the adjustment").click()
+    page.get_by_role("button", name="Yes, adjust").click()
+
+    ann.sees("yours", "It's yours", "We swapped Runner, EU 41", "1 × Runner, EU 42", "We refunded $4.90")
+    ann.sees("offer", "You have reached the limit")
+    shop.assert_balanced()
+
+
+def test_an_outage_is_told_and_ends_by_itself_whenever_it_begins(shop, buyer):
+    def cut_off(tab):
+        tab.route("**/api/**", lambda route: route.abort())
+
+    ann = buyer(new_drop(shop), before_loading=cut_off)
+    for _ in ("while the page loads", "once it is open"):
+        ann.sees("trouble", "The shop is not answering")
+        ann.tab.unroute("**/api/**")
+        ann.sees_no_trouble()
+        ann.sees("offer", "On sale now")
+        cut_off(ann.tab)

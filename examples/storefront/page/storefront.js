@@ -1,141 +1,131 @@
-import { Refusal, call, readDrop, session, sleep } from "./api.js";
-import { isOpen, standing } from "./standing.js";
+// Keeps a copy of what Seckill knows, and carries out what the buyer asks for.
 
-const $ = (selector) => document.querySelector(selector);
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+import { post, read, readPublic, session, sleep } from "./api.js";
+import { checkDraw } from "./draw.js";
+import { render } from "./render.js";
+import { fingerprint, view } from "./view.js";
 
-// Checkout comes back without the drop in its address, so the tab remembers it.
-sessionStorage.drop = new URLSearchParams(location.search).get("drop") ?? sessionStorage.drop ?? session.drops[0];
-const dropId = Number(sessionStorage.drop);
+const POLL_SECONDS = 2;
+const DOUBLE_CLICK_SECONDS = 0.6; // Buttons rest this long after an action, so that a second click hits nothing.
 
-let drop, chosen, busy;
-let mine = {}; // The buyer's entry and order. Replaced whole, so that a late answer to an older poll can be told.
+const address = new URLSearchParams(location.search);
+const state = { drops: [], extras: [], orders: [], entries: [], added: new Set(), busy: false, backFromCheckout: address.get("order") };
+let page;
 let clockError = 0;
-const now = () => Date.now() + clockError;
-const item = () => drop.items.find(({ id }) => id === chosen) ?? drop.items[0];
+let wake = () => {};
 
-const actions = {
-  buy: async () => ({ order: await call("POST", "orders", { goodsId: item().id }) }),
-  enter: async () => ({ entry: await call("POST", "entries", { goodsId: item().id }) }),
-  cancelEntry: async () => ({ entry: await call("POST", `entries/${mine.entry.entryId}/cancel`) }),
-  cancelOrder: async () => ({ ...mine, order: await call("POST", `orders/${mine.order.orderSn}/cancel`) }),
-  payAgain: async () => ({ ...mine, order: await call("POST", `orders/${mine.order.orderSn}/pay`) }),
-  checkOut: async () => (location.assign(mine.order.paymentUrl), mine),
+function show() {
+  const now = Date.now() + clockError;
+  render((page = view(state, now)), state, now);
+}
+
+// Reading
+
+// Answers can overtake each other, so the higher version wins.
+function keep(documents) {
+  for (const document of documents) {
+    const [kept, id] = document.entryId ? [state.entries, "entryId"] : [state.orders, "orderSn"];
+    const index = kept.findIndex((each) => each[id] === document[id]);
+    if (index < 0) kept.push(document);
+    else if (document.version >= kept[index].version) kept[index] = document;
+  }
+}
+
+async function refresh() {
+  const { drops, extras } = await session();
+  // Checkout comes back without the drop in its address, so the tab remembers it.
+  sessionStorage.drop = address.get("drop") ?? sessionStorage.drop ?? drops[0];
+  state.dropId = Number(sessionStorage.drop);
+  if (!state.drops.length) state.drops = await Promise.all(drops.map((id) => readPublic(`drops/${id}`)));
+  const unlessUnlisted = (error) => (error.problem ? [] : Promise.reject(error));
+  const onOffer = await Promise.all(extras.map((id) => readPublic(`goods/${id}`).catch(unlessUnlisted)));
+  // In this order, an entry is never older than its item's stock, and a served entry's order is always there.
+  const drop = await readPublic(`drops/${state.dropId}`);
+  if (drop.items.length) clockError = Date.parse(drop.items[0].serverTime) - Date.now();
+  const entries = await read("entries");
+  const orders = await read("orders");
+  Object.assign(state, { drop, extras: onOffer.flat() });
+  keep([...entries.items, ...orders.items]);
+  const newest = [...state.entries, ...state.orders].find(({ metadata }) => metadata?.drop === String(drop.id));
+  state.chosen ??= Number(newest?.metadata.size ?? 0);
+}
+
+// While an order is on its way, Seckill holds this read and answers as soon as the order moves on.
+async function nextChange() {
+  const moving = state.orders.find(({ status }) => ["pending", "reversing"].includes(status));
+  if (moving) keep([await read(`orders/${moving.orderSn}?wait=${POLL_SECONDS}`)]);
+  else await sleep(POLL_SECONDS);
+}
+
+async function follow() {
+  for (;;) {
+    const woken = new Promise((done) => (wake = done));
+    state.outage = await refresh().catch((error) => error);
+    show();
+    await Promise.race([woken, nextChange().catch(() => sleep(POLL_SECONDS))]);
+  }
+}
+
+// Acting
+
+// Seckill never reads an order's metadata. view.js and draw.js do.
+function metadataOf(items) {
+  const [{ id, drawCommitment, startsAt }] = items;
+  const metadata = { drop: String(state.drop.id), size: String(id) };
+  if (drawCommitment && Date.now() + clockError < Date.parse(startsAt)) metadata.commitment = drawCommitment;
+  for (const item of items) metadata[`name${item.id}`] = item.name;
+  return metadata;
+}
+
+// Each gives the path and body of its request. `id` is that of the order or entry whose button was pressed.
+const requests = {
+  buy: () => ["orders", { lineItems: page.offer.items.map(({ id }) => ({ goodsId: id, quantity: 1 })), metadata: metadataOf(page.offer.items) }],
+  enter: () => ["entries", { goodsId: page.size.id, metadata: metadataOf([page.size]) }],
+  cancelEntry: (id) => [`entries/${id}/cancel`],
+  cancelOrder: (id) => [`orders/${id}/cancel`],
+  payAgain: (id) => [`orders/${id}/pay`],
 };
 
-async function act(name) {
-  busy = true;
-  render();
-  await reporting(async () => (mine = await actions[name]()));
-  busy = false;
-  render();
-}
-
-async function reporting(step) {
+async function act(action, id) {
+  if (state.busy) return;
+  if (action === "checkOut") return location.assign(state.orders.find(({ orderSn }) => orderSn === id).paymentUrl);
+  const [path, body] = requests[action](id);
+  const attempt = { request: JSON.stringify([path, body]), fingerprint: fingerprint(state) };
+  // Trying again after a lost answer must not make a second order, so it uses the same key.
+  const last = state.failure;
+  attempt.key = last?.request === attempt.request && last.fingerprint === attempt.fingerprint ? last.key : crypto.randomUUID();
+  Object.assign(state, { busy: true, failure: null });
+  show();
   try {
-    await step();
-    $("#trouble").textContent = "";
+    const answer = await post(path, body, attempt.key);
+    keep([answer]);
+    show();
+    document.querySelector(`#yours [data-key="${answer.entryId ?? answer.orderSn}"] h2`)?.focus();
   } catch (error) {
-    $("#trouble").textContent = error instanceof Refusal ? error.message : "The shop is not answering.";
+    state.failure = { ...attempt, problem: error.problem };
   }
+  wake();
+  await sleep(DOUBLE_CLICK_SECONDS);
+  state.busy = false;
+  show();
 }
 
-async function loadDrop() {
-  drop = await readDrop(dropId);
-  if (!drop.items.length) throw new Refusal("Nothing of this drop is on show yet.");
-  clockError = Date.parse(drop.items[0].serverTime) - Date.now();
-}
-
-async function loadMine() {
-  const newest = async (path) =>
-    (await call("GET", path)).items.find(({ goodsId }) => drop.items.some(({ id }) => id === goodsId));
-  const entry = await newest("entries");
-  const order = await newest("orders");
-  mine = { entry, order };
-  chosen = (entry?.status === "waiting" ? entry : (order ?? entry))?.goodsId;
-}
-
-// Each request is held by the server until something changes, or the seconds have passed.
-async function nextOf({ entry, order }) {
-  if (isOpen(order)) {
-    const until = ["pending", "reversing"].includes(order.status) ? "" : "&until=final";
-    return { entry, order: await call("GET", `orders/${order.orderSn}?wait=3${until}`) };
-  }
-  if (entry?.status !== "waiting") return sleep(0.2);
-  entry = await call("GET", `entries/${entry.entryId}?wait=3`);
-  return { entry, order: entry.orderSn && (await call("GET", `orders/${entry.orderSn}`)) };
-}
-
-async function followMine() {
-  for (;;) {
-    const asked = mine;
-    const next = await nextOf(asked).catch(() => sleep(2));
-    if (next && mine === asked) mine = next;
-  }
-}
-
-function render() {
-  const shown = item();
-  const view = standing({ item: shown, ...mine }, now());
-  const money = shown.currency ? { style: "currency", currency: shown.currency } : { minimumFractionDigits: 2 };
-  const price = new Intl.NumberFormat(undefined, money).format(shown.price);
-  document.documentElement.dataset.line = shown.line;
-  write("#kind", shown.line === "raffle" ? "Raffle" : "First come");
-  write("#name", drop.name);
-  write("#terms", drop.limitPerUser ? `${price} · ${drop.limitPerUser} per person, across all sizes` : price);
-  write("#headline", view.headline);
-  write("#detail", view.detail);
-  $("#standing").classList.toggle("good", Boolean(view.good));
-  renderSizes(shown);
-  renderClock(...(view.clock ?? []));
-  for (const id of ["primary", "secondary"]) {
-    const [label = "", action] = view[id] ?? [];
-    write(`#${id}`, label);
-    Object.assign($(`#${id}`), { hidden: !action, disabled: Boolean(busy), onclick: () => act(action) });
-  }
-  $("#fairness").hidden = !shown.drawCommitment;
-  write("#commitment", shown.drawCommitment ?? "");
-  write("#seed", shown.drawSeed ?? "secret until the draw");
-  write("#entry", mine.entry?.entryId ?? "none");
-}
-
-// Only on a change, or a screen reader would announce it again and a selection would be lost.
-function write(selector, text) {
-  if ($(selector).textContent !== text) $(selector).textContent = text;
-}
-
-function renderSizes(shown) {
-  $("#sizes").disabled = isOpen(mine.order) || mine.order?.status === "paid" || mine.entry?.status === "waiting";
-  for (const { id, name, stock, waiting, line, drawSeed } of drop.items) {
-    if (!$(`#size-${id}`)) {
-      const label = element("label", { id: `size-${id}` });
-      const radio = element("input", { type: "radio", name: "size", onchange: () => ((chosen = id), render()) });
-      label.append(radio, name.replace(`${drop.name}, `, ""), element("small"));
-      $("#sizes div").append(label);
-    }
-    $(`#size-${id} input`).checked = id === shown.id;
-    const crowd = line === "raffle" && !drawSeed ? `${waiting} entered` : waiting && `${waiting} waiting`;
-    write(`#size-${id} small`, crowd || (stock ? `${stock} left` : "sold out"));
-  }
-}
-
-function renderClock(until, label) {
-  $("#clock").hidden = !until;
-  if (!until) return;
-  const left = Math.max(0, Math.ceil((Date.parse(until) - now()) / 1000));
-  const parts = [Math.floor(left / 3600), Math.floor(left / 60) % 60, left % 60].slice(left < 3600 ? 1 : 0);
-  write("#clock time", parts.map((part) => String(part).padStart(2, "0")).join(":"));
-  write("#clock span", label);
-}
-
-await reporting(async () => {
-  await loadDrop();
-  await loadMine();
-  render();
-  setInterval(render, 200);
-  setInterval(() => loadDrop().catch(() => {}), 2000); // The next one may get through.
-  followMine();
-  for (const { id, name } of await Promise.all(session.drops.map(readDrop))) {
-    $("#drops").append(element("a", { href: `?drop=${id}`, textContent: name, ariaCurrent: id === dropId ? "page" : null }));
-  }
+document.addEventListener("click", ({ target }) => {
+  if (target.matches(".buttons button")) act(target.dataset.key, target.closest("article").dataset.key);
 });
+
+document.addEventListener("change", ({ target }) => {
+  const id = Number(target.value);
+  if (target.name === "size") state.chosen = id;
+  else state.added[target.checked ? "add" : "delete"](id);
+  if (state.failure?.problem) state.failure = null;
+  show();
+});
+
+document.querySelector("#check").addEventListener("click", async () => {
+  const check = (state.drawCheck = { goodsId: page.size.id, verdict: "Checking…" });
+  check.verdict = await checkDraw(page.draw).catch(() => "The list of entries could not be read. Try again.");
+});
+
+setInterval(show, 200);
+follow();

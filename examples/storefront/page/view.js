@@ -1,0 +1,226 @@
+// All that the page says and offers, derived from the drop and from the buyer's orders and entries.
+// Each state has a headline that says what happened, and a detail that says what to do.
+// A button names an action of storefront.js.
+
+export function view(state, now) {
+  const { drop, orders, entries } = state;
+  const size = drop?.items.find(({ id }) => id === state.chosen) ?? drop?.items[0];
+  const shop = { ...state, size, now, items: [...(drop?.items ?? []), ...state.extras] };
+  // A served entry is shown as its order.
+  const cards = [
+    ...orders.map((order) => orderCard(order, shop)),
+    ...entries.filter(({ status }) => status !== "served").map((entry) => entryCard(entry, shop)),
+  ];
+  return {
+    size,
+    title: drop?.name ?? "Loading…",
+    kind: size ? (size.line === "raffle" ? "Raffle" : "First come") : "",
+    terms: size ? terms(shop) : "",
+    sizes: (drop?.items ?? []).map((item) => ({ id: item.id, label: item.name.replace(`${drop.name}, `, ""), note: supply(item) })),
+    offer: size ? offer(shop) : { headline: drop ? "Nothing is on show" : "", detail: drop ? "Come back later." : "" },
+    cards: cards.sort((a, b) => b.createdAt.localeCompare(a.createdAt)),
+    trouble: trouble(shop),
+    draw: size?.drawCommitment && { item: size, entry: entries.find(({ goodsId }) => goodsId === size.id) },
+  };
+}
+
+// Money is counted in whole cents.
+const cents = (amount) => Math.round(Number(amount ?? 0) * 100);
+
+function money(inCents, currency) {
+  const options = currency ? { style: "currency", currency } : { minimumFractionDigits: 2 };
+  return new Intl.NumberFormat(undefined, options).format(inCents / 100);
+}
+
+function terms({ size, drop }) {
+  const shipping = size.shipping && (cents(size.shipping) ? ` + ${money(cents(size.shipping), size.currency)} shipping` : ", free shipping");
+  const limit = drop.limitPerUser && ` · ${drop.limitPerUser} per person, across all sizes`;
+  return `${money(cents(size.price), size.currency)}${shipping ?? ""}${limit ?? ""}`;
+}
+
+function supply({ stock, waiting, line, drawSeed }) {
+  if (line === "raffle" && !drawSeed) return `${waiting} entered`;
+  return waiting ? `${waiting} waiting` : stock ? `${stock} left` : "sold out";
+}
+
+// An item may have been unlisted since it was ordered. So the page keeps its name in the order's metadata.
+function nameOf(goodsId, { metadata, lineItems }, { items }) {
+  const sku = lineItems?.find((lineItem) => lineItem.goodsId === goodsId)?.sku;
+  return items.find(({ id }) => id === goodsId)?.name ?? metadata?.[`name${goodsId}`] ?? sku ?? `Item ${goodsId}`;
+}
+
+// What the buyer can do with the chosen size
+
+const isOnSale = ({ line, stock, waiting }) => line !== "raffle" && stock && !waiting;
+
+function offer(shop) {
+  const { size, now } = shop;
+  const early = now < Date.parse(size.startsAt);
+  if (size.calledOff) return { headline: "The raffle was called off", detail: "There will be no draw, and nobody is charged." };
+  if (now >= Date.parse(size.endsAt)) return { headline: "The sale has ended", detail: "No more orders are taken." };
+  if (shop.entries.some((entry) => entry.barred && isOfDrop(entry.goodsId, entry, shop)) && size.line && !isOnSale(size)) {
+    return { headline: "You cannot enter again", detail: "The shop has cancelled your entry. Ask it if that is a mistake." };
+  }
+  if (isAtLimit(shop)) return { headline: "You have reached the limit", detail: "You cannot order more of this. Your order is below." };
+  if (early && size.line !== "raffle") {
+    return { headline: "Coming soon", detail: "Keep this page open.", clock: [size.startsAt, "to the start"] };
+  }
+  if (isOnSale(size)) {
+    return size.paused ? { headline: "The sale is paused", detail: "Keep this page open: it shows when the sale goes on." } : cart(shop);
+  }
+  if (!size.line) return { headline: "Sold out", detail: size.frozenStock ? "Unpaid orders may come back, so keep this page open." : "Try another size." };
+  if (shop.entries.some((entry) => entry.status === "waiting" && isOfDrop(entry.goodsId, entry, shop))) {
+    return { headline: "You have entered", detail: "Your entry is below. To change the size, withdraw it first." };
+  }
+  if (early) {
+    const detail = "Being early is no advantage: every entry has the same chance.";
+    return { headline: "The raffle is open", detail, clock: [size.startsAt, "to the draw"], buttons: [["Enter the raffle", "enter"]] };
+  }
+  const headline = size.line === "raffle" ? "Entries for the draw have closed" : "Sold out for now";
+  return { headline, detail: "Whatever comes back goes to the next in line.", buttons: [["Join the line", "enter"]] };
+}
+
+function cart({ size, extras, added }) {
+  const onSale = extras.filter(({ stock, paused }) => stock && !paused);
+  const items = [size, ...onSale.filter(({ id }) => added.has(id))];
+  const shipping = Math.max(...items.map((item) => cents(item.shipping)));
+  const total = items.reduce((sum, item) => sum + cents(item.price), shipping);
+  return {
+    headline: "On sale now",
+    detail: `${money(total, size.currency)} in all${shipping ? ", with shipping" : ""}. We hold your order while you pay.`,
+    items,
+    extras: onSale.map(({ id, name, price }) => ({ id, label: `Add ${name} for ${money(cents(price), size.currency)}`, checked: added.has(id) })),
+    buttons: [["Buy now", "buy"]],
+  };
+}
+
+function isOfDrop(goodsId, { metadata }, { drop, extras }) {
+  const listed = (items) => items.some(({ id }) => id === goodsId);
+  return listed(drop.items) || (metadata?.drop === String(drop.id) && !listed(extras));
+}
+
+function isAtLimit(shop) {
+  let [ofDrop, ofSize] = [0, 0];
+  for (const order of shop.orders.filter(({ status }) => !["closed", "refunded"].includes(status))) {
+    for (const { goodsId, quantity, returned } of order.lineItems) {
+      if (isOfDrop(goodsId, order, shop)) ofDrop += quantity - returned;
+      if (goodsId === shop.size.id) ofSize += quantity - returned;
+    }
+  }
+  return ofDrop >= (shop.drop.limitPerUser ?? Infinity) || ofSize >= (shop.size.limitPerUser ?? Infinity);
+}
+
+// The buyer's orders
+
+function orderCard(order, shop) {
+  const format = (amount) => money(cents(amount), order.currency);
+  const rows = order.lineItems.map(({ goodsId, quantity, price, returned }) => [
+    `${quantity} × ${nameOf(goodsId, order, shop)}${returned ? ` (${returned} returned)` : ""}`,
+    money(quantity * cents(price), order.currency),
+  ]);
+  if (order.shipping !== null) rows.push(["Shipping", format(order.shipping)]);
+  rows.push(["Total", format(order.amount)]);
+  if (cents(order.refundedAmount)) rows.push(["Refunded", format(order.refundedAmount)]);
+  const label = `Order ${order.orderSn.slice(-8)}`; // Staff can search for these characters.
+  return { id: order.orderSn, createdAt: order.createdAt, label, rows, ...orderState(order, shop, format) };
+}
+
+function orderState(order, shop, format) {
+  const held = { clock: [order.closeAt, "left to pay"] };
+  const giveUp = ["Give it up", "cancelOrder"];
+  const ranOutAt = (time) => time >= Date.parse(order.closeAt);
+  switch (order.status) {
+    case "pending":
+      return { headline: "Reserved", detail: "One moment: we are preparing your payment." };
+    case "awaiting_buyer": {
+      if (ranOutAt(shop.now) || !order.paymentUrl) {
+        return { headline: "Your time to pay ran out", detail: "One moment: we are checking whether your payment arrived." };
+      }
+      const entry = shop.entries.find(({ orderSn }) => orderSn === order.orderSn);
+      const headline = !entry ? "Reserved" : wasInDraw(entry) ? "You won" : "It's your turn";
+      const justPaid = order.orderSn === shop.backFromCheckout ? "If you have just paid, this page confirms it in a moment. " : "";
+      const detail = `${justPaid}Pay before the time runs out, or it goes to someone else.`;
+      return { ...held, good: true, headline, detail, buttons: [["Go to checkout", "checkOut"], giveUp] };
+    }
+    case "pay_failed": {
+      if (ranOutAt(shop.now)) return { headline: "Your time to pay ran out", detail: "You were not charged." };
+      const headline = order.failureReason === "checkout_expired" ? "Your checkout page expired" : "The payment failed";
+      return { ...held, headline, detail: "You were not charged, and we still hold your order.", buttons: [["Pay again", "payAgain"], giveUp] };
+    }
+    case "paid":
+      return { good: true, headline: "It's yours", detail: ["Your order is paid.", ...changesSincePaying(order, shop, format)].join(" ") };
+    case "reversing":
+      return order.paidAt
+        ? { headline: "Your refund is under way", detail: "You need not do anything." }
+        : { headline: "We are closing your order", detail: "If you have paid, you get your money back." };
+    case "refunded":
+      return { headline: "Your order was refunded", detail: `${format(order.refundedAmount)} went back to you. Your bank may take some days to show it.` };
+    default: {
+      const headline = ranOutAt(Date.parse(order.finishedAt)) ? "Your time to pay ran out" : "Your order was cancelled";
+      const paidLate = cents(order.netAmount) || cents(order.refundedAmount);
+      return { headline, detail: `${paidLate ? "Your payment came too late, so you get it back" : "You were not charged"}, and the order has gone back on sale.` };
+    }
+  }
+}
+
+function* changesSincePaying(order, shop, format) {
+  const size = Number(order.metadata?.size);
+  if (size && !order.lineItems.some(({ goodsId }) => goodsId === size)) yield `We swapped ${nameOf(size, order, shop)} for the item below.`;
+  if (cents(order.refundedAmount)) yield `We refunded ${format(order.refundedAmount)}.`;
+  if (order.dispute === "open") yield "Your bank is looking into the payment.";
+  if (order.dispute === "lost") yield "Your bank has taken the payment back.";
+}
+
+// The buyer's entries
+
+const wasInDraw = (entry) => Boolean(entry.metadata?.commitment);
+
+function entryCard(entry, shop) {
+  const label = `Entry for ${nameOf(entry.goodsId, entry, shop)}`;
+  const item = shop.items.find(({ id }) => id === entry.goodsId);
+  return { id: entry.entryId, createdAt: entry.createdAt, label, ...entryState(entry, item, shop.now) };
+}
+
+function entryState(entry, item, now) {
+  const drawn = wasInDraw(entry) && entry.position !== null;
+  switch (entry.status) {
+    case "cancelled":
+      return entry.cancelledBy === "buyer"
+        ? { headline: "You withdrew your entry", detail: "You were not charged." }
+        : { headline: "The shop cancelled your entry", detail: `${entry.reason ?? ""} You were not charged.`.trim() };
+    case "passed":
+      return { headline: "Your turn came, but you got no order", detail: `${entry.reason} You were not charged.` };
+    case "ended":
+      if (item?.calledOff) return { headline: "The raffle was called off", detail: "You were not charged." };
+      return { headline: drawn ? "You did not win" : "Your turn did not come", detail: "The sale has ended, and you were not charged." };
+  }
+  const buttons = [["Withdraw", "cancelEntry"]];
+  if (entry.position === null) {
+    return now < Date.parse(item?.startsAt)
+      ? { headline: "You're in the draw", detail: "This page shows the result.", clock: [item.startsAt, "to the draw"], buttons }
+      : { headline: "You're in the draw", detail: "This page shows the result as soon as it is drawn.", buttons };
+  }
+  if (item?.stock > entry.ahead) {
+    const detail = item.paused ? "The sale is paused. You keep your place." : "One moment: we are making your order.";
+    return { headline: "Your turn is close", detail, buttons };
+  }
+  const place = entry.ahead ? `${entry.ahead.toLocaleString()} ahead of you in line` : "You're next in line";
+  const detail = "If someone does not pay, the line moves up, so keep this page open.";
+  return drawn ? { headline: "You did not win", detail: `${place}. ${detail}`, buttons } : { headline: place, detail, buttons };
+}
+
+// What went wrong
+
+// A failure stops mattering once the buyer chooses another size, or once an order or entry has changed since.
+export const fingerprint = ({ chosen, orders, entries }) => [chosen, ...[...orders, ...entries].map(({ version }) => version)].join();
+
+function trouble(shop) {
+  const { failure } = shop;
+  if (failure?.fingerprint === fingerprint(shop)) {
+    if (!failure.problem) return "We could not confirm that. If it went through, it appears here shortly. Trying again is safe.";
+    const { code, goodsId, detail } = failure.problem;
+    return code === "sold_out" ? `${nameOf(goodsId ?? shop.size.id, {}, shop)} has just sold out. Nothing was ordered.` : detail;
+  }
+  if (shop.outage?.problem) return shop.outage.problem.detail;
+  return shop.outage ? "The shop is not answering, so this page may be out of date. It keeps trying." : "";
+}
