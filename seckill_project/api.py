@@ -42,7 +42,8 @@ INFO = {
     "title": "Seckill",
     "version": "1",
     "description": "Money is a decimal string with two places. Errors are RFC 9457 problem documents with a `code`. "
-    "What you try here is real. The examples use an unlisted item and a buyer of their own.",
+    "What you try here is real. The examples use an unlisted item and a buyer of their own. "
+    "The [OpenAPI document](/api/openapi.json) is for generating a client.",
 }
 
 _docs = Routes()
@@ -67,7 +68,7 @@ def _document() -> bytes:
 
 @functools.cache
 def _page() -> bytes:
-    return render_to_string("api_docs.html").encode()
+    return render_to_string("api_docs.html", {"steps": api_examples.first_steps()}).encode()
 
 
 SERVED = [*ROUTES, *_docs, *readiness.routes, *notification_route.routes]

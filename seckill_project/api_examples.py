@@ -5,6 +5,8 @@ The docs page sends them as they stand, so they name an item and a buyer that no
 
 from typing import Any
 
+from django.conf import settings
+
 _ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"
 _ITEM_ID = 9_000_000_000_000_001
 _BUYER = "api-docs-example"
@@ -113,6 +115,17 @@ _BY_SCHEMA = {
     "UserDocument": {"id": _BUYER, "balance": "100.00"},
 }
 _ID_BY_TAG = {"orders": _ORDER_SN, "goods": _ITEM_ID, "drops": _ITEM_ID, "entries": _ENTRY_ID, "users": _BUYER}
+
+
+def first_steps() -> list[tuple[str, str, str]]:
+    """The calls that lead from an empty shop to a paid order: each one's method, path and purpose."""
+    item = ("put", "/api/goods/{id}", "put an item on sale")
+    order = ("post", "/api/orders", "order it, and copy the answer's orderSn")
+    read = ("get", "/api/orders/{orderSn}")
+    if settings.PAYMENT_PROVIDER != "balance":
+        return [item, order, (*read, "read the order, pay at its paymentUrl, and read it again")]
+    top_up = ("post", "/api/users/{id}/top-ups", "give the buyer a balance")
+    return [item, top_up, order, (*read, "read the order, which is now paid")]
 
 
 def add_to(document: dict[str, Any]) -> None:
