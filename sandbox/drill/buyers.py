@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from sandbox.drill.plan import Buyer, Plan
-from sandbox.drill.visits import CardErrand, Complaint, Errand, Visit
+from sandbox.drill.visits import CardVisitor, Complaint, Visit, Visitor
 from sandbox.load import shop
 from sandbox.load.client import Connection, Target, share_out
 from sandbox.stripe_stand_in import StandIn
@@ -17,22 +18,23 @@ PACE_SECONDS = 0.01
 class Buyers:
     """`run` sends the plan's buyers in order, as `admit` lets them in."""
 
-    def __init__(self, plan: Plan, target: Target, stand_in: StandIn | None = None) -> None:
+    def __init__(self, plan: Plan, targets: Sequence[Target], stand_in: StandIn | None = None) -> None:
         self.visits: list[Visit] = []
         self.admitted = 0
         self.answered = 0  # Admitted buyers who know whether they have an order.
         self.left = 0
         self._plan = plan
-        self._target = target
+        self._targets = targets
         self._stand_in = stand_in
         self._tickets = asyncio.Semaphore(0)
 
     async def open_items(self) -> None:
-        for item in self._plan.items:
-            await shop.open_item(self._target, item.id, name=f"Item {item.id}", price=item.price, stock=item.units)
+        for id, price, units, shipping, _ in self._plan.items:
+            terms = {} if shipping is None else {"shipping": str(shipping)}
+            await shop.open_item(self._targets[0], id, name=f"Item {id}", price=price, stock=units, **terms)
 
     async def run(self) -> None:
-        await share_out(self._plan.buyers, self._come_when_admitted, [self._target], CONNECTIONS)
+        await share_out(self._plan.buyers, self._come_when_admitted, self._targets, CONNECTIONS)
 
     async def admit(self, total: int, per_second: float) -> None:
         """Let buyers in at this rate, until `total` have been since the sale opened."""
@@ -43,30 +45,32 @@ class Buyers:
                 self.admitted += 1
                 self._tickets.release()
 
-    async def scout(self, buyer: Buyer) -> bool:
+    async def probe(self, buyer: Buyer) -> bool:
         """Whether an order placed now gets its payment's answer."""
-        with closing(Connection(self._target)) as connection:
-            errand = self._errand(connection, buyer)
+        with closing(Connection(self._targets[0])) as connection:
+            visitor = self._visitor(connection, buyer)
             with suppress(Complaint):
-                await errand.order()
-                await errand.follow_habit()
-                await errand.await_answer(*errand.visit.may_end, final=True)
-        return errand.visit.complaint is None
+                await visitor.order()
+                await visitor.follow_habit()
+                await visitor.await_status(*visitor.visit.may_end, final=True)
+        visitor.visit.over = True
+        return visitor.visit.complaint is None
 
     async def _come_when_admitted(self, connection: Connection, buyer: Buyer) -> None:
         await self._tickets.acquire()
-        errand = self._errand(connection, buyer)
+        visitor = self._visitor(connection, buyer)
         with suppress(Complaint):
             try:
-                await errand.order()
+                await visitor.order()
             finally:
                 self.answered += 1
-            if errand.visit.order_sn:
-                await errand.follow_habit()
+            if visitor.visit.order_sn:
+                await visitor.follow_habit()
+        visitor.visit.over = True
         self.left += 1
 
-    def _errand(self, connection: Connection, buyer: Buyer) -> Errand:
+    def _visitor(self, connection: Connection, buyer: Buyer) -> Visitor:
         self.visits.append(Visit(buyer))
         if self._stand_in:
-            return CardErrand(connection, self.visits[-1], self._stand_in)
-        return Errand(connection, self.visits[-1])
+            return CardVisitor(connection, self.visits[-1], self._stand_in)
+        return Visitor(connection, self.visits[-1])

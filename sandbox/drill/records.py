@@ -25,6 +25,7 @@ QUEUE_OF = {
     kinds.PAY.name: topology.PAY.queue,
     kinds.REVERSE.name: topology.REVERSE.queue,
     kinds.EXPIRE.name: topology.REVERSE.queue,
+    kinds.ADJUST.name: topology.REFUND.queue,
     kinds.DEADLINE.name: topology.CLOSE.queue,
     kinds.DELAY.name: topology.CLOSE.queue,  # The timer rings early, too.
 }
@@ -36,6 +37,7 @@ MESSAGES = f"""
         FROM orders AS o, LATERAL (SELECT {kinds.MONEY}, 1 AS attempt) AS record WHERE shared_message_id IS NOT NULL
     ) AS sent
 """
+# Reports on refunds and disputes are not stored as such. A repeated refund request brings one.
 ANSWERS = f"""
     SELECT jsonb_build_object('orderSn', xid, 'attempt', nullif(attempt, 0), 'errorMessage', reason,
         'paymentRef', CASE status WHEN {PayStatus.SUCCEEDED} THEN id::text END,
@@ -43,7 +45,7 @@ ANSWERS = f"""
             WHEN status = {PayStatus.DECLINED} THEN {ResultStatus.DECLINED}
             WHEN trantype = {TranType.CHARGE} THEN {ResultStatus.CHARGED}
             WHEN trantype = {TranType.VOID} THEN {ResultStatus.VOIDED} ELSE {ResultStatus.REFUNDED} END)
-    FROM pay WHERE xid IS NOT NULL
+    FROM pay WHERE xid IS NOT NULL AND attempt IS NOT NULL
 """
 
 
@@ -77,7 +79,7 @@ def reorder(env: Mapping[str, str], chance: random.Random) -> int:
         held.extend((queue, record) for record in (body if isinstance(body, list) else [body]))
         deliveries.append(message)
 
-    queues = [route.queue for route in (topology.PAY, topology.REVERSE, topology.RESULT)]
+    queues = [route.queue for route in (*topology.PAYMENTS_WORK, topology.RESULT)]
     with channel_to(env) as channel:
         for queue in queues:
             channel.basic_consume(queue, consumer_tag=queue, callback=hold)

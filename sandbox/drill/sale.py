@@ -1,135 +1,142 @@
-"""The drill's sale: a rush of buyers for each fault to land in, and a trickle until the pipeline recovers."""
+"""The drill's sale: a rush of buyers for each round of faults, a trickle until the pipeline recovers, and a check."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable, Sequence
+from random import Random
 from typing import NamedTuple
 
 from operations.audit.report import Finding
 from sandbox.drill import comparison
 from sandbox.drill.buyers import Buyers
+from sandbox.drill.comparison import Orders
+from sandbox.drill.deployment import Deployment
 from sandbox.drill.drop import Drop
-from sandbox.drill.faults import Fault, Scene
+from sandbox.drill.event_copy import EventCopy
 from sandbox.drill.plan import Buyer, Plan
-from sandbox.embedded.servers import Servers
-from sandbox.load import checkout
+from sandbox.drill.schedule import Fault
+from sandbox.load import checkout, shop
 from sandbox.load.client import Target
-from sandbox.running.stack import Stack
-from sandbox.stripe_stand_in import StandIn
 
 RUSH_PER_SECOND = 1500
-RUSH_SHARE = 0.7  # Of the buyers between two faults. The others trickle in during the recovery.
+RUSH_SHARE = 0.7  # Of the buyers of a round. The others trickle in during the faults and the recovery.
 SHORTEST_RUSH_SECONDS = 0.5
 TRICKLE_SECONDS = 6
-STANDSTILL_SECONDS = 90  # With no order or message finishing for this long, the rest are stuck.
+LONGEST_STAGGER_SECONDS = 2  # Between the first fault of a round and the others.
+STANDSTILL_SECONDS = 60  # With no order or message finishing for this long, the rest are stuck.
 POLL_SECONDS = 0.01
 
 
-class InjectedFault(NamedTuple):
-    what: str
-    orders_under_way: int  # Awaiting the payment service, or the API's answer, just before it landed.
+class Round(NamedTuple):
+    began: float  # Seconds into the sale.
+    faults: list[str]
+    orders_under_way: int  # Awaiting the payment service, or the API's answer, just before it began.
     recovery_seconds: float  # Until a new order was paid.
 
 
 class Sale:
-    def __init__(
-        self,
-        plan: Plan,
-        servers: Servers,
-        stack: Stack,
-        on_fault: Callable[[int, InjectedFault], None],
-        drop: Drop | None = None,
-        stand_in: StandIn | None = None,
-    ) -> None:
-        self._target = Target(stack.url, stack.service_key)
-        self.buyers = Buyers(plan, self._target, stand_in)
-        self.injected: list[InjectedFault] = []
+    def __init__(self, plan: Plan, drop: Drop, system: Deployment, on_round: Callable[[int, Round], None]) -> None:
+        targets = [Target(url, system.stack.service_key) for url in system.stack.urls]
+        self.buyers = Buyers(plan, targets, system.stand_in)
+        self.began = time.monotonic()
+        self.rounds: list[Round] = []
         self.findings: list[Finding] = []
-        self._plan = plan
-        self._servers = servers
-        self._stack = stack
-        self._on_fault = on_fault
-        self._drop = drop or Drop(seed=0, fans=0)
-        self._stand_in = stand_in
+        self.orders: Orders = {}  # As the API last listed them.
+        self._plan, self._drop, self._system, self._on_round = plan, drop, system, on_round
+        self._target, self._env = targets[0], system.stack.env
 
-    async def hold(self, faults: Sequence[Fault], chance: random.Random) -> None:
+    async def hold(self, rounds: Sequence[Sequence[Fault]], chance: Random) -> None:
+        """Ends at the first check that finds anything."""
         await self.buyers.open_items()
         await self._drop.open(self._target)
         crowd = asyncio.create_task(self.buyers.run())
         fans = asyncio.create_task(self._drop.run(self._target, lambda: self.buyers.admitted / len(self._plan.buyers)))
         paying = asyncio.create_task(self._pay_for_fans())
         try:
-            await self._conduct(faults, chance, crowd)
-            if not self.findings:
+            with EventCopy(self._env) as copy:
+                for number, faults in enumerate(rounds):
+                    # A generator for each round, so that no choice depends on how an earlier one was timed.
+                    await self._hold_round(number, len(rounds), faults, Random(chance.getrandbits(64)), crowd)
+                    if self.findings:
+                        return
                 await self.buyers.admit(len(self._plan.buyers), RUSH_PER_SECOND)
                 await asyncio.gather(crowd, fans)
-                await self._come_to_rest()
-                self._note_deaths()
+                await self._come_to_rest(copy)
         finally:
             for task in (crowd, fans, paying):
                 task.cancel()
 
     async def _pay_for_fans(self) -> None:
-        if self._stand_in:
-            await checkout.keep_paying(self._target, self._stand_in, lambda order: order["userId"] in self._drop.payers)
+        if stand_in := self._system.stand_in:
+            await checkout.keep_paying(self._target, stand_in, lambda order: order["userId"] in self._drop.payers)
 
-    async def _conduct(self, faults: Sequence[Fault], chance: random.Random, crowd: asyncio.Task[None]) -> None:
-        stretch = len(self._plan.buyers) // max(1, len(faults))
-        for number, (fault, scout) in enumerate(zip(faults, self._plan.scouts, strict=True)):
-            # A generator for each fault, so that no choice depends on how an earlier fault was timed.
-            scene = Scene(self._servers, self._stack, random.Random(chance.getrandbits(64)), self._stand_in)
-            flow = asyncio.create_task(self._flow(number * stretch, stretch))
-            try:
-                lands_after = (number + chance.uniform(0.3, 0.6) * RUSH_SHARE) * stretch
-                while self.buyers.answered < lands_after and not self.findings:
-                    if crowd.done():
-                        crowd.result()  # It failed, and nobody will be answered any more.
-                    await asyncio.sleep(POLL_SECONDS)
-                    self._note_deaths()
-                if not self.findings:
-                    await self._strike(fault, scene, scout)
-            finally:
-                flow.cancel()
-            if self.findings:
-                return
+    async def _hold_round(
+        self, number: int, rounds: int, faults: Sequence[Fault], chance: Random, crowd: asyncio.Task[None]
+    ) -> None:
+        stretch = len(self._plan.buyers) // rounds
+        flow = asyncio.create_task(self._flow(number * stretch, stretch))
+        try:
+            begins_after = (number + chance.uniform(0.3, 0.6) * RUSH_SHARE) * stretch
+            while self.buyers.answered < begins_after and not self.findings:
+                if crowd.done():
+                    crowd.result()  # It failed, and nobody will be answered any more.
+                await asyncio.sleep(POLL_SECONDS)
+                self._note_deaths()
+            if not self.findings:
+                await self._inject(faults, chance, self._plan.probes[number])
+                over = [visit for visit in self.buyers.visits if visit.over]
+                self.findings += comparison.at_any_moment(self._plan, over, await self._list_orders())
+        finally:
+            flow.cancel()
 
     async def _flow(self, before: int, stretch: int) -> None:
         rush = int(stretch * RUSH_SHARE)
         await self.buyers.admit(before + rush, min(RUSH_PER_SECOND, rush / SHORTEST_RUSH_SECONDS))
         await self.buyers.admit(before + stretch, (stretch - rush) / TRICKLE_SECONDS)
 
-    async def _strike(self, fault: Fault, scene: Scene, scout: Buyer) -> None:
-        # This read holds up the loop, and so the buyers: the rush is still on when the fault lands.
-        under_way = comparison.count(self._stack.env, comparison.COUNT_AWAITING_ANSWER)
+    async def _inject(self, faults: Sequence[Fault], chance: Random, probe: Buyer) -> None:
+        def inject(fault: Fault, chance: Random) -> str:
+            time.sleep(0 if fault is faults[0] else chance.uniform(0, LONGEST_STAGGER_SECONDS))
+            return fault.inject(self._system, chance)
+
+        # This read holds up the loop, and so the buyers: the rush is still on when the first fault comes.
+        under_way = comparison.count(self._env, comparison.COUNT_AWAITING_ANSWER)
         under_way += self.buyers.admitted - self.buyers.answered
         began = time.monotonic()
-        self._note_deaths()  # Before the fault can restart a role and so hide its death.
-        what = await asyncio.to_thread(fault.strike, scene)
-        if not await self.buyers.scout(scout):
-            self.findings.append(Finding("no_recovery", what, f"no new order was paid after this fault: {what}"))
+        self._note_deaths()  # Before a fault can restart a role and so hide its death.
+        done = await asyncio.gather(*(asyncio.to_thread(inject, f, Random(chance.getrandbits(64))) for f in faults))
+        if not await self.buyers.probe(probe):
+            self.findings.append(Finding("no_recovery", probe.user_id, f"no new order was paid after: {done}"))
             self._note_deaths()
-        self.injected.append(InjectedFault(what, under_way, time.monotonic() - began))
-        self._on_fault(len(self.injected), self.injected[-1])
-        await asyncio.sleep(fault.rest_seconds)
+        self.rounds.append(Round(began - self.began, done, under_way, time.monotonic() - began))
+        self._on_round(len(self.rounds), self.rounds[-1])
+        await asyncio.sleep(max(fault.rest_seconds for fault in faults))
 
-    async def _come_to_rest(self) -> None:
+    async def _come_to_rest(self, copy: EventCopy) -> None:
+        """Money may have moved at the provider, and events be on their way, while the tables look at rest."""
         fewest, since = None, time.monotonic()
-        while unfinished := self._count_unfinished():
-            if fewest is None or unfinished < fewest:
-                fewest, since = unfinished, time.monotonic()
-            elif time.monotonic() > since + STANDSTILL_SECONDS:
-                return
-            await asyncio.sleep(0.25)
+        while time.monotonic() < since + STANDSTILL_SECONDS:
+            left = (comparison.count(self._env, comparison.COUNT_UNFINISHED), 0)
+            if not left[0] and (left := (0, len(await self._compare_outside(copy)))) == (0, 0):
+                break
+            if fewest is None or left < fewest:
+                fewest, since = left, time.monotonic()
+            await asyncio.sleep(0.5)
+        outside = await self._compare_outside(copy)
+        self.findings += [*comparison.at_rest(self._env, self._plan, self.buyers.visits, self.orders), *outside]
+        self._note_deaths()
 
-    def _count_unfinished(self) -> int:
-        """Also the orders whose money has moved at the provider without their knowing yet."""
-        env = self._stack.env
-        unheard = list(comparison.compare_with_provider(env, self._stand_in.account.held())) if self._stand_in else []
-        return comparison.count(env, comparison.COUNT_UNFINISHED) + len(unheard)
+    async def _compare_outside(self, copy: EventCopy) -> list[Finding]:
+        orders, stand_in = await self._list_orders(), self._system.stand_in
+        money = comparison.with_provider(orders, self.buyers.visits, stand_in.account.held()) if stand_in else ()
+        return [*money, *copy.differences(orders)]
+
+    async def _list_orders(self) -> Orders:
+        self.orders = {order["orderSn"]: order for order in await shop.list_all(self._target, "/api/orders")}
+        return self.orders
 
     def _note_deaths(self) -> None:
-        for name, process in self._stack.processes.items():
+        for name, process in self._system.stack.processes.items():
             if process.died:
                 self.findings.append(Finding("role_died", name, str(process.failure("ended by itself"))))
                 process.kill()

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from sandbox.drill import comparison
 from sandbox.drill.buyers import Buyers
 from sandbox.drill.plan import draw_plan
+from sandbox.embedded.proxy import Proxy
+from sandbox.load import shop
 from sandbox.load.accounts import open_accounts
 from sandbox.load.client import Target
 from sandbox.running.roles import ALL_ROLES
-from tests.faults.proxy import Proxy
 from tests.harness import wait_until
 
 REPLY_TIMEOUT = 0.25
@@ -42,14 +43,15 @@ class Rig:
             )
         for proxy in self.proxies:
             cleanup.callback(proxy.close)
-        self.plan = draw_plan(seed=1, orders=BUYERS, scouts=0)
+        self.plan = draw_plan(seed=1, orders=BUYERS, probes=0)
         open_accounts(self.stack, self.plan.balances.items())
         self.stack.wait_ready()
 
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         cleanup.callback(self._loop.call_soon_threadsafe, self._loop.stop)
-        self.buyers = Buyers(self.plan, Target(self.url, self.service_key))
+        self._target = Target(self.url, self.service_key)
+        self.buyers = Buyers(self.plan, [self._target])
         self._soon(self.buyers.open_items()).result()
         crowd = self._soon(self.buyers.run())
         cleanup.callback(wait_until, lambda: not asyncio.all_tasks(self._loop))
@@ -85,7 +87,8 @@ class Rig:
     def assert_all_is_well(self):
         wait_until(lambda: self.buyers.left == self.buyers.admitted, timeout=150)
         self.wait_for_rest()
-        assert list(comparison.compare(self.env, self.plan, self.buyers.visits)) == []
+        orders = {order["orderSn"]: order for order in self._soon(shop.list_all(self._target, "/api/orders")).result()}
+        assert list(comparison.at_rest(self.env, self.plan, self.buyers.visits, orders)) == []
         assert [name for name, process in self.stack.processes.items() if process.died] == []
         self.assert_balanced()
 

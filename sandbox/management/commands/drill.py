@@ -5,8 +5,8 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from common.arguments import whole_number
-from sandbox.drill.faults import CARD_DECK, DECK
-from sandbox.drill.run import run_drill
+from sandbox.drill.run import Drill, run_drill
+from sandbox.drill.schedule import every_fault
 from sandbox.load.shop import ApiError
 from sandbox.running.supervision import interrupt_on_signals
 
@@ -25,11 +25,12 @@ class Command(BaseCommand):
         parser.add_argument("--orders", type=whole_number(1, 1_000_000), help="to place (21000, or 4600 by card)")
         parser.add_argument("--faults", type=whole_number(0, 10_000), help="to inject (enough for every kind)")
         parser.add_argument("--cards", action="store_true", help="pay by card, at a stand-in for Stripe that fails too")
+        parser.add_argument("--hard", action="store_true", help="overlap the faults, and add database failovers")
         parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep the roles' and servers' logs here")
 
-    def handle(self, *args: Any, seed: int | None, logs: Path | None, cards: bool, **options: Any) -> None:
+    def handle(self, *args: Any, seed: int | None, logs: Path | None, cards: bool, hard: bool, **options: Any) -> None:
         orders = options["orders"] or (4600 if cards else 21_000)
-        faults = len(CARD_DECK if cards else DECK) if options["faults"] is None else options["faults"]
+        faults = len(every_fault(cards=cards, hard=hard)) if options["faults"] is None else options["faults"]
         if orders < faults * FEWEST_ORDERS_PER_FAULT:
             raise CommandError(f"{faults} faults need --orders of at least {faults * FEWEST_ORDERS_PER_FAULT}.")
         if logs:
@@ -40,7 +41,7 @@ class Command(BaseCommand):
         seed = secrets.randbelow(1_000_000) if seed is None else seed
         interrupt_on_signals()
         try:
-            findings = run_drill(seed, orders, faults, self._say, logs, cards)
+            findings = run_drill(Drill(seed, orders, faults, cards, hard), self._say, logs)
         except ApiError as error:
             raise CommandError(error) from error
         if findings:

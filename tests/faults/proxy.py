@@ -1,1 +1,0 @@
-from sandbox.embedded.proxy import Proxy as Proxy
