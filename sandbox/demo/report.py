@@ -32,6 +32,7 @@ def show(sale: Sale[Plan], audit: dict[str, Any], console: Console) -> None:
         ("Sold out", crowd.told[SOLD_OUT], "buyers found no unit free, and joined the waiting list"),
         ("Served later", sale.served, "from the waiting list, as units came back"),
         ("Accepted", statuses.total(), "orders"),
+        ("Carts", sum(order["goodsId"] is None for order in sale.orders), "of them, with socks and shipping"),
         ("Paid", statuses["paid"], "by card, at the stand-in provider" * sale.plan.cards),
         ("Declined", reasons.total(), why),
         ("Closed", statuses["closed"], f"{sale.plan.close_delay} s after {ending}, releasing their units"),

@@ -16,12 +16,13 @@ from sandbox.load.crowd import Crowd, Purchase
 from sandbox.load.sale import Sale
 from sandbox.stripe_stand_in import StandIn
 
-GOODS_ID = 1
-PRICE = Decimal("99.00")
+GOODS_ID, SOCKS_ID = 1, 2
+PRICE, SOCKS_PRICE = Decimal("99.00"), Decimal("9.00")
 PROGRESS_SECONDS = 0.1
 # Of every 20 buyers, one has no account, one lacks a cent, and one has exactly the price. With cards, the
 # first two walk away from the checkout.
 BALANCES = [None, PRICE - Decimal("0.01"), PRICE, *[Decimal("250.00")] * 17]
+EXTRAS = [None, None, None, SOCKS_ID, None]  # Every fifth buyer has a cart.
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,13 @@ class Plan:
         return balance is not None and balance >= PRICE
 
     def purchases(self) -> Iterator[Purchase]:
-        return (Purchase(_buyer(number), GOODS_ID) for number in range(1, self.buyers + 1))
+        for number in range(1, self.buyers + 1):
+            yield Purchase(_buyer(number), GOODS_ID, extra_id=EXTRAS[number % len(EXTRAS)])
 
 
 async def hold_sale(plan: Plan, target: Target, console: Console, stand_in: StandIn | None = None) -> Sale[Plan]:
     await shop.open_item(target, GOODS_ID, name="Limited sneakers", price=PRICE, stock=plan.units, line="waitlist")
+    await shop.open_item(target, SOCKS_ID, name="Socks", price=SOCKS_PRICE, stock=plan.buyers, shipping="4.90")
     crowd = Crowd([target], plan.purchases(), seconds=plan.seconds, connections=plan.connections, join_the_line=True)
     rush = asyncio.create_task(crowd.run())
     paying = asyncio.create_task(checkout.keep_paying(target, stand_in, plan.will_pay)) if stand_in else None

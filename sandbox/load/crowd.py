@@ -21,6 +21,7 @@ class Purchase(NamedTuple):
     quantity: int = 1
     key: str = ""  # The Idempotency-Key. Left empty, the purchase gets one of its own.
     token: str = ""  # The buyer's JWT. Left empty, the target's service key is used.
+    extra_id: int | None = None  # One unit of this item makes the order a cart.
 
 
 class PurchaseResult(NamedTuple):
@@ -35,6 +36,11 @@ class PurchaseResult(NamedTuple):
 
 def nearest_rank(values: Sequence[float], percentile: float) -> float:
     return sorted(values)[max(0, math.ceil(len(values) * percentile / 100) - 1)] if values else math.nan
+
+
+def _as_cart(purchase: Purchase) -> dict[str, object]:
+    first = {"goodsId": purchase.goods_id, "quantity": purchase.quantity}
+    return {"userId": purchase.user_id, "lineItems": [first, {"goodsId": purchase.extra_id, "quantity": 1}]}
 
 
 class Crowd:
@@ -95,7 +101,8 @@ class Crowd:
             await asyncio.sleep(began - time.monotonic())
         key = purchase.key or f"{self._key_prefix}-{number}"
         body = {"goodsId": purchase.goods_id, "userId": purchase.user_id, "quantity": purchase.quantity}
-        request = connection.target.encode("POST", "/api/orders", body, key=key, token=purchase.token)
+        order = _as_cart(purchase) if purchase.extra_id else body
+        request = connection.target.encode("POST", "/api/orders", order, key=key, token=purchase.token)
         exchange = await connection.send_until_answered(request, self.started + self._seconds)
 
         order_sn = None

@@ -49,4 +49,6 @@ def run_everything(
         if embedded:
             home.remember(SET_UP, "yes")
         running.enter_context(stack)
+        if stand_in:
+            say(f"The stand-in for Stripe has a dashboard, for refunds and disputes: {stand_in.url}/dashboard\n")
         host(stack, home, servers, say)

@@ -27,6 +27,7 @@ def test_a_small_demo_balances_and_ignores_the_servers_in_its_settings(terminal)
     assert accepted - figure(done.stdout, "Served later") + figure(done.stdout, "Sold out") == 600
     assert (accepted, paid, figure(done.stdout, "Units sold")) == (paid + closed, 200, 200)
     assert closed == figure(done.stdout, "Declined") > 0
+    assert 0 < figure(done.stdout, "Carts") < accepted
     for expected in ("insufficient_balance", "user_not_found", "Audit: balanced"):
         assert expected in done.stdout
     assert terminal.leftovers() == []

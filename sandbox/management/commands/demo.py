@@ -16,7 +16,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         count = whole_number(1, 1_000_000)
-        parser.add_argument("--buyers", type=count, default=20_000, help="each orders one unit (20000)")
+        parser.add_argument("--buyers", type=count, default=20_000, help="each wants one unit (20000)")
         parser.add_argument("--units", type=count, default=5_000, help="on sale (5000)")
         parser.add_argument("--connections", type=whole_number(1, 5_000), default=500, help="at once (500)")
         parser.add_argument(
