@@ -1,21 +1,21 @@
-"""The code of the last release, to run beside today's."""
+"""The code of a release, to run beside today's."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-COMMIT = "33daa53"  # Format 1.
+FORMATS = ("33daa53", "4005d67")  # One commit for each released format of stored data, the last release last.
 ROOT = Path(__file__).parents[1]
 
 
-def unpack(folder: Path) -> dict[str, str]:
+def unpack(folder: Path, commit: str = FORMATS[-1]) -> dict[str, str]:
     """Returns the setting with which a stack's processes run that code.
 
     Needs the repository's history, and a package index for the dependencies that have since been dropped.
     """
     if not folder.exists():
         folder.mkdir()
-        archive = subprocess.check_output(["git", "archive", COMMIT], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         today = _pins(ROOT)
         if dropped := [pin for name, pin in _pins(folder).items() if name not in today]:
