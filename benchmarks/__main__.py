@@ -9,18 +9,22 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import checkout, crowd, disturbances, drain, front, latency, lines, sold_out, throughput
-from benchmarks.chart import bar_chart
+from benchmarks import checkout, crowd, curve, disturbances, drain, exports, front, latency, lines, sold_out, throughput
+from benchmarks.chart import bar_chart, latency_chart
 from benchmarks.sales import Unsound, on_released_code
 from benchmarks.throughput import OLD_ORDERS, Figures, paid_rate
 from sandbox.embedded.servers import Servers, throwaway_servers
 
 CHART = Path(__file__).parents[1] / "docs" / "benchmark.svg"
+LATENCY_CHART = CHART.with_name("latency.svg")
 
 # Each takes the servers and the seconds of load.
 RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "hot": paid_rate,
     "hot-2": lambda servers, seconds: paid_rate(servers, seconds, web_workers=2),
+    "carts": lambda servers, seconds: paid_rate(servers, seconds, items=10, line_items=3),
+    "events": lambda servers, seconds: paid_rate(servers, seconds, events=True),
+    "standby": lambda servers, seconds: paid_rate(servers, seconds, standby=True),
     "port": throughput.straight_port_rate,
     "jwt": lambda servers, seconds: paid_rate(servers, seconds, signed_with="HS256"),
     "items": lambda servers, seconds: paid_rate(servers, seconds, items=1000),
@@ -36,16 +40,21 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "idle": lambda servers, seconds: latency.steady(servers, 5, seconds // 3),
     "steady": lambda servers, seconds: latency.steady(servers, 2000, seconds, watch_every=10),
     "steady-all-wait": lambda servers, seconds: latency.steady(servers, 2000, seconds),
+    "curve": lambda servers, seconds: curve.seckill(servers, max(3, seconds // 6)),
+    "port-curve": lambda servers, seconds: curve.port(servers, max(3, seconds // 6)),
+    "export": lambda servers, _: exports.row_costs(servers),
     "browsers": lambda servers, seconds: paid_rate(servers, seconds, signed_with="RS256"),
     "crowd": crowd.crowd,
     "polling": lambda servers, seconds: front.polling(servers, seconds // 2),
     "routes": lambda servers, seconds: front.route_rates(servers, 100 * seconds),
+    "page": lambda servers, _: front.page_rate(servers),
     "stalled-clients": lambda servers, seconds: front.stalled_clients(servers, seconds // 2),
     "long-history": lines.beside_a_long_history,
     "sizes": lines.drop_rate,
     "entries": lines.entry_rate,
     "draw": lambda servers, seconds: lines.draw(servers, seconds // 4, 1_000_000),
     "draw-small": lambda servers, seconds: lines.draw(servers, seconds // 4, 100_000),
+    "many-draws": lines.many_draws,
     "checkout": lambda servers, _: checkout.url_rate(servers),
     "bad-messages": lambda servers, _: disturbances.bad_messages(servers),
     "snapshot": lambda servers, seconds: disturbances.held_snapshot(servers, 6 * seconds),
@@ -53,13 +62,18 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
 }
 ONCE = {"history", "snapshot", "soak"}  # Filling and auditing millions of rows takes minutes.
 RELEASED = "released "
-NOT_RELEASED = {"crowd", "sizes", "entries", "draw", "draw-small", "checkout", "port", "celery-outbox", "jaiminho"}
+NOT_RELEASED = {
+    *("carts", "standby", "checkout", "draw", "draw-small", "many-draws"),
+    *("port", "port-curve", "celery-outbox", "jaiminho"),
+}
 
 RATIOS = [
     ("hot: paid/s", "port: paid/s"),
-    *((f"{name}: paid/s", "hot: paid/s") for name in ("jwt", "items", "declines", "history")),
-    *((f"{name}: paid/s", "hot: paid/s") for name in ("browsers", "sizes", "long-history")),
+    *((f"{name}: paid/s", "hot: paid/s") for name in ("jwt", "items", "declines", "history", "standby")),
+    *((f"{name}: paid/s", "hot: paid/s") for name in ("browsers", "sizes", "long-history", "carts", "events")),
     ("entries: entries/s", "hot: paid/s"),
+    ("draw: entries/s up to the first winner", "entries: entries/s"),
+    ("draw: ms to the first winner", "draw-small: ms to the first winner"),
     *(
         (f"{ours}: records/s", f"{peer}: records/s")
         for ours in ("drain", "drain-single")
@@ -70,6 +84,7 @@ RATIOS = [
     ("soak: paid/s", "soak: paid/s, minute 1"),
     ("soak: paid/s, minute 10", "soak: paid/s, minute 1"),
 ]
+CURVES = {"Seckill": "curve", "A transaction and a task per order": "port-curve"}
 PANELS = {
     "Orders accepted over HTTP and paid, a second, on one item": {
         "Seckill": "hot: paid/s",
@@ -137,6 +152,13 @@ def report(samples: dict[str, list[float]]) -> None:
         panels = {title: {bar: medians[label] for bar, label in bars.items()} for title, bars in PANELS.items()}
         CHART.write_text(bar_chart(panels))
         print(f"\nDrew {CHART}")
+    curves = {
+        title: {int(label.split()[-1][:-2]): ms for label, ms in medians.items() if label.startswith(f"{run}: ")}
+        for title, run in CURVES.items()
+    }
+    if all(curves.values()):
+        LATENCY_CHART.write_text(latency_chart(curves))
+        print(f"\nDrew {LATENCY_CHART}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import uvloop
 
 from benchmarks import history, usage
 from benchmarks.bystanders import timed_bystanders
-from benchmarks.sales import Unsound, sale
+from benchmarks.sales import Unsound, is_released_code, sale
 from benchmarks.throughput import Figures
 from sandbox.embedded.servers import Servers
 from sandbox.load import shop
@@ -64,22 +64,43 @@ def route_rates(servers: Servers, count: int = 5000, connections: int = 200) -> 
             running.wait_until_settled()
             return rate
 
-        def changes(verb: str, paid: bool) -> list[bytes]:
+        def changes(verb: str, paid: bool, body: object = None) -> list[bytes]:
             rows = running.orders.execute("SELECT order_sn FROM orders WHERE (paid_at IS NOT NULL) = %s", [paid])
-            return [target.encode("POST", f"/api/orders/{order_sn}/{verb}", {}) for (order_sn,) in rows]
+            return [
+                target.encode("POST", f"/api/orders/{order_sn}/{verb}", body or {}, key=verb) for (order_sn,) in rows
+            ]
 
         send([target.encode("POST", "/api/orders", {"goodsId": 1, "userId": buyer}) for buyer in buyers])
         some = buyers[:count]
         figures["item list/s"] = send([POLL] * count)
         figures["a buyer's orders/s"] = send([target.encode("GET", f"/api/orders?userId={b}") for b in some])
-        figures["100 of all orders/s"] = send([target.encode("GET", "/api/orders")] * (count // 2))
         figures["user/s"] = send([target.encode("GET", f"/api/users/{b}") for b in some])
         figures["pay again/s"] = send(changes("pay", paid=False))
         figures["cancel/s"] = send(changes("cancel", paid=False))
+        if not is_released_code():
+            figures["adjustment/s"] = send(changes("adjustments", paid=True, body={"refund": "1.00"}))
         figures["refund/s"] = send(changes("refund", paid=True))
         top_ups = [target.encode("POST", f"/api/users/{b}/top-ups", {"amount": "1.00"}, key="deposit") for b in some]
         figures["top-up/s"] = send(top_ups)
     return figures
+
+
+def page_rate(servers: Servers, pages: int = 2500, connections: int = 200) -> Figures:
+    """Pages of 100 orders. Each request has a cursor of its own, so that no two can share an answer."""
+
+    async def read(connection: Connection, cursor: str) -> None:
+        reply = await connection.send(target.encode("GET", f"/api/orders?cursor={cursor}"), 60)
+        if reply.body.count(b'"orderSn"') != 100:
+            raise Unsound(f"A page was not full: {reply}")
+
+    with sale(servers, roles=["web"]) as running:
+        history.fill(running.stack.env, 3 * pages)
+        running.stack.start()
+        target = Target(running.stack.url, running.stack.service_key)
+        rows = running.orders.execute("SELECT order_sn::text FROM orders ORDER BY 1 OFFSET %s LIMIT %s", [pages] * 2)
+        started = time.monotonic()
+        uvloop.run(share_out([order_sn for (order_sn,) in rows], read, [target], connections))
+        return {"pages/s": pages / (time.monotonic() - started)}
 
 
 def stalled_clients(servers: Servers, seconds: int, old_orders: int = 200_000, waits: int = 2000) -> Figures:

@@ -14,6 +14,7 @@ from sandbox.embedded.servers import Servers
 from sandbox.load.client import Connection, Target, share_out
 
 PATIENCE_SECONDS = 120
+WARM_UP_SECONDS = 3
 
 
 @dataclass
@@ -24,8 +25,9 @@ class Waits:
 
 
 def steady(servers: Servers, rate: int, seconds: int, watch_every: int = 1) -> Figures:
-    """Every buyer orders. One in `watch_every` holds a `wait` until paid, and is timed."""
-    waits = _run(servers, rate * seconds, rate * seconds, connections=rate, rate=rate, watch_every=watch_every)
+    """Every buyer orders. One in `watch_every` holds a `wait` until paid, and is timed, but for the first seconds."""
+    buyers = rate * (WARM_UP_SECONDS + seconds)
+    waits = _run(servers, buyers, buyers, connections=rate, rate=rate, watch_every=watch_every)
     return _summary("to paid", waits.paid)
 
 
@@ -76,7 +78,8 @@ async def _buy(target: Target, buyers: int, connections: int, rate: int | None, 
             answer = await ask(connection, target.encode("GET", f"/api/orders/{answer['orderSn']}?wait=10"))
         if answer.get("status") != "paid" and answer.get("code") != "sold_out":
             raise Unsound(f"A buyer was told {answer}")
-        (waits.sold_out if "code" in answer else waits.paid).append(time.monotonic() - due)
+        if not rate or due >= started + WARM_UP_SECONDS:
+            (waits.sold_out if "code" in answer else waits.paid).append(time.monotonic() - due)
 
     await share_out(range(buyers), buy, [target], connections)
     return waits

@@ -84,6 +84,10 @@ def on_released_code(servers: Servers) -> Iterator[None]:
         _code.clear()
 
 
+def is_released_code() -> bool:
+    return bool(_code)
+
+
 @contextmanager
 def namespace(servers: Servers) -> Iterator[dict[str, str]]:
     name = f"benchmark_{next(_numbers)}"

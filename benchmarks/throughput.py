@@ -3,11 +3,14 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from benchmarks import history, logins, usage, wrk
 from benchmarks.peers import straight_port
 from benchmarks.sales import Sale, Unsound, namespace, sale, wait_until
+from benchmarks.standby import synchronous_standby
 from sandbox.embedded.servers import Servers
 
 Figures = dict[str, float]
@@ -32,6 +35,9 @@ def paid_rate(
     seconds: int,
     *,
     items: int = 1,
+    line_items: int = 1,
+    events: bool = False,
+    standby: bool = False,
     poor_percent: int = 0,
     signed_with: str | None = None,
     old_orders: int = 0,
@@ -42,6 +48,7 @@ def paid_rate(
     buyers = (BROWSERS_PER_SECOND if signed_with == "RS256" else BUYERS_PER_SECOND) * seconds
     settings, signed = logins.sign(signed_with, buyers) if signed_with else ({}, [])
     settings = settings | {"SECKILL_CLOSE_DELAY_SECONDS": "5"}  # Closing is part of the load.
+    settings["SECKILL_ORDER_EVENTS"] = str(events)
     role_env = {"payments": {"SECKILL_RECORDS_PER_MESSAGE": "1"}} if single_results else {}
     with sale(servers, settings, role_env=role_env, web_workers=web_workers) as running:
         if old_orders:
@@ -49,10 +56,13 @@ def paid_rate(
         running.open(buyers=buyers, stock=buyers, items=items, poor_percent=poor_percent)
         tokens = _write_scattered(running.stack.log_dir / "tokens", signed) if signed else None
         running.stack.start()
-        before, bytes_before = usage.cpu_seconds(running), usage.bytes_written(running)
-        load_until_settled(running, seconds, buyers, items, tokens)
-        after, bytes_after = usage.cpu_seconds(running), usage.bytes_written(running)
+        with synchronous_standby(running) if standby else nullcontext():
+            before, bytes_before = usage.cpu_seconds(running), usage.bytes_written(running)
+            load_until_settled(running, seconds, buyers, items=items, line_items=line_items, tokens=tokens)
+            after, bytes_after = usage.cpu_seconds(running), usage.bytes_written(running)
         paid, span = running.row(PAID_AND_SPAN)
+        if "deadlock detected" in servers.postgres.log.read_text(errors="replace"):
+            raise Unsound("PostgreSQL has logged a deadlock.")
     micros = {f"µs/order, {name}": (after[name] - before[name]) / paid * 1e6 for name in after}
     written = {f"bytes/order, {name}": (bytes_after[name] - bytes_before[name]) / paid for name in bytes_after}
     return {"paid/s": paid / span, "µs/order": sum(micros.values()), **micros, **written}
@@ -91,9 +101,8 @@ def soak(servers: Servers, minutes: int = 10) -> Figures:
     }
 
 
-def load_until_settled(running: Sale, seconds: int, buyers: int, items: int = 1, tokens: Path | None = None) -> None:
-    stack = running.stack
-    load = wrk.order(stack.url, stack.service_key, seconds=seconds, buyers=buyers, items=items, tokens=tokens)
+def load_until_settled(running: Sale, seconds: int, buyers: int, **wrk_options: Any) -> None:
+    load = wrk.order(running.stack.url, running.stack.service_key, seconds=seconds, buyers=buyers, **wrk_options)
     _require_all_accepted(load)
     running.wait_until_settled()
 

@@ -29,11 +29,12 @@ def order(
     buyers: int,
     connections: int = 2048,
     items: int = 1,
+    line_items: int = 1,
     keyed: bool = True,
     tokens: Path | None = None,
 ) -> Load:
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{SCRIPT}"]
     options += [f"-HOrigin: {ORIGIN}"] if tokens else []
-    arguments = [service_key, buyers, items, "keyed" if keyed else "keyless", *([tokens] if tokens else [])]
+    arguments = [service_key, buyers, items, line_items, "keyed" if keyed else "keyless", *filter(None, [tokens])]
     output = subprocess.check_output(["wrk", *options, url, "--", *map(str, arguments)], timeout=seconds + 60)
     return Load(**json.loads(output.splitlines()[-1]))

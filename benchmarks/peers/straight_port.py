@@ -44,6 +44,10 @@ class StraightPort:
     def paid(self) -> int:
         return int(_row(self._orders, "SELECT count(*) FROM port_order WHERE status = %s", PAID)[0])
 
+    def paid_at(self) -> dict[str, float]:
+        """By buyer, in Unix time."""
+        return dict(self._orders.execute("SELECT user_id, extract(epoch FROM paid_at)::float8 FROM port_order"))
+
     def check(self) -> None:
         """Raise unless stock and money balance. Call it once every accepted order is paid."""
         accepted = self.accepted()
