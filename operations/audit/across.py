@@ -23,7 +23,7 @@ BEFORE_ALL, AFTER_ALL = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-f
 _ORDERS = f"""
     SELECT order_sn::text, status, version, user_id, amount, {REFUNDED_AMOUNT_SQL}, {NET_AMOUNT_SQL}, dispute, (
         SELECT json_agg(json_build_array(
-            a.number, a.refund::text, a.paid_outside, a.refund_status, {ADJUSTMENT_HAS_A_REQUEST}
+            a.number, a.refund::text, a.paid_outside, a.refund_status, a.failure_reason, {ADJUSTMENT_HAS_A_REQUEST}
         ) ORDER BY a.number)
         FROM adjustment AS a WHERE a.order_sn = o.order_sn AND a.refund IS NOT NULL
     )

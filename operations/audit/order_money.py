@@ -9,6 +9,7 @@ from operations.erasing.pseudonyms import is_pseudonym
 from orders.statuses import ENDED, OrderStatus, RefundStatus
 from payments.ledger import TAKINGS
 from payments.models import TranType
+from payments.partial_refunds import NUMBER_USED_BEFORE
 
 _REFUNDS = (TranType.REFUND, TranType.OUTSIDE_REFUND)
 _DISPUTES = (TranType.DISPUTE, TranType.DISPUTE_WON)
@@ -23,6 +24,7 @@ class Refund(NamedTuple):
     amount: str
     paid_outside: bool
     status: str
+    reason: str | None
     has_a_request: bool
 
 
@@ -87,7 +89,9 @@ def _faults_of_adjustments(refunds: Sequence[Refund], ledger: Sequence[LedgerRow
     known = {None, *(refund.number for refund in refunds)}
     if strays := [row.refund_number for row in ledger if row.refund_number not in known]:
         yield "adjustment", f"has no adjustment {strays[0]} with a refund, which the ledger has"
-    for number, amount, paid_outside, status, has_a_request in refunds:
+    for number, amount, paid_outside, status, reason, has_a_request in refunds:
+        if reason == NUMBER_USED_BEFORE:  # The rows with its number are those of an adjustment that a restore lost.
+            continue
         rows = [row for row in ledger if row.refund_number == number]
         paid, asked = abs(_takings(rows)), Decimal(amount)
         possible = {RefundStatus.SUCCEEDED: [asked], RefundStatus.FAILED: [0], RefundStatus.PENDING: [0, asked]}

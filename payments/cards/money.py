@@ -8,7 +8,6 @@ from payments.models import Checkout, CheckoutState, Ending, PartialRefund
 from payments.providers.base import CHARGE_DISPUTED
 
 NO_MONEY = Decimal("0.00")
-FAILED, PENDING = "refund_failed", "refund_pending"
 
 
 def refunded(checkout: Checkout) -> Decimal:

@@ -37,6 +37,7 @@ def test_one_buyer_pays_one_walks_away_and_a_third_gets_that_unit(shop, page):
     second = order_and_go_to_checkout("bob")
     assert place("cat")["code"] == "sold_out"
     shop.sql("orders", "UPDATE orders SET close_at = now() - interval '1 minute' WHERE order_sn = %s", [second])
+    shop.publish("order.delay.process.queue", {"orderSn": second})  # As its timer would.
     shop.wait_for_status(second, "closed")
     page.get_by_role("button", name="Pay 99.00 USD").click()
     expect(page.get_by_role("heading", name="This checkout has expired")).to_be_visible()
