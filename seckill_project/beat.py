@@ -7,6 +7,7 @@ from typing import Any
 
 from celery import signals
 from django.db import close_old_connections
+from django.utils import timezone
 from django_celery_beat.schedulers import DatabaseScheduler
 
 from common.databases import ORDERS, UNAVAILABLE
@@ -47,10 +48,18 @@ class Scheduler(DatabaseScheduler):
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         try:
+            self._forget_runs_in_the_future()
             return float(super().tick(*args, **kwargs))
         except UNAVAILABLE as error:
             self._read_again_later(error)
             return 1.0
+
+    def _forget_runs_in_the_future(self) -> None:
+        """After this clock was set back, or a beat with a faster one ran, no tick would come until it caught up."""
+        entries, now = self.schedule.values(), timezone.now()
+        for entry in entries:
+            if entry.model.interval_id and entry.last_run_at > now:
+                entry.last_run_at, self._heap = now, None
 
     def _read_again_later(self, error: Exception) -> None:
         logger.warning("Beat cannot read its schedule: %s", error)

@@ -22,6 +22,8 @@ ROWS_LOCKED = """
         AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'orders'::regclass AND mode = 'RowExclusiveLock')
 """
 
+AS_A_FAST_BEAT_LEAVES_IT = "UPDATE django_celery_beat_periodictask SET last_run_at = now() + interval '1 minute'"
+
 # Under libfaketime 0.9.10, Python's own sleep fails with EINVAL.
 SLEEP_BY_SELECT = "import select, time; time.sleep = lambda seconds: select.select([], [], [], seconds)"
 
@@ -135,6 +137,7 @@ def test_roles_whose_clocks_are_off_close_no_order_early(shop, seconds, tmp_path
         for process in skewed:
             process.env = process.env | wrong_clock
             process.kill()
+        shop.sql("orders", AS_A_FAST_BEAT_LEAVES_IT)
         shop.stack.start()
         with sale_in(shop):
             assert_stays_open_and_is_paid(shop, shop.check_out("ann", shop.new_item(payWithinSeconds=50)))
