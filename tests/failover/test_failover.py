@@ -1,6 +1,7 @@
 """A standby that stays away, a primary that goes silent, and an old primary that comes back."""
 
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,8 @@ from tests.harness import wait_until
 
 SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE usename = current_database()"
 DOCUMENTED_SESSIONS = {"orders": 24 + 2 * 6 + 1, "payments": 12 + 3}  # For these roles, by docs/deployment.md.
-AWAY_SECONDS = 3.5 * ROLE_SECONDS  # Each deadline that passes could leave one more session for every thread.
+# Each deadline that passes could leave one more session for every thread. Set 600 for the full ten minutes.
+AWAY_SECONDS = float(os.environ.get("STANDBY_AWAY_SECONDS", 3.5 * ROLE_SECONDS))
 
 
 def order(shop, item, user="ann"):
@@ -32,6 +34,7 @@ def alerts(shop, name):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(AWAY_SECONDS + 300)
 def test_standbys_that_stay_away_are_named_and_use_up_no_connections(shop):
     item, user = shop.new_item(stock=1000), shop.new_user()
     shop.pairs["payments"].primary.replication.silence()

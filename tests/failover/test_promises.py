@@ -111,8 +111,11 @@ def test_a_server_that_waits_for_nothing_is_named_and_loses_nothing_in_a_crash(s
     for pair in shop.pairs.values():
         pair.has_standby = False
         pair.primary.alter_system("synchronous_standby_names", "")
-        pair.primary.alter_system("synchronous_commit", "off")
-        pair.primary.wait_until("current_setting('synchronous_commit') = 'off'")
+        pair.primary.postgres.stop(checkpoint=False)
+        pair.primary.postgres.settings["synchronous_commit"] = "off"
+        pair.primary.postgres.start()
+        pair.primary.postgres.settings["synchronous_commit"] = "on"  # From its next start.
+        pair.primary.wait_until("EXISTS (SELECT FROM pg_stat_replication)")
     status = shop.seckill("status").stdout
     for service in shop.pairs:
         assert f"Note: The {service} database has 1 standby but waits for none" in status
@@ -128,7 +131,6 @@ def test_a_server_that_waits_for_nothing_is_named_and_loses_nothing_in_a_crash(s
         pair.primary.postgres.kill()
     for service, pair in shop.pairs.items():
         pair.primary.postgres.start()
-        pair.primary.alter_system("synchronous_commit", "on")
         assert stored(shop, service, writes[service]) == [1] * len(writes[service])
     assert shop.value("payments", "SELECT count(*) FROM pay WHERE xid = %s", [order_sn]) == 1
 

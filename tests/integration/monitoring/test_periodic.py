@@ -16,6 +16,13 @@ AUDITED = "INSERT INTO monitoring_audit (at, finding_count, complete) VALUES (no
 DAY = 86_400
 
 
+@pytest.fixture(autouse=True)
+def _schedule_as_installed_afterwards(databases):
+    yield
+    PeriodicTask.objects.all().delete()
+    schedule.install()
+
+
 def problems():
     broker = BrokerFacts(queues={route.queue: Queue(ready=0, consumers=1) for route in topology.WORK}, alarm=False)
     facts = Facts(orders=orders_facts(), payments=None, broker=broker, unreachable={}, not_configured=[])
@@ -23,7 +30,6 @@ def problems():
 
 
 def arrange(databases, intervals, idle):
-    schedule.install()
     for name, seconds in intervals.items():
         interval = IntervalSchedule.objects.create(every=seconds, period=IntervalSchedule.SECONDS)
         assert PeriodicTask.objects.filter(name=name).update(interval=interval)
