@@ -69,18 +69,26 @@ class Tallies:
         self._unwritten: dict[str, Increase] = {}
         self._writer: threading.Thread | None = None
 
-    def add(self, name: str, count: int, seconds: float = 0.0, at: datetime | None = None) -> None:
+    def add(self, name: str, count: int, seconds: float = 0.0, at: datetime | None = None, calls: int = 1) -> None:
         """Count one batch. `last_at` becomes `at` if that is given and later, or else the time of writing."""
-        self._merge(Increase(name, count, 1, seconds, at))
+        with self._lock:
+            total = self._unwritten.get(name) or self._unwritten.setdefault(name, Increase(name))
+            total.count += count
+            total.calls += calls
+            total.seconds += seconds
+            if at:
+                total.at = max(at, total.at or at)
+            if self._writer is None:
+                self._writer = threading.Thread(target=self._keep_writing, name="tallies", daemon=True)
+                self._writer.start()
 
     @contextlib.contextmanager
     def timed(self, name: str, count: int = 0) -> Iterator[Increase]:
         """Count and time the block, unless it fails. The block may set `count` on what this yields."""
-        increase = Increase(name, count, calls=1)
+        increase = Increase(name, count)
         started = time.perf_counter()
         yield increase
-        increase.seconds = time.perf_counter() - started
-        self._merge(increase)
+        self.add(name, increase.count, time.perf_counter() - started, increase.at)
 
     def flush(self) -> None:
         with self._lock:
@@ -94,18 +102,7 @@ class Tallies:
             logger.debug("Tallies are kept for later: %s", error)
             connections[self._alias].close()
             for increase in increases:
-                self._merge(increase)
-
-    def _merge(self, increase: Increase) -> None:
-        with self._lock:
-            total = self._unwritten.setdefault(increase.name, Increase(increase.name))
-            total.count += increase.count
-            total.calls += increase.calls
-            total.seconds += increase.seconds
-            total.at = max(filter(None, (total.at, increase.at)), default=None)
-            if self._writer is None:
-                self._writer = threading.Thread(target=self._keep_writing, name="tallies", daemon=True)
-                self._writer.start()
+                self.add(increase.name, increase.count, increase.seconds, increase.at, increase.calls)
 
     def _keep_writing(self) -> None:
         while True:

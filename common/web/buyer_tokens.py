@@ -1,6 +1,6 @@
 """Checking a buyer's JWT.
 
-PyJWT checks the signature. Its `decode` would cost about 70 µs more with every order of a sale, so the token is
+PyJWT checks the signature. Its `decode` would cost about 60 µs more with every order of a sale, so the token is
 split and its claims are checked here. A test makes sure that no token passes which `decode` refuses.
 """
 
@@ -36,6 +36,7 @@ _ANONYMOUS: dict[str, Callable[[Any], bool]] = {
     "firebase": lambda value: type(value) is dict and value.get("sign_in_provider") == "anonymous",
     "amr": lambda value: type(value) is list and "unauthenticated" in value,  # Cognito's identity pools
 }
+_TELLING_CLAIMS = frozenset({*_PURPOSE_CLAIMS, "events", *_ANONYMOUS})
 
 
 class Expected(NamedTuple):
@@ -61,8 +62,10 @@ def buyer_in(token: bytes, keys: Sequence[Key], expected: Expected) -> tuple[str
         raise _wrong("nbf", "is in the future")
     if claims.get("iss") != expected.issuer and not expected.any_issuer:
         raise _wrong("iss", "must be exactly SECKILL_JWT_ISSUER")
-    _check_audience(claims, expected.audiences)
-    _check_that_a_buyer_logged_in(claims)
+    if claims.get("aud") not in expected.audiences:
+        _check_audience(claims, expected.audiences)
+    if not _TELLING_CLAIMS.isdisjoint(claims):
+        _check_that_a_buyer_logged_in(claims)
     try:
         return _USER_ID.validate_python(claims.get("sub")), expires
     except ValidationError:

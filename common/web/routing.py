@@ -28,7 +28,7 @@ from common.refusals import Code, Refusal
 from common.values import explain, load_json
 from common.web import idempotency, problems, rate_limit, tokens
 from common.web.buyer_tokens import UnknownSigner
-from common.web.exchange import JSON, Answer, Headers, Malformed, Request
+from common.web.exchange import JSON, Answer, Malformed, Request
 from common.web.routes import Body
 
 __all__ = ["Access", "Created", "Request", "Route", "Routes"]
@@ -65,6 +65,8 @@ class Route:
         max_body: int = limits.MAX_BODY_BYTES,
     ) -> None:
         self.method, self.access, self.handle = method, access, handle
+        # Naming an Enum's member is slow in Python 3.11.
+        self._is_public, self._needs_service_key = access is Access.PUBLIC, access is Access.SERVICE
         self.status, self.codes, self._max_body = status, codes, max_body
         self.path = _PARAMETER.sub(r"{\1}", path)
         pattern = _PARAMETER.sub(lambda found: f"(?P<{found[1]}>{'.+' if found[2] else '[^/]+'})", path)
@@ -79,40 +81,37 @@ class Route:
     @tracing.served
     async def answer_to(self, request: Request, in_path: dict[str, str]) -> Answer:
         try:
-            outcome = await self.outcome(request, in_path)
-        except Refusal as refusal:
-            outcome = refusal
-        if type(outcome) is dict:
-            return Answer(self.status, self._headers(request), orjson.dumps(outcome))
-        if isinstance(outcome, Refusal):
-            return problems.as_answer(outcome)
-        if isinstance(outcome, Created):
-            return Answer(201, JSON, orjson.dumps(outcome.document))
-        assert isinstance(outcome, Answer), f"{self.handle.__name__} returned a {type(outcome).__name__}"
-        return outcome
-
-    async def outcome(self, request: Request, in_path: dict[str, str]) -> object:
-        # Read even if it is not wanted, or the connection could not be used again. Read first, because starting
-        # a read wakes the server's thread, which would fall asleep again during each check of a signature.
-        body = b"" if self.method == "GET" else await request.body(self._max_body)
-        authorization = request.header("authorization") or ""
-        if self.access is Access.PUBLIC:
-            caller = tokens.SHOP if tokens.is_service_key(authorization) else tokens.ANYONE
-        else:
+            # Read even if it is not wanted, or the connection could not be used again. Read first, because starting
+            # a read wakes the server's thread, which would fall asleep again during each check of a signature.
+            body = b"" if self.method == "GET" else await request.body(self._max_body)
+            authorization = request.header("authorization") or ""
             try:
-                caller = tokens.configured().identify(authorization)
+                caller = self._admit(authorization)
             except UnknownSigner:
-                caller = await tokens.configured().identify_by_newer_keys(authorization)
-            if caller.buyer is not None:
-                rate_limit.count_request(caller.buyer)
-                if self.access is Access.SERVICE:
-                    raise Refusal(Code.FORBIDDEN, "This route needs the service key.")
-        return await self.handle(**self._arguments(request, caller, in_path, body))
+                await tokens.configured().fetch_newer_keys()
+                caller = self._admit(authorization)
+            result = await self.handle(**self._arguments(request, caller, in_path, body))
+        except Refusal as refusal:
+            result = refusal
+        if type(result) is dict:
+            headers = JSON if self.method != "GET" else _PRIVATE if authorization else _CACHEABLE
+            return Answer(self.status, headers, orjson.dumps(result))
+        if isinstance(result, Refusal):
+            return problems.as_answer(result)
+        if isinstance(result, Created):
+            return Answer(201, JSON, orjson.dumps(result.document))
+        assert isinstance(result, Answer), f"{self.handle.__name__} returned a {type(result).__name__}"
+        return result
 
-    def _headers(self, request: Request) -> Headers:
-        if self.method != "GET":
-            return JSON
-        return _PRIVATE if request.header("authorization") else _CACHEABLE
+    def _admit(self, authorization: str) -> tokens.Caller:
+        if self._is_public:
+            return tokens.SHOP if tokens.is_service_key(authorization) else tokens.ANYONE
+        caller = tokens.configured().identify(authorization)
+        if caller.buyer is not None:
+            rate_limit.count_request(caller.buyer)
+            if self._needs_service_key:
+                raise Refusal(Code.FORBIDDEN, "This route needs the service key.")
+        return caller
 
     def _arguments(
         self, request: Request, caller: tokens.Caller, in_path: dict[str, str], body: bytes
@@ -179,19 +178,16 @@ def _body_parser(shape: Any) -> Callable[[bytes], object]:
     validator = TypeAdapter(shape).validator
     exact = issubclass(shape, Body)
 
-    def validate(body: bytes) -> object:
-        if not exact:
-            try:
-                return validator.validate_json(body)
-            except ValidationError as error:
-                # This quick way reads an amount such as 4.9 as a float, which money refuses.
-                if not any(type(fault["input"]) is float for fault in error.errors()):
-                    raise
-        return validator.validate_python(load_json(body))
-
     def parse(body: bytes) -> object:
         try:
-            return validate(body)
+            if not exact:
+                try:
+                    return validator.validate_json(body)
+                except ValidationError as error:
+                    # This quick way reads an amount such as 4.9 as a float, which money refuses.
+                    if not any(type(fault["input"]) is float for fault in error.errors()):
+                        raise
+            return validator.validate_python(load_json(body))
         except ValidationError as error:
             if error.errors()[0]["type"] == "json_invalid":
                 raise Malformed(explain(error)) from None

@@ -38,7 +38,7 @@ ANYONE = Caller("")  # On a public route. No user has this id.
 
 
 class Tokens:
-    """Each public method takes the value of an Authorization header."""
+    """`authorization` is the value of that header."""
 
     def __init__(self, service_keys: Sequence[bytes], signers: FixedKeys, expected: buyer_tokens.Expected) -> None:
         self._service_keys, self._signers, self._expected = service_keys, signers, expected
@@ -65,13 +65,12 @@ class Tokens:
         self._verified[token] = caller, expires, keys
         return caller
 
-    async def identify_by_newer_keys(self, authorization: str) -> Caller:
+    async def fetch_newer_keys(self) -> None:
         """For after `UnknownSigner`: the provider may have changed its key."""
         if fetching := self._signers.refresh():
             await asyncio.wait([asyncio.wrap_future(fetching)], timeout=FETCH_SECONDS)
         if not self._signers.keys:
             raise problems.unavailable("The identity provider's keys could not be fetched from SECKILL_JWT_JWKS_URL.")
-        return self.identify(authorization)
 
     def _is_service_key(self, token: bytes) -> bool:
         for key in self._service_keys:  # noqa: SIM110 (a generator would double the cost)

@@ -190,7 +190,8 @@ def provider():
 
     def buyer(text):
         try:
-            return asyncio.run(server.tokens.identify_by_newer_keys(f"Bearer {text}")).buyer
+            asyncio.run(server.tokens.fetch_newer_keys())
+            return server.tokens.identify(f"Bearer {text}").buyer
         except Refusal as refusal:
             return refusal.code
 
