@@ -49,6 +49,13 @@ def test_a_balance_equal_to_the_amount_pays(shop):
         "refundedAmount": "0.00",
         "disputed": False,
         "currency": None,
+        "lineItems": [{"goodsId": item, "sku": None, "quantity": 3, "price": "0.10", "returned": 0}],
+        "shipping": None,
+        "shipTo": None,
+        "metadata": {},
+        "version": 2,
+        "dispute": None,
+        "netAmount": "0.30",
     }
     assert (shop.balance(buyer), counts(shop, item)) == ("0.00", (7, 0, 3))
 
@@ -194,15 +201,16 @@ def test_a_repeated_record_of_any_kind_changes_nothing(shop):
         shop.sql(service, "DELETE FROM dead_letter")
 
 
-def test_events_tell_of_each_final_state_with_a_stable_id_and_a_rising_version(shop):
+def test_events_tell_of_each_change_with_a_stable_id_and_a_rising_version(shop):
     item, buyer = new_item(shop), new_buyer(shop, "10")
     shop.purge_queues("order.events.queue")
     with shop.channel() as channel:
         channel.queue_declare("refunds-only", durable=True, auto_delete=False)
         channel.queue_bind("refunds-only", "order.events.exchange", "order.refunded")
     paid = order_in(shop, "paid", item, buyer)
-    closed = change(shop, order_in(shop, "pay_failed", item, buyer), "cancel").json()
-    change(shop, paid, "refund")
+    declined = order_in(shop, "pay_failed", item, buyer)
+    closed = change(shop, declined, "cancel").json()
+    reversing = change(shop, paid, "refund").json()
     refunded = shop.wait_for_status(paid["orderSn"], "refunded")
 
     def received(queue, count):
@@ -216,17 +224,19 @@ def test_events_tell_of_each_final_state_with_a_stable_id_and_a_rising_version(s
         wait_until(enough)
         return {event["type"]: event for event in events}
 
-    events = received("order.events.queue", 3)
+    events = received("order.events.queue", 5)
     assert {kind: event["order"] for kind, event in events.items()} == {
         "order.paid": paid,
+        "order.pay_failed": declined,
         "order.closed": closed,
+        "order.reversing": reversing,
         "order.refunded": refunded,
     }
     assert events["order.paid"]["version"] < events["order.refunded"]["version"]
-    assert len({event["eventId"] for event in events.values()}) == 3
+    assert len({event["eventId"] for event in events.values()}) == 5
     assert received("refunds-only", 1) == {"order.refunded": events["order.refunded"]}
 
     # As after a sender died between publishing and marking.
     unmark = "UPDATE local_message SET status = 0, next_retry_time = now() WHERE message_id = ANY (%s)"
     shop.sql("orders", unmark, [[event["eventId"] for event in events.values()]])
-    assert received("order.events.queue", 3) == events
+    assert received("order.events.queue", 5) == events
