@@ -25,6 +25,7 @@ from orders.outbox import writing
 from orders.returns import Effect, effect_of
 from orders.returns import Return as Return
 from orders.sale_rules import Offer, naming
+from orders.statuses import ENDED
 
 
 class AdjustmentRequest(NamedTuple):
@@ -98,7 +99,7 @@ class _State:
     @property
     def has_units(self) -> bool:
         order = self.order
-        return order.paid_at is not None and not (order.status == OrderStatus.REFUNDED and order.restock)
+        return order.paid_at is not None and not (order.status in ENDED and order.restock)
 
     def why_no_refund(self, amount: Decimal, paid_outside: bool) -> str | None:
         order = self.order
@@ -205,7 +206,7 @@ class _Batch:
             self._to_stock.update(effect.to_stock)
             for offer, units in self._with_offers(effect.to_stock):
                 offer.stock += units
-            if state.order.status != OrderStatus.REFUNDED:  # Its units have stopped counting already.
+            if state.order.status not in ENDED:  # Its units have stopped counting already.
                 self._holdings.add(state.order.user_id, self._with_offers(effect.held))
         state.last_number += 1
         state.pending_refunds += request.refund or 0

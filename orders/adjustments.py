@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from common.databases import ORDERS, as_array, as_json, query
+from common.databases import as_json
 from common.protocol.records import ResultRecord
 from common.values import MoneyText
 from orders.documents import TimeText, time_text
+from orders.locks import lock_orders
 from orders.models import Adjustment, RefundStatus
 
 
@@ -32,8 +33,6 @@ class AdjustmentDocument(TypedDict):
     failureReason: str | None
     createdAt: TimeText
 
-
-LOCK_ORDERS = "SELECT FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[]) ORDER BY order_sn FOR NO KEY UPDATE"
 
 # A refund can fail days after it succeeded, but a failed one never comes back. So reports may arrive in any order.
 RECORD_OUTCOMES = f"""
@@ -77,5 +76,5 @@ def record_outcomes(reports: Sequence[ResultRecord]) -> dict[str, list[Adjustmen
     }
     if not rows:
         return {}
-    query(ORDERS, LOCK_ORDERS, order_sns=as_array({report["orderSn"] for report in reports}))
+    lock_orders({report["orderSn"] for report in reports})
     return by_order(list(Adjustment.objects.raw(RECORD_OUTCOMES, {"rows": as_json(list(rows.values()))})))

@@ -9,6 +9,7 @@ from common.databases import ORDERS, transactional
 from common.refusals import Code, Refusal
 from orders import transitions
 from orders.documents import OrderDocument, read_orders
+from orders.locks import lock_orders
 from orders.outbox import finishing
 from orders.transitions import Trigger
 
@@ -37,17 +38,13 @@ def refund(order_sns: Sequence[str], restock: bool = False) -> list[OrderOrRefus
 
     An order that was refunded at the provider has had no request yet, so the first can still restock it.
     """
+    lock_orders(order_sns)
     asked = transitions.apply(Trigger.REFUND, _rows(order_sns, restock=restock))
     if others := [order_sn for order_sn in order_sns if order_sn not in asked]:
         asked |= transitions.apply(Trigger.RETRY_REFUND, _rows(others))
         if restock:
             transitions.apply(Trigger.RESTOCK, _rows(others, restock=True))
-
-    def is_being_refunded(order: OrderDocument) -> bool:
-        # An order that was paid only after the update looked is not, and must not seem so.
-        return order["orderSn"] in asked or (order["paidAt"] is not None and order["status"] != "paid")
-
-    return _outcomes(order_sns, "refunded", is_being_refunded)
+    return _outcomes(order_sns, "refunded", lambda order: order["orderSn"] in asked or order["paidAt"] is not None)
 
 
 def order_not_found() -> Refusal:

@@ -138,6 +138,14 @@ def test_a_whole_refund_after_returns_gives_back_only_what_is_left(paid):
     assert adjust(paid, returns=[(SMALL, 1, True)]) == adjust(paid, "0.01") == "invalid_state"
 
 
+def test_units_that_a_voided_refund_restocked_cannot_come_back_again(paid):
+    changes.refund([paid], restock=True)
+    deliver("result", {"orderSn": paid, "status": 2})  # As from a payments database that has lost the charge.
+
+    assert (by_hand.status(paid), adjust(paid, returns=[(SMALL, 1, True)])) == ("closed", "invalid_state")
+    assert counts(SMALL) == (10, 0, 0)
+
+
 def test_the_order_ends_with_its_last_cent_and_its_units_can_still_come_back(paid):
     adjust(paid, "209.99")
     run_until_quiet()

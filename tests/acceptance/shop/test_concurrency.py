@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 from tests.acceptance.shop.support import at_once, counts, new_buyer, new_item, order, ordering, outcomes, problem
@@ -24,18 +25,17 @@ def test_fifty_orders_by_one_buyer_with_a_limit_of_one_give_one_order(shop):
 def test_a_cancel_that_races_the_charge_restores_balance_and_stock(shop):
     """The cancel of a pending order overtakes the charge or follows it. One that finds it paid is refused."""
     item, buyer = new_item(shop, stock=1000, price="0.07"), new_buyer(shop, "100.00")
-    raced = []
-    for _ in range(1000):
+
+    def cancel_meets_a_pending_order():
         path = f"/api/orders/{shop.place(buyer, item)['orderSn']}"
         cancel = shop.api.post(f"{path}/cancel")
-        if cancel.status_code == 202:
-            raced.append(cancel.json()["orderSn"])
-        else:
+        if cancel.status_code != 202:
             assert problem(cancel) == (409, "invalid_state")
             assert shop.api.post(f"{path}/refund", json={"restock": True}).status_code == 202
-        if len(raced) == 500:
-            break
-    assert len(raced) == 500
+        return cancel.status_code == 202
+
+    with ThreadPoolExecutor(10) as pool:
+        assert all(pool.map(lambda _: any(cancel_meets_a_pending_order() for _ in range(50)), range(200)))
 
     wait_until(lambda: counts(shop, item) == (1000, 0, 0))
     assert shop.balance(buyer) == "100.00"
