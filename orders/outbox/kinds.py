@@ -94,8 +94,13 @@ ORDERS_OF_SHARED_ROWS = """
 """
 WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND {WAITS_FOR_FIRST_ANSWER}"
 
+# `o` is read several times, so PostgreSQL keeps a copy of it. That copy has only the columns that a record needs.
 SHARED_PAY_RECORDS = f"""
-    WITH o AS ({WAITING_ON_SHARED_ROWS})
+    WITH o AS (
+        SELECT order_sn, user_id, amount, attempt, goods_id, quantity, reference, sku, stored_line_items, shipping,
+            ship_to, close_at, shared_message_id
+        FROM ({WAITING_ON_SHARED_ROWS}) AS waiting
+    )
     SELECT o.shared_message_id,
         CASE WHEN rare.fields IS NULL THEN row_to_json(record)::text ELSE (to_jsonb(record) || rare.fields)::text END
     FROM o, LATERAL (SELECT {_PAY}) AS record, LATERAL (SELECT {_FOR_THE_PAGE} AS fields OFFSET 0) AS rare

@@ -12,6 +12,7 @@ from common.refusals import Code, Refusal
 from common.values import GoodsId, Metadata, Shipping, ShipTo, Text, UserId
 from common.web import rate_limit
 from common.web.batcher import Batcher
+from common.web.exchange import Answer
 from common.web.routing import Access, Routes
 from common.web.tokens import Caller
 from orders import demand, intake
@@ -19,7 +20,6 @@ from orders.documents import OrderDocument
 from orders.web import sold_out
 
 routes = Routes()
-
 
 Quantity = Annotated[int, Field(ge=1, le=limits.MAX_QUANTITY, description="1 if omitted.")]
 
@@ -56,7 +56,7 @@ def place_orders(requests: Sequence[intake.OrderRequest]) -> list[intake.Placeme
 
 _sold_out = sold_out.SoldOutItems()
 _intake: Batcher[intake.OrderRequest, OrderDocument] = Batcher(place_orders, settings.INTAKE_QUEUE_SIZE)
-_rechecks: Batcher[sold_out.Keyed, bool] = Batcher(sold_out.still_refused, settings.INTAKE_QUEUE_SIZE)
+_rechecks: Batcher[sold_out.Keyed, Answer | None] = Batcher(_sold_out.recheck, settings.INTAKE_QUEUE_SIZE)
 
 
 @routes.post(
@@ -73,7 +73,7 @@ _rechecks: Batcher[sold_out.Keyed, bool] = Batcher(sold_out.still_refused, setti
         Code.ENTRY_REQUIRED,
     ],
 )
-async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderDocument | Refusal:
+async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderDocument | Refusal | Answer:
     """Freezes the stock and answers once the order is committed. Read the order to learn of its payment."""
     user_id = caller.acting_for(body.get("userId"))
     if user_id is None:
@@ -84,11 +84,13 @@ async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderD
         goods_id, quantity, extras = body["goodsId"], body.get("quantity", 1), None
     else:
         goods_id, quantity, extras = _first_item_and_extras(body, by_shop)
-    # A request that cannot be confirmed as refused, for whatever reason, is left to intake.
-    refusal = _sold_out.refusal_for(goods_id)
-    if refusal and (key is None or await _rechecks.submit((goods_id, user_id, key), by_shop) is True):
-        demand.count_refusal(goods_id, Code.SOLD_OUT)
-        return refusal
+    if remembered := _sold_out.answer_for(goods_id):
+        if key is None:
+            demand.count_refusal(goods_id, Code.SOLD_OUT)
+            return remembered
+        # A request that cannot be confirmed as refused, for whatever reason, is left to intake.
+        if isinstance(confirmed := await _rechecks.submit((goods_id, user_id, key), by_shop), Answer):
+            return confirmed
     wanted = intake.OrderRequest(
         goods_id, user_id, quantity, body.get("reference"), key, tracing.current(), not by_shop, extras
     )

@@ -14,7 +14,7 @@ from django.utils import timezone
 from common import limits
 from common.databases import ORDERS, query, transactional
 from operations.audit import orders_side
-from orders import catalog, changes, closing, intake, transitions
+from orders import catalog, changes, closing, demand, intake, transitions
 from orders.intake import OrderRequest, place_orders
 from orders.line import serving
 from orders.line.entering import EntryRequest, enter
@@ -324,13 +324,15 @@ def test_order_numbers_stay_unique_when_a_clock_repeats_itself():
     assert len({order_sn for _ in range(50) for order_sn in new_order_sns(now, 1000)}) == 50_000
 
 
-def test_a_crowds_sold_out_answer_is_not_given_to_a_repeat_or_once_a_unit_is_back():
+def test_a_crowds_sold_out_answer_is_not_given_to_a_repeat_or_once_a_unit_is_back(monkeypatch):
     by_hand.item(3, stock=1)
     order_sn = by_hand.place("ann", 3, idempotency_key="key")
     requests = [(3, "bob", "key"), (3, "ann", "key"), (3, "ann", "other")]
-    assert sold_out.still_refused(requests) == [True, False, True]
+    items, counted = sold_out.SoldOutItems(), []
+    monkeypatch.setattr(demand, "count_refusal", lambda *refusal: counted.append(refusal))
+    assert [answer and answer.status for answer in items.recheck(requests)] == [409, None, 409]
 
     deliver("result", {"orderSn": order_sn, "status": 1})
     changes.cancel([order_sn])
 
-    assert sold_out.still_refused(requests) == [False] * 3
+    assert (items.recheck(requests), counted) == ([None] * 3, [(3, "sold_out", 2)])

@@ -1,6 +1,7 @@
 import time
 
 from common.refusals import Code, Refusal
+from common.web.problems import as_answer
 from orders.sale_rules import SoldOut
 from orders.web.sold_out import CROWD, REMEMBER_SECONDS, SoldOutItems
 
@@ -12,15 +13,15 @@ def test_a_crowds_refusal_is_remembered_for_its_item_and_not_for_long(monkeypatc
 
     memory.learn([refusal] * CROWD)
 
-    assert (memory.refusal_for(1), memory.refusal_for(2)) == (refusal, None)
+    assert (memory.answer_for(1), memory.answer_for(2)) == (as_answer(refusal), None)
     now[0] += REMEMBER_SECONDS
-    assert memory.refusal_for(1) is None
+    assert memory.answer_for(1) is None
 
 
 def test_a_few_requests_and_an_item_with_units_left_are_not_remembered():
     memory = SoldOutItems()
 
     memory.learn([Refusal(Code.SOLD_OUT, "Only 2 left.", goodsId=1)] * CROWD)
-    assert memory.refusal_for(1) is None
+    assert memory.answer_for(1) is None
     memory.learn([SoldOut(Code.SOLD_OUT, "None left.", goodsId=1)])
-    assert memory.refusal_for(1) is None
+    assert memory.answer_for(1) is None
