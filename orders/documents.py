@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from common.databases import ORDERS, as_array, query
 from common.values import MoneyText, ShipTo
+from orders.json_sql import json_object, moment, quoted, raw, text
 from orders.line_items import LINE_ITEMS, ONLY_PRICE
 from orders.models import Dispute, OrderStatus
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
@@ -58,41 +59,58 @@ class OrderDocument(TypedDict):
     netAmount: Annotated[str, Field(pattern=r"^-?[0-9]+\.[0-9]{2}$", description="The money that the shop holds now.")]
 
 
-def time_text(moment: datetime) -> str:
-    return moment.isoformat(timespec="microseconds")
+def time_text(time: datetime) -> str:
+    return time.isoformat(timespec="microseconds")
 
 
-def _time_text_of(column: str) -> str:
-    return f"""to_char(o.{column}, 'YYYY-MM-DD"T"HH24:MI:SS.USTZH:TZM')"""
+def _line_item_json(goods_id: str, sku: str, quantity: str, price: str, returned: str) -> str:
+    return json_object(
+        {"goodsId": goods_id, "sku": text(sku), "quantity": quantity, "price": quoted(price), "returned": returned}
+    )
 
 
 _STATUS_NAME = f"CASE o.status {' '.join(f'WHEN {status} THEN {name!r}' for status, name in STATUS_NAMES.items())} END"
 
 # The first branch is only faster. The second would give the same.
 _LINE_ITEMS_JSON = f"""
-    CASE WHEN o.stored_line_items IS NULL THEN json_build_array(json_build_object(
-        'goodsId', o.goods_id, 'sku', o.sku, 'quantity', o.quantity, 'price', {ONLY_PRICE}::text, 'returned', 0
-    )) ELSE (
-        SELECT json_agg(json_build_object(
-            'goodsId', li.goods_id, 'sku', li.sku, 'quantity', li.quantity, 'price', li.price::text,
-            'returned', li.returned
-        ) ORDER BY li.position) FROM {LINE_ITEMS} WHERE li.quantity > 0
-    ) END
+    '[', CASE WHEN o.stored_line_items IS NULL
+    THEN {_line_item_json("o.goods_id", "o.sku", "o.quantity", ONLY_PRICE, "0")} ELSE (
+        SELECT string_agg(
+            {_line_item_json("li.goods_id", "li.sku", "li.quantity", "li.price", "li.returned")},
+            ',' ORDER BY li.position
+        ) FROM {LINE_ITEMS} WHERE li.quantity > 0
+    ) END, ']'
 """
 
 # The OrderDocument of the order `o`, as text. It needs the parameter `currency`.
-ORDER_JSON = f"""(
-    SELECT row_to_json(document)::text FROM (
-        SELECT o.order_sn AS "orderSn", o.user_id AS "userId", o.goods_id AS "goodsId", o.quantity, o.amount::text,
-            {_STATUS_NAME} AS status, o.failure_reason AS "failureReason", o.reference, o.payment_ref AS "paymentRef",
-            {_time_text_of("created_at")} AS "createdAt", {_time_text_of("close_at")} AS "closeAt",
-            {_time_text_of("paid_at")} AS "paidAt", {_time_text_of("finished_at")} AS "finishedAt",
-            CASE WHEN o.close_at > now() THEN o.payment_url END AS "paymentUrl",
-            {REFUNDED_AMOUNT_SQL}::text AS "refundedAmount", coalesce(o.dispute <> '{Dispute.WON}', false) AS disputed,
-            %(currency)s::text AS currency, {_LINE_ITEMS_JSON} AS "lineItems", o.shipping::text, o.ship_to AS "shipTo",
-            coalesce(o.metadata::json, '{{}}') AS metadata, o.version, o.dispute, {NET_AMOUNT_SQL}::text AS "netAmount"
-    ) AS document
-)"""
+ORDER_JSON = json_object(
+    {
+        "orderSn": quoted("o.order_sn"),
+        "userId": text("o.user_id"),
+        "goodsId": raw("o.goods_id"),
+        "quantity": raw("o.quantity"),
+        "amount": quoted("o.amount"),
+        "status": quoted(_STATUS_NAME),
+        "failureReason": text("o.failure_reason"),
+        "reference": text("o.reference"),
+        "paymentRef": text("o.payment_ref"),
+        "createdAt": moment("o.created_at"),
+        "closeAt": moment("o.close_at"),
+        "paidAt": moment("o.paid_at"),
+        "finishedAt": moment("o.finished_at"),
+        "paymentUrl": text("CASE WHEN o.close_at > now() THEN o.payment_url END"),
+        "refundedAmount": quoted(REFUNDED_AMOUNT_SQL),
+        "disputed": raw(f"(o.dispute <> '{Dispute.WON}') IS TRUE"),
+        "currency": """coalesce('"' || %(currency)s::text || '"', 'null')""",
+        "lineItems": _LINE_ITEMS_JSON,
+        "shipping": text("o.shipping::text"),
+        "shipTo": raw("o.ship_to"),
+        "metadata": "coalesce(o.metadata::text, '{}')",
+        "version": "o.version",
+        "dispute": text("o.dispute"),
+        "netAmount": quoted(NET_AMOUNT_SQL),
+    }
+)
 
 # A held request polls with this. The LIMIT keeps it one index probe for each order, whatever the statistics say.
 READ_ORDERS = f"""
@@ -110,4 +128,4 @@ def read_orders(order_sns: Iterable[str], except_statuses: Iterable[int] = ()) -
         except_statuses=as_array(map(int, except_statuses)),
         currency=settings.CURRENCY,
     )
-    return {order["orderSn"]: order for order in (orjson.loads(text) for (text,) in rows)}
+    return {order["orderSn"]: order for order in (orjson.loads(document) for (document,) in rows)}
