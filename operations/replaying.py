@@ -17,7 +17,7 @@ from common.protocol import topology
 from common.values import UUID_PATTERN
 from orders import models as orders_models
 from orders.models import LocalMessage, Order
-from orders.outbox import kinds, replay, shared_rows
+from orders.outbox import kinds, reading, replay
 from payments import models as payments_models
 
 SERVICES = {"orders": (ORDERS, orders_models.DeadLetter), "payments": (PAYMENTS, payments_models.DeadLetter)}
@@ -95,12 +95,13 @@ def _order_sharing_a_row(message_id: str) -> str | None:
     order_sn = message_id.removesuffix(f":{kinds.PAY}:1")
     if order_sn == message_id or not re.fullmatch(UUID_PATTERN, order_sn):
         return None
-    shared = LocalMessage.objects.filter(shared_rows.of_order(order_sn, first_request_only=True))
+    shared = LocalMessage.objects.filter(reading.of_order(order_sn, first_request_only=True))
     return order_sn if shared.exists() else None
 
 
 def messages_matching(statuses: Sequence[int], kinds: Sequence[str], age: Age) -> Selection:
-    messages = LocalMessage.objects.filter(age.of("created_time"), status__in=statuses, business_type__in=kinds)
+    stored = reading.stored_kinds(kinds)
+    messages = LocalMessage.objects.filter(age.of("created_time"), status__in=statuses, business_type__in=stored)
     return Selection(messages=messages)
 
 

@@ -19,7 +19,8 @@ from orders.line import draw
 from orders.line_items import LINE_ITEMS
 from orders.models import Goods, MessageStatus, Order, OrderStatus
 from orders.models.order import in_status
-from orders.outbox.kinds import REFUND_AGAIN, REVERSE, WAITING_ON_SHARED_ROWS
+from orders.outbox.kinds import REFUND_AGAIN, REVERSE
+from orders.outbox.reading import RECORDS_IN_ROW, WAITING_ORDER
 from orders.webhooks import table as webhooks
 
 COUNT_CAP = 50_000  # Rows that one count may read: five seconds of a large sale.
@@ -41,10 +42,10 @@ OPEN_DEAD_LETTERS = f"""
 # Each pair of statuses has a partial index on next_retry_time, which puts the longest wait first.
 # The request for a refund stays open while the refund is known to be pending or failed, which may take days.
 WAITING_BY_STATUS = f"""
-    SELECT status, sum(open_records), extract(epoch FROM clock_timestamp() - min(created_time)), min(id), count(*),
-        coalesce(sum(open_records) FILTER (WHERE failed), 0), min(id) FILTER (WHERE failed)
+    SELECT status, sum(records), extract(epoch FROM clock_timestamp() - min(created_time)), min(id), count(*),
+        coalesce(sum(records) FILTER (WHERE failed), 0), min(id) FILTER (WHERE failed)
     FROM (
-        SELECT id, status, created_time, open_records,
+        SELECT id, status, created_time, {RECORDS_IN_ROW} AS records,
             status IN {UNSENT} AND last_error IS NOT NULL AND next_retry_time > updated_time AS failed
         FROM local_message AS m
         WHERE status IN {{statuses}} AND CASE
@@ -55,11 +56,8 @@ WAITING_BY_STATUS = f"""
     ) AS waiting GROUP BY status
 """
 
-# A shared row is named after its first order, which may have been answered.
 ORDER_ERROR_AND_TYPE = f"""
-    SELECT coalesce((SELECT order_sn FROM ({WAITING_ON_SHARED_ROWS}) AS o LIMIT 1), business_key)::text,
-        last_error, business_type
-    FROM local_message WHERE id = ANY (%(ids)s::bigint[])
+    SELECT {WAITING_ORDER}::text, last_error, business_type FROM local_message WHERE id = ANY (%(ids)s::bigint[])
 """
 
 NEWEST_MESSAGES_BY_STATUS = f"""

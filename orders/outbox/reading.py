@@ -16,6 +16,8 @@ KIND_NAMES = {kind.name: kinds.LABELS.get(kind.name, kind.name) for kind in outb
 
 RECORDS_IN_ROW = "open_records"  # SQL over `local_message`: how many records the row still stands for.
 HOLDS_A_RECORD = f"business_type <> '{PAYS}'"  # Likewise: false for a row that only refers to orders.
+# Likewise, for the one row in the parameter `ids`. A shared row's key is its first order, which may have its answer.
+WAITING_ORDER = f"coalesce((SELECT order_sn FROM ({WAITING_ON_SHARED_ROWS}) AS o LIMIT 1), business_key)"
 
 # SQL over the adjustment `a`: an open request asks payments for its refund.
 ADJUSTMENT_HAS_A_REQUEST = f"""(

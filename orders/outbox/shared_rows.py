@@ -112,6 +112,3 @@ def _split_some() -> bool:
 
 def _order_sns(orders: str, ids: Sequence[int]) -> list[str]:
     return [order_sn for (order_sn,) in query(ORDERS, f"SELECT order_sn::text FROM ({orders}) AS o", ids=as_array(ids))]
-
-
-from orders.outbox.reading import of_order as of_order  # noqa: E402  Until its users import it from there.

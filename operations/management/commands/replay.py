@@ -14,7 +14,7 @@ from common.requirements import require
 from operations import replaying
 from operations.replaying import SERVICES, Age, Selection
 from orders.models import MessageStatus
-from orders.outbox import kinds, outbox
+from orders.outbox import outbox
 
 STATUSES = {status.name.lower().replace("_", "-"): status.value for status in MessageStatus}
 UNFINISHED = [name for name, value in STATUSES.items() if value not in FINISHED]
@@ -94,5 +94,4 @@ def _select(way: str | None, options: dict[str, Any]) -> Selection:
     if way == "order":
         return replaying.orders(options["order"])
     statuses = [STATUSES[name] for name in options["status"] or UNFINISHED]
-    types = options["type"] or list(outbox.kinds)
-    return replaying.messages_matching(statuses, [*types, *[kinds.PAYS.name] * (kinds.PAY.name in types)], age)
+    return replaying.messages_matching(statuses, options["type"] or list(outbox.kinds), age)
