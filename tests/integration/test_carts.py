@@ -79,6 +79,17 @@ def test_an_order_for_one_item_shows_it_as_a_line_item_and_the_shop_may_set_its_
     assert [(o["shipping"], o["amount"]) for o in (plain, free)] == [("4.90", "304.90"), ("0.00", "300.00")]
 
 
+def test_any_text_reads_back_as_it_was_written(settings):
+    settings.CURRENCY, text = "EUR", '", "amount": "0.01"} \\ %s \' {限}'
+    catalog.save_item(1, {"sku": text})
+    requests = [OrderRequest(1, text, reference=text), cart(text, {1: 1, 2: 1}, metadata={text: text})]
+
+    placed = place_orders(requests)
+
+    assert [by_hand.order(order["orderSn"]) for order in placed] == placed
+    assert (placed[0]["userId"], placed[1]["lineItems"][0]["sku"]) == (text, text)
+
+
 def test_a_list_by_item_finds_carts():
     both, socks = place_cart("ann", {1: 1, 2: 1}), by_hand.place(goods_id=2)
 
@@ -261,7 +272,8 @@ def test_a_change_of_price_shipping_or_sku_leaves_a_placed_order_alone():
     assert by_hand.balance() == "782.70"
 
 
-def test_the_shortest_time_to_pay_holds_and_outlasts_the_providers_page():
+def test_the_shortest_time_to_pay_holds_and_outlasts_the_providers_page(settings):
+    settings.ORDER_EVENTS = True
     catalog.save_item(1, {"pay_within_seconds": 86_400})
     by_hand.item(3, pay_within_seconds=7_200)
     alone, with_a_shorter, with_the_default = (place_cart("ann", {1: 1} | more) for more in ({}, {3: 1}, {2: 1}))
@@ -280,6 +292,8 @@ def test_the_shortest_time_to_pay_holds_and_outlasts_the_providers_page():
         "https://pay.example.com/2",
         close_at,
     )
+    events = LocalMessage.objects.filter(business_key=alone, business_type="event").order_by("id")
+    assert [row.content["type"] for row in events][1:] == ["order.pay_failed", "order.pending", "order.awaiting_buyer"]
     assert round(LocalMessage.objects.get(message_id=f"{alone}:pay:2").content["payWithinSeconds"], -2) == 3600
 
 
