@@ -2,10 +2,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from common.messaging.outbox.models import MessageStatus
 from sandbox.embedded.ports import free_port
 from tests.acceptance.shop import support
 from tests.acceptance.shop.support import as_buyer, at_once, change, new_buyer, new_item, order_in, outcomes, problem
 from tests.acceptance.shop.test_orders import charges_held
+from tests.harness import wait_until
 
 
 def test_wait_returns_at_checkout_and_until_final_holds_on(shop, api):
@@ -15,6 +17,9 @@ def test_wait_returns_at_checkout_and_until_final_holds_on(shop, api):
             order_sn = shop.place(buyer, item)["orderSn"]
             path = f"/api/orders/{order_sn}"
             plain, final = (pool.submit(api.get, f"{path}?wait=30&until={until}") for until in ("", "final"))
+            # An answer that came before its request had left would finish that request, and nobody would charge.
+            request_status = "SELECT status FROM local_message WHERE business_key = %s AND business_type = 'pay'"
+            wait_until(lambda: shop.value("orders", request_status, [order_sn]) == MessageStatus.SENT)
             at_checkout = {"orderSn": order_sn, "status": 4, "attempt": 1, "paymentUrl": "https://pay.example/1"}
             shop.publish("pay.result.queue", at_checkout)
             assert plain.result().json()["paymentUrl"] == "https://pay.example/1"
