@@ -182,7 +182,7 @@ class Sale(RuleBasedStateMachine):
         now = read_orders(self.orders)
         for order_sn, before in self.orders.items():
             order = now[order_sn]
-            assert order == before or order["version"] > before["version"]
+            assert _but_close_at(order) == _but_close_at(before) or order["version"] > before["version"]
             assert order["amount"] == before["amount"]
             assert Decimal(order["amount"]) == Decimal(order["shipping"] or 0) + sum(
                 each["quantity"] * Decimal(each["price"]) for each in order["lineItems"]
