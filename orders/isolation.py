@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
+from typing import TypeVar
+
+from django.db import OperationalError
 
 from common.batches import around_locks, locked_rows
-from common.databases import ORDERS, query, transactional
+from common.databases import ORDERS, is_lock_timeout, query, transactional
 from common.messaging.inbox import Leftovers
 from common.messaging.records import RecordT, Rejected
 from orders import stock
 
 LOCK_TIMEOUT_MS = 500
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _order_sn = itemgetter("orderSn")
 
@@ -35,6 +41,20 @@ def apply(step: Step[RecordT], records: Sequence[RecordT], leftovers: Leftovers[
         leftovers.rejected += [
             Rejected.record(record, "there is no such order") for record in records if record["orderSn"] in unknown
         ]
+
+
+def decide_unless_locked(
+    decide: Callable[[Sequence[T]], Sequence[R]], requests: Sequence[T], order_sn: Callable[[T], str]
+) -> list[R | None]:
+    """For requests that a caller waits on. One that a lock kept from being decided gets None."""
+    try:
+        outcomes, blocked = around_locks(lambda free: decide(free) if free else [], requests, order_sn, _held_up)
+    except OperationalError as error:
+        if not is_lock_timeout(error):
+            raise
+        return [None] * len(requests)
+    left_out, decided = set(map(order_sn, blocked)), iter(outcomes)
+    return [None if order_sn(request) in left_out else next(decided) for request in requests]
 
 
 @transactional(ORDERS)

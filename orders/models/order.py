@@ -24,11 +24,6 @@ REFUNDED_AMOUNT_SQL = (
 )
 NET_AMOUNT_SQL = f"""CASE WHEN o.paid_at IS NOT NULL OR o.charged_while_unpaid OR o.report_revision > 0
     THEN o.amount - {REFUNDED_AMOUNT_SQL} - coalesce(o.disputed_amount, 0) ELSE 0.00 END"""
-# The same for a query set.
-REFUNDED_AMOUNT, NET_AMOUNT = (
-    RawSQL(sql.replace("o.", "orders."), [], models.DecimalField(max_digits=18, decimal_places=2))
-    for sql in (REFUNDED_AMOUNT_SQL, NET_AMOUNT_SQL)
-)
 
 
 class Order(models.Model):

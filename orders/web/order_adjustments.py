@@ -1,16 +1,15 @@
 """Making and listing an order's adjustments."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from operator import attrgetter
+from typing import Annotated
 
 from django.conf import settings
-from django.db import OperationalError
 from pydantic import Field, StrictBool, StrictInt
 from typing_extensions import TypedDict
 
 from common import limits
-from common.databases import ORDERS, is_lock_timeout, reconnecting
-from common.messaging.inbox import Leftovers
+from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.values import GoodsId, OrderAmount, Text
 from common.web import problems
@@ -56,26 +55,13 @@ class AdjustmentPage(TypedDict):
 
 def adjust_orders(requests: Sequence[AdjustmentRequest]) -> list[AdjustmentDocument | Refusal]:
     """A locked order or item fails no other request. Swaps, which lock further items, have their own transaction."""
-    outcomes: dict[int, AdjustmentDocument | Refusal] = {}
-
-    def step(records: Sequence[Any]) -> list[str]:
-        made = adjusting.adjust([requests[record["position"]] for record in records])
-        for record, outcome in zip(records, made, strict=True):
-            outcomes[record["position"]] = outcome if isinstance(outcome, Refusal) else outcome.document
-        return [record["orderSn"] for record in records]
-
-    for swaps in (False, True):
-        records = [
-            {"orderSn": request.order_sn, "position": position}
-            for position, request in enumerate(requests)
-            if any(each.replace_with for each in request.returns) is swaps
-        ]
-        try:
-            isolation.apply(step, records, Leftovers[Any]())
-        except OperationalError as error:
-            if not is_lock_timeout(error):
-                raise
-    return [outcomes.get(position) or problems.unavailable() for position in range(len(requests))]
+    swaps = [any(each.replace_with for each in request.returns) for request in requests]
+    outcomes = {}
+    for kind in (False, True):
+        group = [request for request, is_swap in zip(requests, swaps, strict=True) if is_swap is kind]
+        outcomes[kind] = iter(isolation.decide_unless_locked(adjusting.adjust, group, attrgetter("order_sn")))
+    made = (next(outcomes[is_swap]) or problems.unavailable() for is_swap in swaps)
+    return [outcome if isinstance(outcome, Refusal) else outcome.document for outcome in made]
 
 
 @reconnecting(ORDERS)

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from django.conf import settings
 from pydantic import Field, StrictBool
 
 from common.databases import ORDERS, as_array, query, reconnecting
-from common.messaging.inbox import Leftovers
 from common.refusals import Code, Refusal
 from common.web import problems
 from common.web.batcher import Batcher
@@ -53,9 +52,12 @@ def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
     for (change, order_sn, _), may in zip(asked, allowed, strict=True):
         if may:
             by_change[change].add(order_sn)
-    outcomes = {change: _apply(change, order_sns) for change, order_sns in by_change.items()}
+    outcomes = {
+        change: dict(zip(order_sns, isolation.decide_unless_locked(change, list(order_sns), str), strict=True))
+        for change, order_sns in by_change.items()
+    }
     return [
-        outcomes[change].get(order_sn) or problems.unavailable() if may else changes.order_not_found()
+        outcomes[change][order_sn] or problems.unavailable() if may else changes.order_not_found()
         for (change, order_sn, _), may in zip(asked, allowed, strict=True)
     ]
 
@@ -63,19 +65,6 @@ def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
 @reconnecting(ORDERS)
 def _owners(order_sns: set[str]) -> dict[str, str | None]:
     return dict(query(ORDERS, READ_OWNERS, order_sns=as_array(order_sns)))
-
-
-def _apply(change: Change, order_sns: set[str]) -> dict[str, OrderOrRefusal]:
-    """Leaves out an order that is locked, or whose item is, so that it fails no other."""
-    outcomes: dict[str, OrderOrRefusal] = {}
-
-    def step(records: Sequence[Any]) -> list[str]:
-        batch = [record["orderSn"] for record in records]
-        outcomes.update(zip(batch, change(batch), strict=True))
-        return batch
-
-    isolation.apply(step, [{"orderSn": order_sn} for order_sn in order_sns], Leftovers[Any]())
-    return outcomes
 
 
 _changes: Batcher[Asked, OrderDocument] = Batcher(change_orders, settings.INTAKE_QUEUE_SIZE)
