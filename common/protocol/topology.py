@@ -23,7 +23,7 @@ EVENTS = QueueRoute("order.events.exchange", "order.*", "order.events.queue", to
 EVENT_TYPES = (
     *(f"order.{what}" for what in ("pending", "awaiting_buyer", "paid", "pay_failed")),
     *(f"order.{what}" for what in ("closed", "reversing", "refunded", "updated")),
-    *(f"entry.{what}" for what in ("waiting", "served", "passed", "cancelled", "ended")),
+    *(f"entry.{what}" for what in ("waiting", "served", "passed", "cancelled", "ended", "updated")),
     "item.drawn",
 )
 LOW_PRIORITY_EVENT_TYPES = ("entry.passed", "entry.ended")  # A raffle can have a million losers.

@@ -1,7 +1,9 @@
 """Events on the queue: many at once, behind a raffle's losers, after the broker lost them, and after a restore."""
 
 import json
+import re
 from datetime import timedelta
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -50,6 +52,14 @@ def lose_the_queue(shop):
     with shop.channel() as channel:
         channel.queue_delete(QUEUE)
     topology.declare()
+
+
+def test_an_event_of_each_type_in_the_manual_reaches_the_queue(shop):
+    manual = (Path(__file__).parents[2] / "docs" / "events.md").read_text()
+    types = sorted(set(re.findall(r"`(order|entry|item)\.(\w+)`", manual)))
+    transactional(ORDERS)(events.publish)([events.event(subject, str(uuid4()), 1, {}, what) for subject, what in types])
+    send_all()
+    assert sorted(event["type"] for event in records_in(shop.take(QUEUE))) == sorted(topology.EVENT_TYPES)
 
 
 def test_the_events_of_one_transaction_are_claimed_as_one_row_and_each_can_be_found(shop):
