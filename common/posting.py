@@ -28,9 +28,6 @@ class Post(NamedTuple):
     headers: Mapping[str, str] = {}
 
 
-Call = Post
-
-
 class PostResult(NamedTuple):
     id: int
     error: str | None  # None after a 2xx.

@@ -8,8 +8,8 @@ from django.db.models.functions import Now
 from common import limits
 from common.databases import PAYMENTS
 from common.leases import AbstractLease
-from common.messaging.dead_letters import AbstractDeadLetter
 from common.protocol import topology
+from common.protocol.dead_letters import AbstractOrderDeadLetter
 from common.tallies import AbstractTally, Tallies
 
 tallies = Tallies(PAYMENTS)
@@ -319,7 +319,7 @@ class LeaseRow(AbstractLease):
     pass
 
 
-class DeadLetter(AbstractDeadLetter):
+class DeadLetter(AbstractOrderDeadLetter):
     routes = topology.PAYMENTS_WORK
 
 

@@ -47,13 +47,12 @@ class DeadLetterStatus(models.TextChoices):
 
 class AbstractDeadLetter(models.Model):
     routes: ClassVar[Sequence[QueueRoute]]  # Of the queues that its service consumes.
-    key_field: ClassVar[str] = "order_sn"  # The subclass's UUID field for a record's business key.
+    key_field: ClassVar[str]  # The subclass's UUID field for a record's business key.
 
     queue = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, help_text="SHA-256 of the body.")
     body = models.BinaryField()
     cause = models.TextField()
-    order_sn = models.UUIDField(null=True, db_index=True)
     status = models.CharField(max_length=10, choices=DeadLetterStatus, db_default=DeadLetterStatus.OPEN.value)
     times_seen = models.IntegerField(db_default=1)
     first_seen_at = models.DateTimeField(db_default=Now())

@@ -44,6 +44,8 @@ METHODS = {
     "django_celery_beat.schedulers:DatabaseScheduler.schedule_changed": "self",
     "django.contrib.admin.views.main:ChangeList.get_results": "self request",
     "kombu.pidbox:Mailbox.get_queue": "self hostname",
+    "openpyxl.worksheet._reader:WorkSheetParser.parse": "self",
+    "openpyxl.worksheet._reader:WorkSheetParser.parse_cell": "self element",
     "psycopg:Connection.wait": "self gen interval timeout",
     "requests:Session.get_redirect_target": "self resp",
 }
