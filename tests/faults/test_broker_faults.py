@@ -1,14 +1,13 @@
 """A broker that is down, empty, misrouted, full or silent."""
 
 import json
-import time
 
 import pytest
 
 from common.messaging.outbox.models import MAX_TRIES
 from common.protocol import topology
 from orders.models import MessageStatus
-from tests.faults.rig import CLOSE, PAY, RESULT, RETRY_BUDGET
+from tests.faults.rig import CLOSE, PAY, RESULT
 from tests.harness import wait_until
 
 
@@ -22,10 +21,11 @@ def test_an_outage_longer_than_the_retry_budget_refuses_no_order_and_uses_no_try
     wait_until(lambda: rig.message(unanswered).status == MessageStatus.SENT)
     with rig.under_load():
         rig.servers.broker.stop()
-        down_until = time.monotonic() + RETRY_BUDGET
         unsent = rig.new_order()
         rig.stack["payments"].start()  # It must wait for the broker, too.
-        while time.monotonic() < down_until:
+        for _ in range(MAX_TRIES + 1):  # Each backoff in turn has passed.
+            ids = [rig.message(unanswered).id, rig.message(unsent).id]
+            rig.sql("orders", "UPDATE local_message SET next_retry_time = now() WHERE id = ANY (%s)", [ids])
             rig.wait_for_buyers(10)
         assert (rig.message(unanswered).retry_count, rig.message(unsent).retry_count) == (0, 0)
         rig.servers.broker.start()

@@ -8,7 +8,8 @@ from django.db.models.functions import Now
 from common import limits
 from common.protocol import topology
 from orders import settlement, tasks
-from orders.models import Order, OrderStatus
+from orders.models import Goods, Order, OrderStatus
+from orders.outbox import sender
 from tests.faults.rig import CLOSE, records_in
 from tests.faults.selling import open_shop, place
 from tests.harness import wait_until
@@ -50,3 +51,26 @@ def test_the_timer_of_an_order_that_was_paid_is_dropped(in_process):
     settlement.settle([{"orderSn": json.loads(body)["orderSn"], "status": 0, "attempt": 1}])
     tasks.timers.receive([body])
     assert in_process.take(queue) == []
+
+
+def test_after_a_change_of_close_delay_old_and_new_orders_each_close_by_their_own_timer(in_process, settings):
+    def declined_under(delay_ms):
+        settings.CLOSE_DELAY_MS = delay_ms
+        topology.declare()
+        [order_sn] = place()
+        settlement.settle([{"orderSn": order_sn, "status": 1, "attempt": 1}])
+        sender.send_due()
+        order = Order.objects.get(pk=order_sn)
+        assert timedelta(milliseconds=delay_ms) <= order.close_at - order.created_at
+        return order
+
+    def is_closed(order):
+        tasks.timers.receive(in_process.take(CLOSE))
+        return Order.objects.get(pk=order.pk).status == OrderStatus.CLOSED
+
+    open_shop(stock=10)
+    for order in (declined_under(1500), declined_under(300)):
+        wait_until(lambda order=order: is_closed(order))
+        closed = Order.objects.get(pk=order.pk)
+        assert closed.finished_at >= closed.close_at == order.close_at
+    assert Goods.objects.values_list("stock", "frozen_stock").get() == (10, 0)
