@@ -353,6 +353,23 @@ def test_the_built_in_card_payments_pass(system):
     assert shop.stripe.account.held() == {}
 
 
+def test_with_a_service_that_knows_no_partial_refunds_no_money_moves_and_the_status_says_why(system):
+    shop = system(roles=["web", "outbox", "orders", "beat"], payments_database_url="")
+    shop.put_item(price="10.00")
+    with serving(shop, ToyService()) as service:
+        order_sn = shop.wait_for_status(shop.place("alice")["orderSn"], "paid")["orderSn"]
+        adjustments = f"/api/orders/{order_sn}/adjustments"
+        assert shop.api.post(adjustments, json={"refund": "2.50"}, headers={"Idempotency-Key": "k"}).status_code == 202
+        wait_until(lambda: shop.depth(topology.REFUND.queue))
+        assert "no payment service makes partial refunds" in shop.seckill("status", check=False).stdout
+        assert [each["refundStatus"] for each in shop.api.get(adjustments).json()["items"]] == ["pending"]
+        assert (service.balance, shop.order(order_sn)["netAmount"]) == (0, "10.00")
+
+        assert shop.api.post(f"/api/orders/{order_sn}/refund", json={}).status_code == 202
+        assert (shop.wait_for_status(order_sn, "refunded")["netAmount"], service.balance) == ("0.00", 10)
+    shop.assert_balanced()
+
+
 def test_with_no_service_it_exits_1_and_needs_no_database_or_secret(test_broker):
     unset = dict.fromkeys(test_broker.env, "")
     url = test_broker.env["SECKILL_BROKER_URL"]
