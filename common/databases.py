@@ -1,7 +1,7 @@
 """The two databases, and transactions on them."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import orjson
@@ -11,6 +11,8 @@ from psycopg import errors
 from psycopg.types.datetime import TimestamptzLoader
 
 from common.postgres.commits import StandbyWait as StandbyWait
+from common.postgres.opening import Opening
+from common.postgres.plans import keeping_plans as keeping_plans
 
 ORDERS = "default"  # Also holds the staff and beat tables, which Django expects under this name.
 PAYMENTS = "payments"
@@ -21,16 +23,15 @@ UNAVAILABLE = (OperationalError, InterfaceError)  # Down, silent, or a lock was 
 # Batches reach their rows by index probes in the order given. Statistics taken on near-empty tables would
 # otherwise choose scans that are ruinous seconds into a sale. The idle timeout frees the locks of a client
 # that froze or was cut off. All of it is LOCAL, so nothing outlives the transaction behind a pooler.
-BOUND_THE_TRANSACTION = """
-    SET LOCAL lock_timeout = %(lock_timeout_ms)s;
-    SET LOCAL statement_timeout = '10s';
-    SET LOCAL idle_in_transaction_session_timeout = '10s';
-    SET LOCAL enable_seqscan = off;
-    SET LOCAL enable_bitmapscan = off;
-    SET LOCAL enable_hashjoin = off;
-    SET LOCAL enable_mergejoin = off;
-    SET LOCAL jit = off
-"""
+BOUND_THE_TRANSACTION = [
+    "SET LOCAL statement_timeout = '10s'",
+    "SET LOCAL idle_in_transaction_session_timeout = '10s'",
+    "SET LOCAL enable_seqscan = off",
+    "SET LOCAL enable_bitmapscan = off",
+    "SET LOCAL enable_hashjoin = off",
+    "SET LOCAL enable_mergejoin = off",
+    "SET LOCAL jit = off",
+]
 TRIES = 5
 
 P = ParamSpec("P")
@@ -49,12 +50,16 @@ def query(alias: str, sql: str, /, **params: object) -> list[Any]:
 
 def query_each(alias: str, statements: Iterable[str], /, **params: object) -> list[list[Any]]:
     """The rows of each statement, in one round trip. Each takes its own snapshot, after the one before it ended."""
-    arguments: Mapping[str, Any] = params
-    with connections[alias].cursor() as cursor:
+    database: Any = connections[alias]
+    with database.cursor() as cursor:
+        first, statements = database.kept_plans.rewrite(list(statements), params)
         # psycopg's own loader, which is in C. Django's only adds the session's time zone again, in Python.
         cursor.cursor.adapters.register_loader("timestamptz", TimestamptzLoader)
-        cursor.execute(";".join(statements), arguments)
-        return [result.fetchall() if result.pgresult.nfields else [] for result in cursor.cursor.results()]
+        cursor.execute(";".join([*first, *statements]), params)
+        results: list[list[Any]] = []
+        while not results or cursor.cursor.nextset():
+            results.append(cursor.cursor.fetchall() if cursor.cursor.pgresult.nfields else [])
+        return results[len(first) :]
 
 
 def as_json(rows: object) -> str:
@@ -93,6 +98,8 @@ def transactional(
     whose kept connection is dead or read-only. A failure of the commit itself is never retried.
     """
 
+    bounds = [f"SET LOCAL lock_timeout = {lock_timeout_ms:d}", *BOUND_THE_TRANSACTION]
+
     def decorate(work: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(work)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -101,15 +108,17 @@ def transactional(
             tries_left = 1 if nested else TRIES
             while True:
                 tries_left -= 1
-                reused, begun = connection.connection is not None, False
+                reused, opening = connection.connection is not None, Opening(bounds)
                 try:
-                    with transaction.atomic(using=alias):
+                    with transaction.atomic(using=alias), connection.execute_wrapper(opening):
                         connection.standby_wait = max(wait, connection.standby_wait) if nested else wait
-                        query(alias, BOUND_THE_TRANSACTION, lock_timeout_ms=lock_timeout_ms)
-                        begun = True
-                        return work(*args, **kwargs)
+                        result = work(*args, **kwargs)
+                        if not opening.arrived:  # Even a transaction with no statement must wait for the standby.
+                            query(alias, "SELECT")
+                        return result
                 except (DatabaseError, InterfaceError) as error:
-                    stale = reused and (not begun or isinstance(error.__cause__, errors.ReadOnlySqlTransaction))
+                    read_only = isinstance(error.__cause__, errors.ReadOnlySqlTransaction)
+                    stale = reused and (read_only or opening.found_connection_dead)
                     if not tries_left or not (stale or lost_a_race(error)):
                         raise
                     if stale:

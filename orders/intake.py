@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from django.db import OperationalError
 
 from common import tracing
-from common.databases import ORDERS, StandbyWait, is_lock_timeout, query, transactional
+from common.databases import ORDERS, StandbyWait, is_lock_timeout, keeping_plans, query, transactional
 from common.refusals import Refusal
 from common.web.batcher import Later
 from orders import demand, offers, placing
@@ -47,6 +47,7 @@ def place_for_line(requests: Sequence[OrderRequest]) -> list[Placement]:
     return _Batch(requests, _items_of(requests), busy=set(), direct=False).place()
 
 
+@keeping_plans()
 def _place_and_count(requests: Sequence[OrderRequest]) -> list[Placement]:
     traced = ({"traceparent": request.traceparent} for request in requests)
     with tallies.timed("intake", len(requests)), tracing.batch("intake", len(requests), traced):

@@ -10,7 +10,7 @@ from django.db import DataError, IntegrityError, close_old_connections
 
 from common import tracing
 from common.batches import halving
-from common.databases import UNAVAILABLE, lost_a_race
+from common.databases import UNAVAILABLE, keeping_plans, lost_a_race
 from common.messaging import dead_letters
 from common.messaging.broker import BrokerUnavailable
 from common.messaging.publisher import publisher
@@ -80,6 +80,7 @@ class Inbox(Generic[RecordT]):
 
         return halving(self._handle, records, may_be_one_item=lambda error: not _is_outage(error), failed=failed)
 
+    @keeping_plans()
     def _handle(self, records: Sequence[RecordT]) -> list[Rejected]:
         leftovers = self.handle(records) or Leftovers()
         if leftovers.blocked:

@@ -1,6 +1,5 @@
 """Django's PostgreSQL backend, made safe against silent servers, lost standbys and failovers."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +10,8 @@ from psycopg.pq import TransactionStatus
 
 from common.postgres.commits import Committer, StandbyWait
 from common.postgres.connection import WatchedConnection
+from common.postgres.plans import WRITES, KeptPlans, reconnect_after_a_migration
 from common.postgres.primary import PrimaryFinder
-
-WRITES = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\s")
 
 _finders: dict[tuple[str, ...], PrimaryFinder] = {}
 
@@ -44,15 +42,16 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.execute_wrappers += [_write_in_a_transaction, _leave_a_read_only_server]
+        self.execute_wrappers += [_write_in_a_transaction, _leave_a_read_only_server, reconnect_after_a_migration]
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         address = tuple(self.settings_dict[part] for part in ("HOST", "PORT", "NAME", "USER"))
         finder = _finders.setdefault(address, PrimaryFinder(conn_params, WatchedConnection))
         connection, timeline = finder.connect()
         connection.finder, connection.timeline = finder, timeline
-        self.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        self.isolation_level = connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         self._committer = Committer(connection)
+        self.kept_plans = KeptPlans(self)
         return connection
 
     def _set_autocommit(self, autocommit: bool) -> None:

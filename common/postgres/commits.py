@@ -16,8 +16,9 @@ class StandbyWait(IntEnum):
     """When a commit waits for the synchronous standby, if the server has one."""
 
     NEVER = 1  # For rows that only describe the sale. A failover may lose them.
-    AFTER_WRITES = 2  # For a transaction that promises nothing unless it wrote something.
-    ALWAYS = 3
+    NOT_FOR_THE_DISK = 2  # As AFTER_WRITES, but with no standby it waits for nothing. A crash may undo its writes.
+    AFTER_WRITES = 3  # For a transaction that promises nothing unless it wrote something.
+    ALWAYS = 4
 
 
 FSYNC_IS_OFF = "the server runs with fsync=off, so a power cut could lose orders: set fsync=on in postgresql.conf"
@@ -27,6 +28,10 @@ _RAISE_SYNCHRONOUS_COMMIT = """
     set_config('client_min_messages', 'warning', true),
     CASE WHEN current_setting('synchronous_commit') IN ('off', 'local')
         THEN set_config('synchronous_commit', 'on', true) END
+"""
+
+_SKIP_THE_DISK = """
+    CASE WHEN current_setting('synchronous_standby_names') = '' THEN set_config('synchronous_commit', 'off', true) END
 """
 
 # A commit waits only if its transaction wrote to the log. This message follows every row that it can have read.
@@ -40,6 +45,7 @@ COMMIT = {
     wait: f"SELECT current_setting('fsync') = 'on', {preparation}; COMMIT"
     for wait, preparation in {
         StandbyWait.NEVER: "set_config('synchronous_commit', 'local', true)",
+        StandbyWait.NOT_FOR_THE_DISK: f"{_RAISE_SYNCHRONOUS_COMMIT}, {_SKIP_THE_DISK}",
         StandbyWait.AFTER_WRITES: _RAISE_SYNCHRONOUS_COMMIT,
         StandbyWait.ALWAYS: f"{_RAISE_SYNCHRONOUS_COMMIT}, {_WRITE_TO_THE_LOG}",
     }.items()

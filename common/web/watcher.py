@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 CAPACITY = 50_000  # Held requests; past it, a request is answered at once.
 SHORTEST_PAUSE_SECONDS = 0.001
+FEW_KEYS = 6  # Each of these adds the shortest pause. A busy machine needs its time for the orders themselves.
 PAUSE_PER_AGE = 0.05  # So polling adds about this share to the time that the newest request has waited.
 LONGEST_PAUSE_SECONDS = 0.1
 PAUSE_PER_KEY_SECONDS = 0.00005  # Ten times the cost of looking, so polls take a tenth of a core.
@@ -73,7 +74,8 @@ class Watcher(Generic[K, R]):
 
     async def _pause(self, arrival: asyncio.Event) -> bool:
         """Most answers come within milliseconds, so polls thin out as the newest request ages. True if any waits."""
-        await asyncio.sleep(min(SHORTEST_PAUSE_SECONDS + len(self._waiting) * PAUSE_PER_KEY_SECONDS, 0.5))
+        keys = len(self._waiting)
+        await asyncio.sleep(min(min(keys, FEW_KEYS) * SHORTEST_PAUSE_SECONDS + keys * PAUSE_PER_KEY_SECONDS, 0.5))
         arrival.clear()
         if (more := (time.monotonic() - self._newest_at) * PAUSE_PER_AGE) > SHORTEST_PAUSE_SECONDS:
             with contextlib.suppress(TimeoutError):

@@ -4,7 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from common.databases import ORDERS, PAYMENTS, query
+from common.databases import ORDERS, PAYMENTS, keeping_plans, query
+from common.postgres import plans
 from orders import catalog, changes, closing, intake, settlement
 from orders.documents import read_orders
 from orders.outbox import compensator, sender
@@ -35,7 +36,9 @@ def rows_read():
 
 
 @pytest.fixture
-def shop(in_process):
+def shop(in_process, monkeypatch):
+    monkeypatch.setattr(plans, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(plans, "USES_BEFORE_PREPARING", 0)
     on_each_table("ALTER TABLE {} SET (autovacuum_enabled = off)")
     open_shop()
     catalog.save_item(1, {"limit_per_user": 5})
@@ -85,6 +88,9 @@ def test_hot_statements_reach_rows_by_index_with_statistics_of_an_empty_shop(sho
         sell(shop, f"crowd-{batch}", 2000)
     sell(shop, "first", BATCH)  # Steps over the index entries that the crowd left dead.
 
-    costs = sell(shop, "measured", BATCH)
-    assert costs["charge"] >= BATCH - 2
-    assert {stage: rows for stage, rows in costs.items() if rows > ROWS / 20} == {}
+    planned_each_time = sell(shop, "measured", BATCH)
+    with keeping_plans():
+        prepared = sell(shop, "prepared", BATCH)
+    for costs in (planned_each_time, prepared):
+        assert costs["charge"] >= BATCH - 2
+        assert {stage: rows for stage, rows in costs.items() if rows > ROWS / 20} == {}

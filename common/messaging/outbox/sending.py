@@ -10,7 +10,7 @@ import orjson
 from django.conf import settings
 
 from common import limits, tracing
-from common.databases import as_array, as_json, transactional
+from common.databases import StandbyWait, as_array, as_json, keeping_plans, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.messaging.outbox.models import FINISHED, MAX_TRIES, UNSENT, MessageStatus
 from common.messaging.outbox.table import Outbox
@@ -104,8 +104,10 @@ RELEASE_UNSENT = f"""
 class Sender:
     def __init__(self, outbox: Outbox) -> None:
         self.outbox = outbox
-        self._in_transaction = transactional(outbox.alias)
+        # If a crash undoes a claim or a mark, the message is only sent again.
+        self._query = transactional(outbox.alias, wait=StandbyWait.NOT_FOR_THE_DISK)(outbox.query)
 
+    @keeping_plans()
     def send_due(self) -> int:
         """Send until nothing is due, or for RUN_SECONDS. Returns how many records were confirmed."""
         sent = 0
@@ -121,8 +123,9 @@ class Sender:
 
     def claim_due(self, limit: int = CLAIM_SIZE) -> list[Claimed]:
         kinds = self.outbox.kinds.values()
-        rows = self._in_transaction(self.outbox.query)(
-            f"{AWAIT_TURN_TO_CLAIM}; {CLAIM_DUE_MESSAGES}",
+        rows = self._query(
+            AWAIT_TURN_TO_CLAIM,
+            CLAIM_DUE_MESSAGES,
             firsts=as_array(f"%:{kind}:1" for kind in kinds if kind.ordering is Ordering.FIRST),
             apart=as_array(kind.name for kind in kinds if kind.ordering is Ordering.OWN_KIND),
             limit=limit,
@@ -162,7 +165,7 @@ class Sender:
 
     def _update(self, sql: str, /, **params: object) -> list[Any]:
         requests = as_array(kind.name for kind in self.outbox.requests)
-        return self._in_transaction(self.outbox.query)(sql, requests=requests, **params)
+        return self._query(sql, requests=requests, **params)
 
     def records_of(self, kind: MessageKind, messages: Sequence[Claimed]) -> Iterator[list[tuple[int, str]]]:
         """The records to publish, each with its row's id, in portions."""

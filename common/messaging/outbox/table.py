@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import router, transaction
 from django.db.backends.signals import connection_created
 
-from common.databases import as_json, query
+from common.databases import as_json, query_each
 from common.messaging.marks import Marks
 from common.messaging.nudge import Nudger
 from common.messaging.outbox.kinds import MessageKind
@@ -55,8 +55,9 @@ class Outbox:
         """The kinds that expect a reply."""
         return [kind for kind in self.kinds.values() if kind.reply]
 
-    def query(self, sql: str, /, **params: object) -> list[Any]:
-        return query(self.alias, sql.replace("{table}", self._table), **params)
+    def query(self, *statements: str, **params: object) -> list[Any]:
+        """Returns the rows of the last statement."""
+        return query_each(self.alias, [sql.replace("{table}", self._table) for sql in statements], **params)[-1]
 
     def write(self, kind: MessageKind, records: Mapping[str, object]) -> None:
         """Store records by message id, in the caller's transaction."""
