@@ -16,6 +16,7 @@ from operations.admin.actions import Confirmation, action, locked
 from operations.admin.lists import ListAdmin
 from operations.admin.search_text import SearchText
 from operations.display import printable
+from operations.replaying import replay_letter
 from orders.models import DeadLetter as OrdersDeadLetter
 from payments.models import DeadLetter as PaymentsDeadLetter
 
@@ -34,8 +35,7 @@ def _is_kept(letter: AbstractDeadLetter) -> bool:
 def replay(letter: AbstractDeadLetter) -> str:
     if not _is_kept(locked(letter)):
         raise Refusal(Code.INVALID_STATE, "A discarded letter is closed for good.")
-    dead_letters.replay(_only(letter))
-    return f"Replayed to {letter.queue}."
+    return replay_letter(letter)
 
 
 class DiscardForm(Confirmation):
