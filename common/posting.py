@@ -64,12 +64,6 @@ def post_all(url: str, posts: Iterable[Post], *, parallel: int, seconds: float) 
             yield result
 
 
-def post_one(url: str, body: bytes, seconds: float) -> str | None:
-    """Returns why it failed, or None after a 2xx."""
-    [result] = post_all(url, [Post(0, body)], parallel=1, seconds=seconds)
-    return result.error
-
-
 @functools.cache
 def _session(url: str, connections: int) -> requests.Session:
     session = requests.Session()

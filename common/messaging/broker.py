@@ -71,17 +71,6 @@ def abandon(connection: Connection) -> None:
         connection.collect()
 
 
-@contextlib.contextmanager
-def connected(answer_seconds: float = ANSWER_SECONDS) -> Iterator[Connection]:
-    connection = connect(answer_seconds)
-    try:
-        with translating_errors():
-            yield connection
-            connection.release()
-    finally:
-        abandon(connection)
-
-
 class KeptConnection(threading.local):
     """One connection for each thread, made when first needed and again after any failure.
 

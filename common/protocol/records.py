@@ -179,7 +179,7 @@ class ReceiptRecord(OrderRecord):
     received: Revision
 
 
-# A service need not send a report's `refundStatus`, `dispute` or `netAmount`. These say what its other fields imply.
+# A service need not send a report's `refundStatus` or `dispute`. These say what its other fields imply.
 
 
 def refund_status_of(report: ResultRecord) -> RefundStatus | None:
@@ -190,11 +190,3 @@ def refund_status_of(report: ResultRecord) -> RefundStatus | None:
 
 def dispute_of(report: ResultRecord) -> DisputeStatus | None:
     return report.get("dispute") or (DisputeStatus.OPEN if report.get("disputed") else None)
-
-
-def net_amount_of(report: ResultRecord, order_amount: Decimal) -> Decimal:
-    if (net_amount := report.get("netAmount")) is not None:
-        return net_amount
-    if dispute_of(report) in (DisputeStatus.OPEN, DisputeStatus.LOST):
-        return Decimal(0)
-    return max(Decimal(0), order_amount - (report.get("refundedAmount") or 0))

@@ -32,7 +32,6 @@ HIGH_PRIORITY = 5  # A quorum queue has two levels, and this is where the upper 
 ORDERS_WORK = (OUTBOX, UPKEEP, RESULT, CLOSE)
 PAYMENTS_WORK = (PAY, REVERSE, REFUND)
 WORK = ORDERS_WORK + PAYMENTS_WORK
-OPTIONAL_WORK = (REFUND,)  # An outside payment service need not consume these.
 
 
 def delay_route(delay_ms: int) -> QueueRoute:

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from common.protocol.records import ResultStatus
-from sandbox.conformance.duties import Skipped, expect, expect_alike, with_optional_fields
+from sandbox.conformance.duties import (
+    Skipped,
+    attempt_echoed,
+    concurrent_duplicates_alike,
+    expect,
+    expect_alike,
+    with_optional_fields,
+)
 from sandbox.conformance.orders_side import Broken, OrdersSide
 from sandbox.conformance.wire import Answer, Request, new_order_sn
 
@@ -24,28 +31,10 @@ def expiry_voids(side: OrdersSide) -> None:
         expect(side.ask(request.expiry()), VOIDED, "the expire request of an unpaid order")
 
 
-def attempt_echoed(side: OrdersSide) -> None:
-    """A result carries the attempt of its request."""
-    if (attempt := side.ask(replace(side.new_order(), attempt=3)).attempt) != 3:
-        raise Broken(f"attempt 3 was answered with attempt {attempt or 'missing'}")
-
-
 def duplicate_answered_alike(side: OrdersSide) -> None:
     """A repeated pay request gets the same page."""
     request, first = _open(side)
     expect_alike(first, side.ask(request), "a repeated pay request")
-
-
-def concurrent_duplicates_alike(side: OrdersSide) -> None:
-    """Copies of a pay request that arrive together get one page."""
-    request = side.new_order()
-    for _ in range(8):
-        side.send(request)
-    first = side.answer_to(request)
-    side.ask(request.reversal())
-    for other in side.unread_answers(request):
-        if other.status == AWAITING_BUYER:  # A copy that the reversal overtook is declined.
-            expect_alike(first, other, "a copy of a pay request")
 
 
 def reversal_voids(side: OrdersSide) -> None:

@@ -60,7 +60,9 @@ def concurrent_duplicates_alike(side: OrdersSide) -> None:
     # A service may answer copies that it handles together only once, so their answers cannot be counted.
     side.ask(request.reversal())
     for other in side.unread_answers(request):
-        expect_alike(first, other, "a copy of a pay request")
+        # At a checkout, a copy that the reversal overtook is declined.
+        if first.status != ResultStatus.AWAITING_BUYER or other.status == first.status:
+            expect_alike(first, other, "a copy of a pay request")
 
 
 def decline_stored(side: OrdersSide) -> None:

@@ -62,14 +62,10 @@ def _check(side: OrdersSide, duty: Duty) -> Verdict:
     try:
         duty(side)
         _tidy(side)
-    except Skipped as reason:
+    except (Skipped, Broken) as reason:
         with suppress(Broken):
             _tidy(side)
-        return Verdict(duty.__name__, "skipped", str(reason))
-    except Broken as fault:
-        with suppress(Broken):
-            _tidy(side)
-        return Verdict(duty.__name__, "broken", str(fault))
+        return Verdict(duty.__name__, "skipped" if isinstance(reason, Skipped) else "broken", str(reason))
     return Verdict(duty.__name__, "ok")
 
 

@@ -13,7 +13,7 @@ from django.db import connections, transaction
 from django.db.models import F
 from django.db.models.functions import Now
 
-from common.posting import PostResult, post_one
+from common.posting import Post, PostResult, post_all
 from orders import events
 from orders.models import LocalMessage
 from orders.models.housekeeping import Mark
@@ -257,6 +257,11 @@ def test_an_error_does_not_quote_the_urls_path(receiver, settings, caplog):
     assert "a-secret-path" not in caplog.text
 
 
+def error_of_posting(url, seconds):
+    [result] = post_all(url, [Post(0, b"{}")], parallel=1, seconds=seconds)
+    return result.error
+
+
 def test_an_answer_that_trickles_is_given_up_on():
     def trickle():
         with server.accept()[0] as client:
@@ -269,7 +274,7 @@ def test_an_answer_that_trickles_is_given_up_on():
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=trickle, daemon=True).start()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/"
-        error = post_one(url, b"{}", 0.3)
+        error = error_of_posting(url, 0.3)
         over.set()
     assert error == "no answer within 0.3 s"
 
@@ -277,7 +282,7 @@ def test_an_answer_that_trickles_is_given_up_on():
 def test_https_is_verified_against_the_systems_authorities(tmp_path, monkeypatch):
     def error_of(host, path):
         url = f"https://{host}:{receiver.server_port}/{path}"
-        return post_one(url, b"{}", 30)
+        return error_of_posting(url, 30)
 
     authority = Authority(tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
