@@ -22,6 +22,12 @@ ROWS_READ = """
         + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = ANY (%(tables)s))
 """
 
+# The crowd's orders share a few rows, and a table that small is rightly read whole.
+FILL_THE_OUTBOX = f"""
+    INSERT INTO local_message (message_id, business_key, business_type, content, status)
+    SELECT order_sn || ':delay:9', order_sn, 'delay', '{{}}', 2 FROM orders LIMIT {ROWS}
+"""
+
 
 def on_each_table(statement):
     for alias, tables in TABLES.items():
@@ -86,6 +92,7 @@ def test_hot_statements_reach_rows_by_index_with_statistics_of_an_empty_shop(sho
     on_each_table("VACUUM (FULL, ANALYZE) {}")
     for batch in range(ROWS // 2000):
         sell(shop, f"crowd-{batch}", 2000)
+    query(ORDERS, FILL_THE_OUTBOX)
     sell(shop, "first", BATCH)  # Steps over the index entries that the crowd left dead.
 
     planned_each_time = sell(shop, "measured", BATCH)
