@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from django.db import close_old_connections
 
-from common.databases import UNAVAILABLE
+from common.databases import UNAVAILABLE, keeping_plans
 from common.web.exchange import Request
 
 logger = logging.getLogger(__name__)
@@ -83,6 +83,7 @@ class Watcher(Generic[K, R]):
                     await arrival.wait()
         return bool(self._waiting)
 
+    @keeping_plans()
     def _read_safely(self, keys: list[K]) -> Mapping[K, R]:
         try:
             return self._read(keys)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from django.conf import settings
 from pydantic import Field, TypeAdapter, ValidationError
 
-from common.databases import ORDERS, reconnecting
+from common.databases import ORDERS, keeping_plans, reconnecting
 from common.refusals import Code, Refusal
 from common.values import OrderSn
 from common.web.batcher import Batcher
@@ -29,6 +29,7 @@ class OrderWait(WaitQuery):
 
 
 @reconnecting(ORDERS)
+@keeping_plans()
 def load_orders(order_sns: Sequence[str]) -> list[OrderOrRefusal]:
     orders = read_orders(set(order_sns))
     return [orders.get(order_sn) or order_not_found() for order_sn in order_sns]
