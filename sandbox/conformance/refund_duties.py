@@ -62,8 +62,12 @@ def reversal_takes_refunds_first(side: OrdersSide) -> None:
     """The refunds that a reversal lists are made before it, and not again when their own requests come."""
     order = _charged(side)
     overtaken = order.partial_refund(1, side.amount)
-    _expect_report(side, _reverse(side, order, overtaken), {1: RefundStatus.SUCCEEDED}, parts=PARTS)
-    _expect_report(side, side.ask(overtaken), {1: RefundStatus.SUCCEEDED}, parts=PARTS)
+    whole = _reverse(side, order, overtaken)
+    _expect_report(side, whole, {1: RefundStatus.SUCCEEDED}, parts=PARTS)
+    side.send(overtaken)
+    # The partial refund may have had a report of its own, before that of the whole.
+    again = side.unasked(overtaken, "current report", lambda answer: answer.revision >= whole.revision)
+    _expect_report(side, again, {1: RefundStatus.SUCCEEDED}, parts=PARTS)
 
 
 def paid_outside_moves_no_money(side: OrdersSide) -> None:
