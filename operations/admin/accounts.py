@@ -51,11 +51,17 @@ class TopUpForm(OnceOnly):
         validators=[fields.not_zero],
         help_text="A negative amount takes money back, but never below zero.",
     )
-    note = fields.text(label="Why", help_text="The ledger keeps this, with your name.")
+    note = fields.text(label="Why", required=False, empty_value=None, help_text="The ledger keeps it with your name.")
+
+    def clean_note(self) -> str | None:
+        note: str | None = self.cleaned_data["note"]
+        if not note and self.cleaned_data.get("amount", 0) < 0:
+            raise forms.ValidationError("Say why the money is taken back.")
+        return note
 
 
 @action("Top up", "top_up", confirm=TopUpForm)
-def top_up(user: User, amount: Decimal, key: str, note: str, operator: str) -> str | None:
+def top_up(user: User, amount: Decimal, key: str, note: str | None, operator: str) -> str | None:
     is_repeat = Pay.objects.filter(user_id=locked(user).id, idempotency_key=key).exists()
     balance = accounts.top_up(user.id, amount, key, made_by=operator, note=note).balance
     return None if is_repeat else f"Topped up {money(amount, signed=True)}, to {money(balance)}."

@@ -163,7 +163,7 @@ def test_each_action_needs_its_own_permission(clerk):
         ("orders.goods", "pause", 1, {}),
         ("orders.deadletter", "replay", letter, {}),
         ("orders.deadletter", "discard", letter, {}),
-        ("payments.user", "top_up", "ann", {"amount": 1, "key": "k", "note": "n"}),
+        ("payments.user", "top_up", "ann", {"amount": 1, "key": "k"}),
     ]:
         app, model = name.split(".")
         before = len(log())
@@ -217,7 +217,7 @@ def test_an_account_is_added_empty(operator):
     assert "already exists" in operator.post(f"{USERS}add/", {"id": "a/b_1"}).text
     assert balance("a/b_1") == 0
     asked = operator.choose(USERS, "top_up", "a/b_1", from_detail=1)
-    assert operator.confirm(USERS, asked, amount="0.10", note="n").context["original"].balance == Decimal("0.10")
+    assert operator.confirm(USERS, asked, amount="0.10").context["original"].balance == Decimal("0.10")
 
 
 def test_an_action_on_a_locked_item_says_so_and_logs_nothing(operator, databases):
@@ -262,7 +262,7 @@ def test_the_item_form_makes_a_raffle_and_shows_its_seed_only_after_the_draw(ope
 
 def test_a_correction_of_a_balance_records_who_and_why(operator):
     accounts.top_up("ann", Decimal(10))
-    assert "errorlist" in operator.act(USERS, "top_up", "ann", amount=-4).text
+    assert "Say why" in operator.act(USERS, "top_up", "ann", amount=-4).text
     operator.act(USERS, "top_up", "ann", amount=-4, note="Credited <twice>")
     assert payments.Pay.objects.values_list("amount", "made_by", "note").latest("id") == (
         -4,
