@@ -12,7 +12,9 @@ from orders.catalog import SHARED_TERMS, Listing
 from orders.models import Drop, Goods, Line
 
 SIZE_ROWS = 40  # The page shows an empty one as those above it are filled in.
-DIFFERS = "differs"  # Chosen in a list while the items do not agree.
+DIFFERS = "differs"  # Chosen in a list while the items do not agree. A NullBooleanField reads it as None.
+_YES_OR_NO = [("True", "yes"), ("False", "no")]
+CHOICES = {"line": [("", "none"), *Line.choices], "paused": _YES_OR_NO, "listed": _YES_OR_NO}
 
 
 class DropForm(forms.ModelForm[Drop]):
@@ -46,10 +48,12 @@ class SizeForm(forms.Form):
 class WholeDropForm(DropForm, SaleTermsForm):
     """A term shows the value that all items have, and is empty if they differ. Only an edited one is written."""
 
-    line = forms.ChoiceField(required=False, choices=[("", "none"), *Line.choices, (DIFFERS, "as each item has it")])
-    paused = forms.NullBooleanField(widget=forms.Select)
+    line = forms.ChoiceField(required=False, choices=[*CHOICES["line"], (DIFFERS, DIFFERS)])
+    paused = forms.NullBooleanField(required=False, widget=forms.Select)
     listed = forms.NullBooleanField(
-        widget=forms.Select, help_text="Unlisted items can be seen and bought only with the service key."
+        required=False,
+        widget=forms.Select,
+        help_text="Unlisted items can be seen and bought only with the service key.",
     )
     takes_sizes = True
 
@@ -66,13 +70,11 @@ class WholeDropForm(DropForm, SaleTermsForm):
             self.initial[name] = None if name in self.differing else values[name].pop()
         for name in self.differing:
             self.fields[name].help_text = "The items differ. A value here is given to all of them."
-        for name in ("paused", "listed"):
-            undecided = [("", "as each item has it")] * (name in self.differing)
-            self.fields[name].widget.choices = [*undecided, ("True", "yes"), ("False", "no")]
-        if "line" in self.differing:
-            self.initial["line"] = DIFFERS
-        else:
-            self.fields["line"].widget.choices = [("", "none"), *Line.choices]
+        for name, choices in CHOICES.items():
+            if name in self.differing:
+                self.initial[name] = DIFFERS
+            undecided = [(DIFFERS, "as each item has it")] * (self[name].value() == DIFFERS)
+            self.fields[name].widget.choices = [*undecided, *choices]
 
     def clean(self) -> None:
         super().clean()

@@ -142,7 +142,7 @@ class OrderAdmin(ExportingAdmin):
         columns.text("failure_reason", "failure reason"),
     ]
     details = [
-        columns.money("shipping", "of which shipping"),
+        columns.money("shipping", "shipping"),
         columns.money("refunded", "refunded"),
         "dispute",
         columns.money("net_amount", "net amount"),

@@ -172,6 +172,7 @@ def test_a_raffle_in_six_sizes_is_set_up_on_one_page_and_postponed_with_one_save
             (f"Runner, EU {size}", size, "raffle", datetime(2040, 1, day, 9, tzinfo=ZONE)) for size in range(40, 46)
         ]
 
+    shop.put_item(1000)  # The sizes get the ids after it, which no other test uses.
     visit("orders/drop/add/")
     drop_id = page.locator("#id_id").input_value()
     for label, value in {"Name": "Runner", "Limit per user": "1", "Price (USD)": "180", "Time to pay": "86400"}.items():
@@ -186,9 +187,12 @@ def test_a_raffle_in_six_sizes_is_set_up_on_one_page_and_postponed_with_one_save
     press(page, "Save and continue editing")
     assert sizes() == expected(1)
 
+    shop.put_item(1001, name="Runner, EU 40", paused=True)
+    page.reload()
     page.locator("#id_starts_at_0").fill("2040-01-08")
     press(page, "Save")
     assert sizes() == expected(8)
+    assert (shop.item(1001)["paused"], shop.item(1002)["paused"]) == (True, False)
 
 
 def test_a_double_click_swaps_and_refunds_once(shop, page, visit):
@@ -224,15 +228,15 @@ def test_a_phone_shows_the_filters_above_the_list(shop, page, visit):
 
 
 def test_a_start_is_typed_and_shown_in_the_shops_time_zone(shop, page, visit):
-    shop.put_item(3)
+    shop.put_item(33)
     start = (datetime.now(ZONE) + timedelta(hours=2, minutes=30)).replace(microsecond=0)
-    visit("orders/goods/3/change/")
+    visit("orders/goods/33/change/")
     expect(page.locator(".field-starts_at")).to_contain_text("Starts at (Asia/Shanghai)")
     page.locator("#id_starts_at_0").fill(f"{start:%F}")
     page.locator("#id_starts_at_1").fill(f"{start:%T}")
     press(page, "Save")
-    assert datetime.fromisoformat(shop.item(3)["startsAt"]) == start
-    row = search(page, "3")
+    assert datetime.fromisoformat(shop.item(33)["startsAt"]) == start
+    row = search(page, "33")
     expect(row).to_contain_text(f"{start:%F %T} CST")
     expect(row).to_contain_text(re.compile(r"starts in 2 h [23]\d min"))
 
