@@ -13,7 +13,7 @@ admin.site.unregister([ClockedSchedule, CrontabSchedule, IntervalSchedule, Perio
 
 
 @admin.register(IntervalSchedule)
-class IntervalAdmin(EditingAdmin, ScheduleAdmin):  # type: ignore[misc]
+class IntervalAdmin(EditingAdmin, ScheduleAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False  # Its tasks would be deleted with it.
 

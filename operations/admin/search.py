@@ -72,7 +72,7 @@ def _section(model_admin: ListAdmin, request: HttpRequest) -> Section:
         rows: Any = model_admin.get_changelist_instance(request)
         rows.formset = None
         rows.list_display = [column for column in rows.list_display if column != "action_checkbox"]
-        section.headings = [heading["text"] for heading in result_headers(rows)]
+        section.headings = [str(heading["text"]) for heading in result_headers(rows)]
         section.found, section.cells, section.has_more = rows.result_list, list(results(rows)), bool(rows.next_url)
     except UNAVAILABLE as error:
         section.problem = outages.explain(model_admin.database, error)

@@ -45,7 +45,7 @@ class GrantingAdmin(EditingAdmin):
 
 
 @admin.register(Group)
-class GroupAdmin(GrantingAdmin, auth_admin.GroupAdmin):
+class GroupAdmin(GrantingAdmin, auth_admin.GroupAdmin):  # type: ignore[misc]
     pass
 
 
@@ -55,7 +55,7 @@ class StaffAdmin(GrantingAdmin, auth_admin.UserAdmin):  # type: ignore[type-arg]
 
 
 @admin.register(AccessAttempt)
-class FailedLoginAdmin(axes.admin.AccessAttemptAdmin):  # type: ignore[misc]
+class FailedLoginAdmin(axes.admin.AccessAttemptAdmin):
     """Deleting a row lifts its lockout. Its form has nothing to change."""
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
