@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from common.databases import ORDERS, query
-from operations.audit.orders_side import FIRST_UUID
+from operations.audit.orders_side import all_rows
 from operations.audit.report import Finding
 from orders.line import places
 from orders.line.documents import STATUS_NAMES
 from orders.line.serving import order_key
 from orders.line_items import HELD_UNITS, LINE_ITEMS
 from orders.models import EntryStatus
-
-PAGE = 10_000
 
 # An order carries its entry's id in its key, so no two entries can pass with one order. Erasing a user removes keys.
 # A swap can change an order's item, so only an order that was never adjusted must still have the entry's.
@@ -90,18 +88,18 @@ BUYERS_OVER_A_DROPS_LIMIT = f"""
 
 
 def findings() -> Iterator[Finding]:
-    for entry_id, order_sn in _rows(SERVED_WITHOUT_THEIR_ORDER, FIRST_UUID):
+    for entry_id, order_sn in all_rows(SERVED_WITHOUT_THEIR_ORDER):
         yield Finding("entry_order", entry_id, f"entry {entry_id} is served, but {order_sn} is not its order")
-    for entry_id, order_sn in _rows(ORDERED_BUT_NOT_SERVED, FIRST_UUID):
+    for entry_id, order_sn in all_rows(ORDERED_BUT_NOT_SERVED):
         yield Finding("entry_order", entry_id, f"entry {entry_id} has the order {order_sn}, but is not served")
-    for entry_id, amount, shown in _rows(CHARGED_MORE_THAN_SHOWN, FIRST_UUID):
+    for entry_id, amount, shown in all_rows(CHARGED_MORE_THAN_SHOWN):
         yield Finding("entry_price", entry_id, f"entry {entry_id} showed {shown}, but its order costs {amount}")
-    for id, *counts in _rows(LINES_THAT_DISAGREE, 0):
+    for id, *counts in all_rows(LINES_THAT_DISAGREE, after=0):
         kept, found = ("{} waiting, for {} or more, {} in the draw and {} by arrival".format(*n) for n in counts)
         yield Finding("line", str(id), f"item {id} counts {kept}, but its entries are {found}")
-    for id, count in _rows(DRAWS_OUT_OF_ORDER, 0):
+    for id, count in all_rows(DRAWS_OUT_OF_ORDER, after=0):
         yield Finding("draw", str(id), f"{count} entries of item {id} are not where its draw's rule puts them")
-    for _, user_id, drop_id, units, limit in _rows(BUYERS_OVER_A_DROPS_LIMIT, FIRST_UUID):
+    for _, user_id, drop_id, units, limit in all_rows(BUYERS_OVER_A_DROPS_LIMIT):
         yield Finding(
             "drop_limit", user_id, f"user {user_id!r} holds {units} of drop {drop_id}, whose limit is {limit}"
         )
@@ -111,9 +109,3 @@ def totals() -> dict[str, dict[str, Any]]:
     """Nothing for a shop that has never had an entry."""
     by_status = dict(query(ORDERS, "SELECT status, count(*) FROM entries GROUP BY status"))
     return {"entries": {name: by_status.get(status, 0) for status, name in STATUS_NAMES.items()}} if by_status else {}
-
-
-def _rows(sql: str, after: object) -> Iterator[Any]:
-    while rows := query(ORDERS, sql, after=after, page=PAGE):
-        yield from rows
-        after = rows[-1][0]

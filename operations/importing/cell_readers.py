@@ -132,6 +132,8 @@ class Time(CellReader):
 
 
 class EndTime(Time):
+    cell_format = "General"  # With a clock in its format, a date typed alone would pass for its midnight.
+
     def read(self, cell: object) -> datetime:
         moment = super().read(cell)
         if has_clock(cell):

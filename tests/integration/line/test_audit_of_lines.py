@@ -1,6 +1,6 @@
 import pytest
 
-from operations.audit import audit, lines
+from operations.audit import audit, orders_side
 from orders import catalog
 from orders.line import leaving, serving
 from tests.integration import by_hand
@@ -11,7 +11,7 @@ FIRST_ORDER = "(SELECT order_sn FROM entries WHERE entry_id = '{first}')"
 
 @pytest.fixture
 def entries(monkeypatch):
-    monkeypatch.setattr(lines, "PAGE", 1)
+    monkeypatch.setattr(orders_side, "PAGE", 1)
     catalog.save_drop(7, {"name": "Shoe", "limit_per_user": 1})
     raffle(1, stock=2, drop_id=7)
     by_hand.item(2, drop_id=7)
