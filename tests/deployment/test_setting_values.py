@@ -89,16 +89,17 @@ def test_a_database_url_means_what_it_means_to_libpq(read, url, host, port):
 
 
 def test_a_failover_url_passes_over_a_dead_host_and_a_read_only_one(read, databases):
-    def connect(query):
+    def connect(port, query):
         url = databases.env[ORDERS_URL].replace("@", f"@127.0.0.1:{port},") + query
         connection = ConnectionHandler(read({ORDERS_URL: url})["DATABASES"])["default"]
         return connection.get_new_connection(connection.get_connection_params())
 
-    with dead_port(silent=False) as port:
-        with connect("?target_session_attrs=read-write") as db:
+    # Two ports, because a process keeps the parameters with which it first reached a list of hosts.
+    with dead_port(silent=False) as one, dead_port(silent=False) as another:
+        with connect(one, "?target_session_attrs=read-write") as db:
             assert db.execute("SELECT count(*) FROM orders").fetchone() == (0,)
         with pytest.raises(psycopg.OperationalError, match="read-only"):
-            connect("?target_session_attrs=read-write&options=-c%20default_transaction_read_only%3Don")
+            connect(another, "?target_session_attrs=read-write&options=-c%20default_transaction_read_only%3Don")
 
 
 def test_the_variables_of_a_shops_own_celery_app_do_not_move_the_workers(terminal):
