@@ -87,9 +87,9 @@ def findings() -> Iterator[Finding]:
         yield Finding("wrong_refund", order_sn, f"order {order_sn} has adjustments that refund {refunds} of {amount}")
 
 
-def all_rows(sql: str, after: object = FIRST_UUID) -> Iterator[Any]:
+def all_rows(sql: str, after: object = FIRST_UUID, database: str = ORDERS) -> Iterator[Any]:
     """Those of a statement that is paged by its first column."""
-    while rows := query(ORDERS, sql, after=after, page=PAGE):
+    while rows := query(database, sql, after=after, page=PAGE):
         yield from rows
         after = rows[-1][0]
 

@@ -5,11 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from common.databases import PAYMENTS, query
+from operations.audit.orders_side import all_rows
 from operations.audit.report import Finding
 from payments.ledger import EFFECT_ON_BALANCE, TAKINGS
 from payments.models import PayStatus, TranType
-
-PAGE = 10_000
 
 BALANCES_THAT_DISAGREE = f"""
     SELECT id, balance, coalesce(ledger.total, 0)
@@ -32,12 +31,9 @@ BY_CARD = {
 
 
 def balance_findings() -> Iterator[Finding]:
-    after = ""
-    while rows := query(PAYMENTS, BALANCES_THAT_DISAGREE, after=after, page=PAGE):
-        for user_id, balance, total in rows:
-            has = "no account" if balance is None else balance
-            yield Finding("balance", user_id, f"user {user_id!r} has {has}, but their ledger adds up to {total}")
-        after = rows[-1][0]
+    for user_id, balance, total in all_rows(BALANCES_THAT_DISAGREE, after="", database=PAYMENTS):
+        has = "no account" if balance is None else balance
+        yield Finding("balance", user_id, f"user {user_id!r} has {has}, but their ledger adds up to {total}")
 
 
 def totals() -> dict[str, dict[str, Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import orjson
 from django.contrib.admin.models import LogEntry
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 
 from common import limits
 from common.databases import ORDERS, as_array, as_json, query
@@ -20,11 +20,7 @@ from orders.models.order import FINAL
 from orders.outbox import outbox
 from orders.outbox.reading import HOLDS_A_RECORD
 
-ERASE_ORDERS = """
-    UPDATE orders SET user_id = %(pseudonym)s, reference = NULL, idempotency_key = NULL, ship_to = NULL,
-        metadata = NULL, failure_reason = r.reason, version = version + 1
-    FROM jsonb_to_recordset(%(rows)s) AS r (sn uuid, reason text) WHERE order_sn = r.sn
-"""
+_WITHOUT_DETAILS = {"reference": None, "ship_to": None, "metadata": None, "version": F("version") + 1}
 
 # A message's or an event's id begins with its order's or entry's. ";" is the character after ":".
 _LOCK_ROWS_OF_KEYS = """
@@ -104,28 +100,28 @@ def _announce(orders: Sequence[Order], entries: Sequence[Entry]) -> None:
 
 
 def _erase_orders(buyer: Buyer, orders: Sequence[Order]) -> int:
-    reasons = [{"sn": order.pk, "reason": _out_of_reason(buyer, order.failure_reason)} for order in orders]
-    query(ORDERS, ERASE_ORDERS, pseudonym=buyer.pseudonym, rows=as_json(reasons))
-    return len(orders)
+    theirs = Order.objects.filter(pk__in=[order.pk for order in orders])
+    _erase_reasons(buyer, theirs)
+    return theirs.update(user_id=buyer.pseudonym, idempotency_key=None, **_WITHOUT_DETAILS)
 
 
 def _erase_adjustments(buyer: Buyer, orders: Sequence[Order]) -> int:
-    adjustments = list(Adjustment.objects.filter(order__in=orders))
-    for adjustment in adjustments:
-        adjustment.note = adjustment.idempotency_key = None
-        adjustment.failure_reason = _out_of_reason(buyer, adjustment.failure_reason)
-    return Adjustment.objects.bulk_update(adjustments, ["note", "idempotency_key", "failure_reason"], batch_size=500)
+    theirs = Adjustment.objects.filter(order__in=orders)
+    _erase_reasons(buyer, theirs)
+    return theirs.update(note=None, idempotency_key=None)
 
 
 def _erase_entries(buyer: Buyer, entries: Sequence[Entry]) -> int:
     EntryKey.objects.filter(user_id=buyer.id).delete()
     theirs = Entry.objects.filter(pk__in=[entry.pk for entry in entries])
     theirs.filter(cancelled_by_name__isnull=False).update(reason=ERASED)  # Staff typed it.
-    return theirs.update(user_id=buyer.pseudonym, reference=None, ship_to=None, metadata=None, version=F("version") + 1)
+    return theirs.update(user_id=buyer.pseudonym, **_WITHOUT_DETAILS)
 
 
-def _out_of_reason(buyer: Buyer, reason: str | None) -> str | None:
-    return reason and buyer.out_of_text(reason)[: limits.MAX_TEXT_LENGTH]
+def _erase_reasons(buyer: Buyer, rows: QuerySet[Order] | QuerySet[Adjustment]) -> None:
+    for reason in set(rows.values_list("failure_reason", flat=True)):
+        if reason and (erased := buyer.out_of_text(reason)) != reason:
+            rows.filter(failure_reason=reason).update(failure_reason=erased[: limits.MAX_TEXT_LENGTH])
 
 
 def _erase_messages(buyer: Buyer, keys: Sequence[str]) -> int:

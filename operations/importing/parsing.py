@@ -5,7 +5,7 @@ import os
 import pickle
 import resource
 import sys
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from operations.importing.cells import Unreadable
 from operations.importing.columns import Columns
@@ -51,25 +51,21 @@ def main() -> None:
 
 
 def parse(job: Job) -> Layout:
-    with open(job.input_fd, "rb", closefd=False) as file, open(job.output_fd, "wb", closefd=False) as output:
-        return _write_rows(job, file, output)
-
-
-def _write_rows(job: Job, file: IO[bytes], output: IO[bytes]) -> Layout:
     if job.source.is_workbook:
         from operations.importing.workbooks import find_table  # openpyxl is slow to import.
     else:
         from operations.importing.csv_files import find_table
 
-    layout, rows = find_table(file, job.source, job.columns)
-    for number, cells in rows:
-        cells = [_stripped(cell) if isinstance(cell, str) else cell for cell in cells]
-        if cells.count(None) == len(cells):
-            continue
-        if layout.row_count == job.max_rows:
-            raise BadFile(f"The file has more than {job.max_rows:,} rows. Split it.")
-        pickle.dump((number, cells), output)
-        layout.row_count += 1
+    with open(job.input_fd, "rb", closefd=False) as file, open(job.output_fd, "wb", closefd=False) as output:
+        layout, rows = find_table(file, job.source, job.columns)
+        for number, cells in rows:
+            cells = [_stripped(cell) if isinstance(cell, str) else cell for cell in cells]
+            if cells.count(None) == len(cells):
+                continue
+            if layout.row_count == job.max_rows:
+                raise BadFile(f"The file has more than {job.max_rows:,} rows. Split it.")
+            pickle.dump((number, cells), output)
+            layout.row_count += 1
     return layout
 
 

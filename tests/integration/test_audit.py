@@ -1,6 +1,6 @@
 import pytest
 
-from operations.audit import across, audit, orders_side, payments_side
+from operations.audit import across, audit, orders_side
 from orders import changes
 from tests.integration import by_hand
 
@@ -12,7 +12,7 @@ DEBIT = "UPDATE users SET balance = balance - 10 WHERE id = 'ann'"
 @pytest.fixture
 def orders(databases, monkeypatch):
     """One order in every state. Pages are tiny, so that every walk takes several."""
-    for module in (across, orders_side, payments_side):
+    for module in (across, orders_side):
         monkeypatch.setattr(module, "PAGE", 2)
     by_hand.item(stock=20)
     by_hand.fund("ann", "100.00")

@@ -197,7 +197,7 @@ def test_after_an_erasure_no_dump_has_the_id_name_addresses_or_references(histor
     }
     totals = audit().totals
 
-    done = databases.seckill("erase_user", ID)
+    done = databases.seckill("erase_user", ID, env={"SECKILL_ORDER_EVENTS": "true"})
 
     assert done.stdout.startswith("Erased from: orders (4), adjustments (1), entries (2), messages")
     assert pseudonym() not in done.stdout + done.stderr
@@ -207,7 +207,7 @@ def test_after_an_erasure_no_dump_has_the_id_name_addresses_or_references(histor
     for service, model in (("orders", orders.DeadLetter), ("payments", payments.DeadLetter)):
         assert set() < set(others[service]) <= set(dump(databases, service).splitlines())
         assert b'"userId": "bob", "reference": "cart-b"' in bytes(model.objects.get(order_sn=history.bobs).body)
-    told = [each.content for each in orders.Webhook.objects.order_by("-id")[:6]]
+    told = [each.content for each in orders.LocalMessage.objects.order_by("-id")[:6]]
     assert sorted(event["type"] for event in told) == ["entry.updated"] * 2 + ["order.updated"] * 4
     assert not erase_user(ID)
 
