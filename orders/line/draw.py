@@ -1,12 +1,11 @@
 """A raffle's draw: close the entries, publish the hash of their list, wait for the beacon, and store the order.
 
 Each step is one transaction and gives the same result whoever runs it. So any number of workers may try at once, or
-die on the way. Only the first and the last moment of a step hold the item's lock.
+die on the way. A large raffle's steps sort without the item's lock. A small one takes all steps at once, under it.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -24,6 +23,7 @@ from orders.models.goods import DrawRule
 
 LOCK_TIMEOUT_MS = 500
 BEACON_DELAY_SECONDS = 60  # At least, from the hash to the round.
+SMALL_RAFFLE = 1000  # Entries. Sorting them takes less time than two more transactions would.
 HASHED_AT_ONCE = 20_000
 SORTED_PER_SECOND = 20_000  # By the slowest server that is waited for. An ordinary one is 20 times as fast.
 
@@ -56,6 +56,7 @@ OPEN_THE_LIST = """
     SELECT entry_id::text FROM (SELECT entry_id FROM entries WHERE goods_id = %(id)s AND in_draw) AS e
     ORDER BY e.entry_id
 """
+FETCH = "FETCH %(count)s FROM list"
 
 # The round after the next, since the current one began up to a period ago and this has yet to be committed.
 SEAL = f"""
@@ -99,6 +100,11 @@ class _Raffle(NamedTuple):
     rule: str
     entries_hash: str | None
     round_number: int | None
+    beacon: str | None = None
+
+    @property
+    def needs_sealing(self) -> bool:
+        return self.rule != DrawRule.UNSEALED and self.entries_hash is None
 
 
 class DrawnIds(NamedTuple):
@@ -110,10 +116,11 @@ def draw(goods_id: int, signature_of: Callable[[int], str]) -> None:
     """Take the steps that are due. Raises BeaconUnavailable if `signature_of` a round does: there is no fallback."""
     if (raffle := _close(goods_id)) is None:
         return
-    needs_sealing = raffle.rule != DrawRule.UNSEALED and raffle.entries_hash is None
-    if needs_sealing and (not _seal(raffle) or raffle.rule == DrawRule.BEACON):
+    if raffle.needs_sealing and (not _sort_unlocked(_seal, raffle) or raffle.rule == DrawRule.BEACON):
         return
-    _store_and_publish(raffle, None if raffle.round_number is None else signature_of(raffle.round_number))
+    if raffle.round_number is not None:
+        raffle = raffle._replace(beacon=signature_of(raffle.round_number))
+    _sort_unlocked(_store_and_publish, raffle)
 
 
 def overdue(before: datetime) -> QuerySet[Goods]:
@@ -137,45 +144,48 @@ def drawn_entries(item: Goods, after: str | None, count: int) -> DrawnIds:
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
 def _close(goods_id: int) -> _Raffle | None:
-    """Whoever holds the item's lock after this finds that the start has passed, so the draw's entries are fixed."""
-    rows = query(ORDERS, LOCK_IF_DUE, id=goods_id)
-    return _Raffle(*rows[0]) if rows else None
+    """Returns the raffle if it has steps left.
+
+    Whoever holds the item's lock after this finds that the start has passed, so the draw's entries are fixed.
+    """
+    if not (rows := query(ORDERS, LOCK_IF_DUE, id=goods_id)):
+        return None
+    raffle = _Raffle(*rows[0])
+    if raffle.entries > SMALL_RAFFLE or raffle.rule == DrawRule.BEACON:
+        return raffle
+    if not raffle.needs_sealing or _seal(raffle):
+        _store_and_publish(raffle)
+    return None
 
 
 @transactional(ORDERS, LOCK_TIMEOUT_MS)
+def _sort_unlocked(step: Callable[[_Raffle], bool], raffle: _Raffle) -> bool:
+    """Allows the step as long as its entries may take. Returns False if another worker is at it, or has done it.
+
+    Each step has its own advisory lock, or a worker that came late to seal could turn away the one that had sealed.
+    """
+    seconds = ROLE_SECONDS + raffle.entries / SORTED_PER_SECOND
+    milliseconds = round((seconds - 2) * 1000)
+    [(is_ours,)] = query(ORDERS, PREPARE_TO_SORT, id=raffle.id, step=step.__name__, milliseconds=milliseconds)
+    with answer_deadline(seconds):
+        return bool(is_ours and step(raffle))
+
+
 def _seal(raffle: _Raffle) -> bool:
     digest = hashlib.sha256()
-    with _sorting(raffle, "seal") as is_ours:
-        if not is_ours:
-            return False
-        query(ORDERS, OPEN_THE_LIST, id=raffle.id)
-        while rows := query(ORDERS, "FETCH %(count)s FROM list", count=HASHED_AT_ONCE):
-            digest.update("".join([f"{entry_id}\n" for (entry_id,) in rows]).encode())
+    rows = query(ORDERS, f"{OPEN_THE_LIST}; {FETCH}", id=raffle.id, count=HASHED_AT_ONCE)
+    while rows:
+        digest.update("".join([f"{entry_id}\n" for (entry_id,) in rows]).encode())
+        rows = query(ORDERS, FETCH, count=HASHED_AT_ONCE) if len(rows) == HASHED_AT_ONCE else []
     rounds = BEACON_DELAY_SECONDS // drand.PERIOD_SECONDS
     return bool(query(ORDERS, SEAL, hash=digest.hexdigest(), rounds=rounds, **raffle._asdict()))
 
 
-@transactional(ORDERS, LOCK_TIMEOUT_MS)
-def _store_and_publish(raffle: _Raffle, beacon: str | None) -> None:
-    with _sorting(raffle, "store") as is_ours:
-        if not is_ours:
-            return
-        if raffle.entries:  # With one entry or more, the list can no longer change.
-            query(ORDERS, STORE_THE_ORDER, id=raffle.id, beacon=beacon)
-    if not query(ORDERS, PUBLISH, beacon=beacon, **raffle._asdict()):
-        return
+def _store_and_publish(raffle: _Raffle) -> bool:
+    # With one entry or more, the list can no longer change, so its order can be stored before the item is locked.
+    if not query(ORDERS, f"{STORE_THE_ORDER}; {PUBLISH}" if raffle.entries else PUBLISH, **raffle._asdict()):
+        return False
     query(ORDERS, places.PLACE_MORE, id=raffle.id, rows=places.ROWS_PLACED_AT_ONCE)
     if events.wanted():
         events.publish([events.event("item", raffle.id, 1, item_document(Goods.objects.get(id=raffle.id)), "drawn")])
-
-
-@contextmanager
-def _sorting(raffle: _Raffle, step: str) -> Iterator[bool]:
-    """Allows as long as its entries may take. Yields False if another worker is at this step.
-
-    Each step has its own lock. With one, a worker that came late to seal could turn away the one that had sealed.
-    """
-    seconds = ROLE_SECONDS + raffle.entries / SORTED_PER_SECOND
-    [(is_ours,)] = query(ORDERS, PREPARE_TO_SORT, id=raffle.id, step=step, milliseconds=round((seconds - 2) * 1000))
-    with answer_deadline(seconds):
-        yield is_ours
+    return True

@@ -39,6 +39,12 @@ from tests.integration.line.support import (
 )
 
 
+@pytest.fixture(params=["small", "large"])
+def of_either_size(request, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr(draw, "SMALL_RAFFLE", -1)
+
+
 def test_nothing_of_the_draw_shows_before_it():
     raffle()
     line = entered("ann", "bob")
@@ -52,6 +58,7 @@ def test_nothing_of_the_draw_shows_before_it():
         published()
 
 
+@pytest.mark.usefixtures("of_either_size")
 def test_winners_and_positions_follow_the_published_rule(monkeypatch):
     monkeypatch.setattr(draw, "HASHED_AT_ONCE", 64)
     monkeypatch.setattr(places, "ROWS_PLACED_AT_ONCE", 1)
@@ -74,6 +81,7 @@ def test_winners_and_positions_follow_the_published_rule(monkeypatch):
     assert told(place_orders([OrderRequest(1, "script")])) == ["entry_required"]
 
 
+@pytest.mark.usefixtures("of_either_size")
 def test_workers_that_serve_at_once_give_one_order_for_each_entry_in_the_drawn_order(monkeypatch):
     monkeypatch.setattr(serving, "SERVED_AT_ONCE", 7)
     raffle(stock=60)
@@ -114,15 +122,16 @@ def test_a_worker_that_comes_late_to_seal_does_not_turn_away_the_one_that_sealed
     raffle()
     line = entered("ann")
     let_the_start_pass()
-    seal = draw._seal
+    sort = draw._sort_unlocked
+    monkeypatch.setattr(draw, "SMALL_RAFFLE", 0)
     with databases.connect("orders") as late, late.transaction():
 
-        def seal_and_be_followed(raffle):
-            is_sealed = seal(raffle)
-            late.execute(draw.PREPARE_TO_SORT.split(";")[-1], {"id": 1, "step": "seal"})
-            return is_sealed
+        def sort_and_be_followed(step, raffle):
+            is_done = sort(step, raffle)
+            late.execute(draw.PREPARE_TO_SORT.split(";")[-1], {"id": 1, "step": "_seal"})
+            return is_done
 
-        monkeypatch.setattr(draw, "_seal", seal_and_be_followed)
+        monkeypatch.setattr(draw, "_sort_unlocked", sort_and_be_followed)
         serving.move_lines()
 
     assert field("status", line) == ["served"]
@@ -228,6 +237,7 @@ def test_a_draw_that_is_held_up_holds_up_no_line(monkeypatch):
 
 
 @pytest.mark.parametrize(("module", "statement"), [(draw, "SEAL"), (places, "PLACE_MORE"), (leaving, "FINISH")])
+@pytest.mark.usefixtures("of_either_size")
 def test_a_worker_that_dies_in_the_middle_leaves_the_draw_to_the_next(monkeypatch, module, statement):
     raffle(stock=5)
     line = entered(*buyers(80))
@@ -245,6 +255,7 @@ def test_a_worker_that_dies_in_the_middle_leaves_the_draw_to_the_next(monkeypatc
     assert Order.objects.count() == 5
 
 
+@pytest.mark.usefixtures("of_either_size")
 def test_an_entry_that_races_the_start_is_in_the_draw_or_behind_it():
     raffle(stock=3)
     entered("early")
