@@ -4,7 +4,8 @@ from typing import Any
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from orders.models import Adjustment, Order, OrderStatus, RefundStatus
+from common.protocol.records import RefundStatus
+from orders.models import Adjustment, Order, OrderStatus
 from orders.models.order import REFUND_FAILED
 
 

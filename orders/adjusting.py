@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from common import currency, limits
 from common.databases import ORDERS, as_array, query, transactional
+from common.protocol.records import DisputeStatus, RefundStatus
 from common.refusals import Code, Refusal, key_reused
 from orders import isolation, offers, stock, transitions
 from orders.adjustments import AdjustmentDocument, ReturnDocument, by_order, document_of
@@ -20,7 +21,7 @@ from orders.changes import order_not_found
 from orders.holdings import Holdings
 from orders.line_items import LineItem, to_stored
 from orders.locks import wait_for_items
-from orders.models import Adjustment, Dispute, Order, OrderStatus, RefundStatus
+from orders.models import Adjustment, Order, OrderStatus
 from orders.outbox import writing
 from orders.returns import Effect, effect_of
 from orders.returns import Return as Return
@@ -103,7 +104,7 @@ class _State:
 
     def why_no_refund(self, amount: Decimal, paid_outside: bool) -> str | None:
         order = self.order
-        if order.dispute == Dispute.OPEN:
+        if order.dispute == DisputeStatus.OPEN:
             return "The payment is disputed. Nothing can be refunded until the dispute is decided."
         if not (paid_outside and order.refund_status == RefundStatus.FAILED):
             if order.paid_at is None:

@@ -8,11 +8,11 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from common.databases import as_json
-from common.protocol.records import ResultRecord
+from common.protocol.records import RefundStatus, ResultRecord
 from common.values import MoneyText
 from orders.documents import TimeText, time_text
 from orders.locks import lock_orders
-from orders.models import Adjustment, RefundStatus
+from orders.models import Adjustment
 
 
 class ReturnDocument(TypedDict):

@@ -78,7 +78,7 @@ def as_listed(item: Goods | None, listing: Listing, now: datetime | None = None)
         given = {"name": terms.get("name"), "price": terms.get("price"), "stock": opening_stock}
         if missing := [name for name, value in given.items() if value is None]:
             raise Refusal(Code.INVALID_REQUEST, f"{', '.join(missing)}: required for a new item")
-        item = Goods(id=goods_id, stock=opening_stock or 0)
+        item = Goods(pk=goods_id, stock=opening_stock or 0)
     if "price" in terms:
         currency.require_chargeable(terms["price"])
     if terms.get("shipping"):
@@ -186,7 +186,7 @@ def restock(goods_id: int, quantity: int, idempotency_key: str | None = None, ma
 
 
 def _save_own_terms(drop_id: int | None, terms: Mapping[str, Any]) -> tuple[Drop, bool]:
-    drop = Drop.objects.select_for_update(no_key=True).filter(id=drop_id).first()
+    drop = Drop.objects.select_for_update(no_key=True).filter(id=drop_id).first() if drop_id else None
     if drop is None:
         if "name" not in terms:
             raise Refusal(Code.INVALID_REQUEST, "name: required for a new drop")

@@ -10,10 +10,11 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from common.databases import ORDERS, as_array, query
+from common.protocol.records import DisputeStatus
 from common.values import MoneyText, ShipTo
 from orders.json_sql import json_object, moment, quoted, raw, text
 from orders.line_items import LINE_ITEMS, ONLY_PRICE
-from orders.models import Dispute, OrderStatus
+from orders.models import OrderStatus
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
 
 StatusName = Literal["pending", "paid", "pay_failed", "closed", "reversing", "refunded", "awaiting_buyer"]
@@ -100,7 +101,7 @@ ORDER_JSON = json_object(
         "finishedAt": moment("o.finished_at"),
         "paymentUrl": text("CASE WHEN o.close_at > now() THEN o.payment_url END"),
         "refundedAmount": quoted(REFUNDED_AMOUNT_SQL),
-        "disputed": raw(f"(o.dispute <> '{Dispute.WON}') IS TRUE"),
+        "disputed": raw(f"(o.dispute <> '{DisputeStatus.WON}') IS TRUE"),
         "currency": """coalesce('"' || %(currency)s::text || '"', 'null')""",
         "lineItems": _LINE_ITEMS_JSON,
         "shipping": text("o.shipping::text"),

@@ -30,7 +30,7 @@ def to_stored(line_items: Iterable[LineItem]) -> list[dict[str, Any]]:
 
 
 def from_stored(stored: Iterable[dict[str, Any]]) -> list[LineItem]:
-    return [LineItem(**fields | {"price": Decimal(fields["price"])}) for fields in stored]
+    return [LineItem(**fields)._replace(price=Decimal(fields["price"])) for fields in stored]
 
 
 # The rest is SQL over the order `o`.

@@ -8,9 +8,15 @@ from common.messaging.inbox import Leftovers
 from common.messaging.publisher import publisher
 from common.messaging.records import Rejected, encode
 from common.protocol import topology
-from common.protocol.records import ReceiptRecord, ResultRecord, ResultStatus, dispute_of, refund_status_of
+from common.protocol.records import (
+    ReceiptRecord,
+    RefundStatus,
+    ResultRecord,
+    ResultStatus,
+    dispute_of,
+    refund_status_of,
+)
 from orders import adjustments, isolation, transitions
-from orders.models import RefundStatus
 from orders.outbox import finishing, writing
 from orders.stock import Moved
 from orders.transitions import Trigger

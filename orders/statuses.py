@@ -1,4 +1,6 @@
-"""The states of an order, of a refund and of a dispute."""
+"""The states of an order."""
+
+from enum import StrEnum
 
 from django.db import models
 
@@ -18,13 +20,6 @@ class OrderStatus(models.IntegerChoices):
 ENDED = (OrderStatus.CLOSED, OrderStatus.REFUNDED)
 
 
-class RefundStatus(models.TextChoices):
-    PENDING = "pending", "pending"
-    SUCCEEDED = "succeeded", "succeeded"
-    FAILED = "failed", "failed"
-
-
-class Dispute(models.TextChoices):
-    OPEN = "open", "open"
-    WON = "won", "won"
-    LOST = "lost", "lost"
+def choices_of(states: type[StrEnum]) -> list[tuple[str, str]]:
+    """For a column that stores a state as the payment service names it."""
+    return [(state.value, state.value) for state in states]

@@ -16,9 +16,10 @@ from django.utils import timezone
 
 from common import limits
 from common.databases import ORDERS, as_json, query
+from common.protocol.records import DisputeStatus, RefundStatus
 from orders import events, stock
 from orders.line_items import shortest_time_to_pay
-from orders.models.order import FINAL, Dispute, OrderStatus, RefundStatus
+from orders.models.order import FINAL, OrderStatus
 from orders.outbox import kinds, shared_rows, writing
 from orders.stock import Moved
 
@@ -110,9 +111,9 @@ _REPORT = {
     **_REASON,
     "report_revision": "r.revision",
     "refunded_amount": "r.refunded",
-    "dispute": f"coalesce(r.dispute, CASE WHEN o.dispute IS NOT NULL THEN '{Dispute.WON}' END)",
+    "dispute": f"coalesce(r.dispute, CASE WHEN o.dispute IS NOT NULL THEN '{DisputeStatus.WON}' END)",
     # Without a net amount, a dispute is taken to hold all that is left.
-    "disputed_amount": f"""CASE WHEN r.net IS NOT NULL OR r.dispute <> '{Dispute.WON}'
+    "disputed_amount": f"""CASE WHEN r.net IS NOT NULL OR r.dispute <> '{DisputeStatus.WON}'
         THEN nullif(o.amount - r.refunded - coalesce(r.net, 0), 0) END""",
     # A refund that was held up has no open request any more, so it counts as pending until it ends.
     "refund_status": f"""CASE WHEN r.refund_status IS NOT NULL THEN nullif(r.refund_status, '{RefundStatus.SUCCEEDED}')

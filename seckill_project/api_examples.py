@@ -61,7 +61,7 @@ _ORDER = {
     "netAmount": "0.00",
 }
 _NEW_ADJUSTMENT = {"refund": "10.00", "note": "Scratched lid"}
-_ADJUSTMENT = {
+_ADJUSTMENT: dict[str, object] = {
     "orderSn": _ORDER_SN,
     "number": 1,
     **_NEW_ADJUSTMENT,

@@ -57,7 +57,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def _set_autocommit(self, autocommit: bool) -> None:
         """Django calls this as each transaction begins and ends."""
         self.standby_wait = StandbyWait.AFTER_WRITES
-        super()._set_autocommit(autocommit)
+        super()._set_autocommit(autocommit)  # type: ignore[misc]  # The stubs leave out private methods.
 
     def _commit(self) -> None:
         if self.connection is None or self.connection.pgconn.transaction_status == TransactionStatus.IDLE:

@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psycopg
 
 from common.postgres.commits import FSYNC_IS_OFF
 from common.postgres.deadline import answer_deadline
+
+Result = TypeVar("Result")
 
 SLOW_HOST_SECONDS = 0.3  # How long a primary that has answered waits for the other hosts.
 LOOK_EVERY_SECONDS = 1.0
@@ -119,9 +121,9 @@ def _each_host(params: dict[str, Any]) -> list[dict[str, Any]]:
     return [shared | {name: values[n % len(values)] for name, values in lists.items()} for n in range(count)]
 
 
-def _in_background(work: Callable[..., Any], *arguments: object) -> Future[Any]:
+def _in_background(work: Callable[..., Result], *arguments: object) -> Future[Result]:
     """On a daemon thread: an executor's thread would keep a command from exiting until a silent host timed out."""
-    future: Future[Any] = Future()
+    future: Future[Result] = Future()
 
     def run() -> None:
         try:

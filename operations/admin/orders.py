@@ -14,6 +14,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html_join
 
+from common.protocol.records import DisputeStatus, RefundStatus
 from common.refusals import Code, Refusal
 from operations import exporting
 from operations.admin import addresses, adjustments, columns
@@ -34,7 +35,6 @@ from operations.timeline import trace, wording
 from orders import adjusting, changes
 from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
-from orders.statuses import Dispute, RefundStatus
 from orders.transitions import UNPAID
 from payments.providers import takes_cards
 
@@ -76,7 +76,7 @@ def refund(order: Order, restock: bool) -> str | None:
         raise Refusal(Code.INVALID_STATE, f"The order is {order.get_status_display()} and cannot be refunded now.")
     left = adjusting.left_of(order).money
     _raise_refusal(changes.refund([str(order.order_sn)], restock))
-    if order.dispute == Dispute.OPEN:
+    if order.dispute == DisputeStatus.OPEN:
         return f"Asked to refund what is left once the dispute is decided, {_restocking(restock)}."
     return f"Asked to refund {money(left)}, {_restocking(restock)}."
 

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from common.protocol.records import RefundStatus
 from operations.audit.report import Finding
 from operations.erasing.pseudonyms import is_pseudonym
-from orders.statuses import ENDED, OrderStatus, RefundStatus
+from orders.statuses import ENDED, OrderStatus
 from payments.ledger import TAKINGS
 from payments.models import TranType
 from payments.partial_refunds import NUMBER_USED_BEFORE
 
+ZERO = Decimal(0)
 _REFUNDS = (TranType.REFUND, TranType.OUTSIDE_REFUND)
 _DISPUTES = (TranType.DISPUTE, TranType.DISPUTE_WON)
 
@@ -94,7 +96,7 @@ def _faults_of_adjustments(refunds: Sequence[Refund], ledger: Sequence[LedgerRow
             continue
         rows = [row for row in ledger if row.refund_number == number]
         paid, asked = abs(_takings(rows)), Decimal(amount)
-        possible = {RefundStatus.SUCCEEDED: [asked], RefundStatus.FAILED: [0], RefundStatus.PENDING: [0, asked]}
+        possible = {RefundStatus.SUCCEEDED: [asked], RefundStatus.FAILED: [ZERO], RefundStatus.PENDING: [ZERO, asked]}
         if paid not in possible[RefundStatus(status)]:
             yield "adjustment", f"its adjustment {number} shows {amount} as {status}, while the ledger gave back {paid}"
         if any((row.trantype == TranType.OUTSIDE_REFUND) != paid_outside for row in rows):
@@ -123,4 +125,4 @@ def _is_for(charge: LedgerRow, order: OrderRow) -> bool:
 
 
 def _takings(ledger: Iterable[LedgerRow]) -> Decimal:
-    return sum((TAKINGS.get(row.trantype, 0) * row.amount for row in ledger), Decimal(0))
+    return sum((TAKINGS.get(row.trantype, 0) * row.amount for row in ledger), ZERO)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from common.databases import ORDERS, query
+from common.protocol.records import RefundStatus
 from operations.audit.report import Finding
 from orders.line_items import FROZEN_UNITS, LINE_ITEMS, SOLD_UNITS
 from orders.models import OrderStatus
 from orders.outbox.reading import LACKS_A_REQUEST
-from orders.statuses import RefundStatus
 
 PAGE = 10_000
 FIRST_UUID = "00000000-0000-0000-0000-000000000000"

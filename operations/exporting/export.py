@@ -126,7 +126,7 @@ class Export:
         while after != last:
             rest = " AND ".join(indexed if after is None else [*indexed, f"{key} > %(after)s"])
             ends = read(f"SELECT {key} FROM {table} WHERE {rest} ORDER BY 1 OFFSET {size - 1} LIMIT 1", after=after)
-            until = min([last, *(end for (end,) in ends)])
+            until: Any = min([*keys[0], *(end for (end,) in ends)])
             page = f"SELECT {selected} FROM {table} {self.joined} WHERE {rest} AND {key} <= %(until)s AND {wanted}"
             yield read(f"{page} {ending}", after=after, until=until)
             after = until

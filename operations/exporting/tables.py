@@ -1,13 +1,13 @@
 """What each export holds. Headings and values are the API's where it has them."""
 
 from common import databases
+from common.protocol.records import DisputeStatus
 from common.values import ShipTo
 from operations.exporting.columns import Column, Kind, by_number
 from operations.exporting.export import Export, Table
 from orders import line_items
 from orders.models import EntryStatus, OrderStatus
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL, has_item
-from orders.statuses import Dispute
 from payments.ledger import BOOKED_AT, TAKINGS
 from payments.models import PayStatus, TranType
 
@@ -34,7 +34,7 @@ ORDERS = Export(
         Column("finishedAt", "o.finished_at", Kind.TIME),
         _CURRENCY,
         Column("refundedAmount", REFUNDED_AMOUNT_SQL, Kind.MONEY),
-        Column("disputed", f"coalesce(o.dispute IN ('{Dispute.OPEN}', '{Dispute.LOST}'), false)::text"),
+        Column("disputed", f"coalesce(o.dispute IN ('{DisputeStatus.OPEN}', '{DisputeStatus.LOST}'), false)::text"),
         Column("shipping", "o.shipping", Kind.MONEY),
         Column("dispute", "o.dispute"),
         Column("netAmount", NET_AMOUNT_SQL, Kind.MONEY),

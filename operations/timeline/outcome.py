@@ -7,19 +7,19 @@ from django.utils import timezone
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNSENT
 from common.protocol import topology
+from common.protocol.records import DisputeStatus, RefundStatus
 from operations.display import labelled, money
 from operations.timeline.facts import Facts
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.models.order import AWAITING_ANSWER
 from orders.outbox import kinds, outbox
 from orders.outbox.reading import name_of
-from orders.statuses import Dispute, RefundStatus
 from payments.models import REVERSAL_ATTEMPT, ProviderCall
 
 DISPUTE_WORDS: dict[str, str] = {
-    Dispute.OPEN: "The buyer disputes the payment.",
-    Dispute.WON: "The buyer disputed the payment, and the shop won.",
-    Dispute.LOST: "The payment was charged back, which leaves the shop {net}.",
+    DisputeStatus.OPEN: "The buyer disputes the payment.",
+    DisputeStatus.WON: "The buyer disputed the payment, and the shop won.",
+    DisputeStatus.LOST: "The payment was charged back, which leaves the shop {net}.",
 }
 
 
@@ -76,14 +76,14 @@ def waiting_for(facts: Facts) -> Iterator[str]:
             yield f"The buyer to pay again. Otherwise it closes at {deadline}."
     refund_is_held_up = order and order.refund_status
     calls = [checkout for checkout in facts.checkouts if checkout.call and checkout.call != ProviderCall.LOOK_UP]
-    if order and order.dispute == Dispute.OPEN:
+    if order and order.dispute == DisputeStatus.OPEN:
         yield "The dispute to be decided. Answer it at the provider; no refund is made until then."
     for each in facts.failed_refunds:
         yield f"An operator to refund the amount of adjustment {each.number} again, or to pay it by other means."
     if order and order.refund_status == RefundStatus.FAILED:
         yield "An operator to remove the cause and retry the refund, or to pay it by other means."
     elif order and refund_is_held_up:
-        if order.dispute != Dispute.OPEN:
+        if order.dispute != DisputeStatus.OPEN:
             yield "The provider to finish the refund."
     elif order and _awaits_an_answer(order) and not any(map(_is_open_request, facts.messages)):
         yield "An operator to replay the order. It has no open request, so nothing else will move it."

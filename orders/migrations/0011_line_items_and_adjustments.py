@@ -87,7 +87,7 @@ class Migration(migrations.Migration):
             model_name="order",
             name="dispute",
             field=models.CharField(
-                choices=[("open", "open"), ("won", "won"), ("lost", "lost")], max_length=10, null=True
+                choices=[("open", "open"), ("lost", "lost"), ("won", "won")], max_length=10, null=True
             ),
         ),
         migrations.AddField(

@@ -4,13 +4,12 @@ from orders.models.entry import Entry, EntryStatus
 from orders.models.goods import Drop, Goods, Line, StockMovement
 from orders.models.housekeeping import DeadLetter, Tally, tallies
 from orders.models.message import LocalMessage
-from orders.models.order import Dispute, Order, OrderStatus, RefundStatus
+from orders.models.order import Order, OrderStatus
 from orders.models.webhook import Webhook, WebhookStatus
 
 __all__ = [
     "Adjustment",
     "DeadLetter",
-    "Dispute",
     "Drop",
     "Entry",
     "EntryStatus",
@@ -20,7 +19,6 @@ __all__ = [
     "MessageStatus",
     "Order",
     "OrderStatus",
-    "RefundStatus",
     "StockMovement",
     "Tally",
     "Webhook",

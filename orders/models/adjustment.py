@@ -2,8 +2,9 @@ from django.db import models
 from django.db.models import Q
 
 from common import limits
+from common.protocol.records import RefundStatus
 from orders.models.order import Order
-from orders.statuses import RefundStatus
+from orders.statuses import choices_of
 
 
 class Adjustment(models.Model):
@@ -18,7 +19,7 @@ class Adjustment(models.Model):
     paid_outside = models.BooleanField(db_default=False, help_text="The shop gave the money back by other means.")
     returns = models.JSONField(default=list, help_text="As the API shows them.")
     note = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
-    refund_status = models.CharField(max_length=10, choices=RefundStatus, null=True)
+    refund_status = models.CharField(max_length=10, choices=choices_of(RefundStatus), null=True)
     failure_reason = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     made_by = models.CharField(max_length=150, null=True, help_text="The operator, if it came from the admin.")
     created_at = models.DateTimeField()

@@ -5,16 +5,16 @@ from django.db.models import Case, F, Q, When
 from django.db.models.expressions import RawSQL
 
 from common import limits
+from common.protocol.records import DisputeStatus, RefundStatus
 from orders.line_items import LineItem, from_stored
 from orders.models.goods import Goods
-from orders.statuses import Dispute as Dispute
 from orders.statuses import OrderStatus as OrderStatus
-from orders.statuses import RefundStatus as RefundStatus
+from orders.statuses import choices_of
 
 FINAL = (OrderStatus.PAID, OrderStatus.CLOSED, OrderStatus.REFUNDED)
 AWAITING_ANSWER = (OrderStatus.PENDING, OrderStatus.REVERSING)
 
-DISPUTED = Q(dispute__in=[Dispute.OPEN.value, Dispute.LOST.value])
+DISPUTED = Q(dispute__in=[DisputeStatus.OPEN.value, DisputeStatus.LOST.value])
 REFUND_HELD_UP = Q(refund_status__isnull=False)
 REFUND_FAILED = Q(refund_status=RefundStatus.FAILED.value)
 
@@ -56,12 +56,15 @@ class Order(models.Model):
     )
     refund_asked = models.BooleanField(db_default=False, help_text="Whether the shop has asked for a whole refund.")
     refund_status = models.CharField(
-        max_length=10, choices=RefundStatus, null=True, help_text="Of its whole refund, while that is held up."
+        max_length=10,
+        choices=choices_of(RefundStatus),
+        null=True,
+        help_text="Of its whole refund, while that is held up.",
     )
     charged_while_unpaid = models.BooleanField(
         db_default=False, help_text="Money arrived without making it paid, as after a cancel."
     )
-    dispute = models.CharField(max_length=10, choices=Dispute, null=True)
+    dispute = models.CharField(max_length=10, choices=choices_of(DisputeStatus), null=True)
     disputed_amount = models.DecimalField(
         max_digits=18, decimal_places=2, null=True, help_text="What disputes have taken and not given back."
     )
@@ -146,7 +149,7 @@ class Order(models.Model):
 
     @property
     def disputed(self) -> bool:
-        return self.dispute in (Dispute.OPEN, Dispute.LOST)
+        return self.dispute in (DisputeStatus.OPEN, DisputeStatus.LOST)
 
     @property
     def refund_cause(self) -> str | None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from common import limits
 from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
-from common.protocol.records import ResultRecord, refund_status_of
-from orders.models import OrderStatus, RefundStatus
+from common.protocol.records import RefundStatus, ResultRecord, refund_status_of
+from orders.models import OrderStatus
 from orders.outbox import outbox, shared_rows
 from orders.outbox.kinds import ADJUST, ASKED_REVERSAL, CORRECTIVE_REVERSAL, EXPIRE, PAY, REFUND_AGAIN, REVERSE
 from orders.stock import Moved

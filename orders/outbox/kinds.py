@@ -10,8 +10,9 @@ from django.conf import settings
 from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.protocol import topology
+from common.protocol.records import RefundStatus
 from orders.line_items import LINE_ITEMS, shortest_time_to_pay
-from orders.models import OrderStatus, RefundStatus
+from orders.models import OrderStatus
 from orders.outbox import outbox, timers
 
 ASKED_REVERSAL, CORRECTIVE_REVERSAL = 1, 2  # The second undoes a charge for an order that is already closed.

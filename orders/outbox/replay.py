@@ -9,7 +9,8 @@ from django.db.models.functions import Now
 from common.databases import ORDERS, transactional
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
 from common.messaging.records import in_chunks
-from orders.models import LocalMessage, Order, OrderStatus, RefundStatus
+from common.protocol.records import RefundStatus
+from orders.models import LocalMessage, Order, OrderStatus
 from orders.outbox import kinds, outbox, shared_rows, writing
 
 KEEP_THE_STATE_BEFORE = """

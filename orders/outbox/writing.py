@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from common.databases import ORDERS, as_array, query
-from orders.models import OrderStatus, RefundStatus
+from common.protocol.records import RefundStatus
+from orders.models import OrderStatus
 from orders.outbox import kinds, outbox
 from orders.outbox.kinds import OrderMessage
 

@@ -64,12 +64,13 @@ def first_fault(provider: Provider) -> str | None:
 
 def _purchase() -> Purchase:
     """With every parameter that a sale can send."""
-    order_sn, price = f"check-{uuid.uuid4()}", STRIPE_MINIMUMS.get(settings.CURRENCY, Decimal(1000)) * 10 // 1
+    currency = settings.CURRENCY or ""
+    order_sn, price = f"check-{uuid.uuid4()}", STRIPE_MINIMUMS.get(currency, Decimal(1000)) * 10 // 1
     return Purchase(
         order_sn,
         1,
         2 * price,
-        settings.CURRENCY,
+        currency,
         "Seckill's check",
         1,
         calls.return_url(order_sn),

@@ -10,7 +10,9 @@ from enum import StrEnum, auto
 from common.errors import ExplainedError
 from common.protocol.records import DisputeStatus, RefundStatus
 
-RefundState, DisputeState = RefundStatus, DisputeStatus  # The names under which providers know them.
+# The names under which providers know them.
+RefundState = RefundStatus
+DisputeState = DisputeStatus
 
 CHARGE_DISPUTED = "charge_disputed"  # A whole refund that is refused with these words is made once the dispute is won.
 

@@ -61,7 +61,7 @@ def at_any_moment(plan: Plan, visits: Iterable[Visit], orders: Orders) -> Iterat
 def at_rest(env: Mapping[str, str], plan: Plan, visits: Sequence[Visit], orders: Orders) -> Iterator[Finding]:
     """For a sale that has come to rest. Looks only at the plan's own items and accounts."""
     yield from at_any_moment(plan, visits, orders)
-    ended = [(visit, orders[visit.order_sn]) for visit in visits if visit.order_sn in orders]
+    ended = [(visit, orders[visit.order_sn]) for visit in visits if visit.order_sn and visit.order_sn in orders]
     for visit, order in ended:
         yield from _ending_findings(visit, order)
     item_ids, told = {item.id for item in plan.items}, {visit.order_sn for visit in visits}

@@ -18,7 +18,6 @@ from tests.harness import wait_until
 
 REPLY_TIMEOUT = 0.25
 CLOSE_DELAY = 1.5
-RETRY_BUDGET = REPLY_TIMEOUT * (1 + 2 + 4 + 8 + 16) * 1.25  # Five tries, with the most jitter.
 BUYERS = 30_000
 BUYERS_PER_SECOND = 40
 
