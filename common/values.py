@@ -132,10 +132,7 @@ Metadata = Annotated[
 
 def explain(error: ValidationError) -> str:
     """Name the first few faulty fields in one line."""
-    return explain_faults(error.errors(include_url=False, include_input=False))
 
-
-def explain_faults(faults: list[Any]) -> str:
     def one(fault: Any) -> str:
         field = ".".join(str(part)[:40] for part in fault["loc"])
         cause = fault["msg"].removeprefix("Value error, ")
@@ -145,4 +142,5 @@ def explain_faults(faults: list[Any]) -> str:
             cause = "must be a JSON object"
         return f"{field}: {cause}" if field else cause
 
+    faults = error.errors(include_url=False, include_input=False)
     return "; ".join(one(fault) for fault in faults[:5]).encode(errors="replace").decode()

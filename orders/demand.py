@@ -34,12 +34,9 @@ def count_refusals(refused: Iterable[tuple[Any, Code]]) -> None:
         count_refusal(goods_id, code, requests)
 
 
-def refusals_by_item(goods_ids: Iterable[int] | None = None) -> dict[int, dict[Code, int]]:
+def refusals_by_item(goods_ids: Iterable[int]) -> dict[int, dict[Code, int]]:
     """Refused requests, not buyers, since the item was made. An item that has refused none is left out."""
-    if goods_ids is None:
-        rows = Tally.objects.filter(name__startswith=PREFIX)
-    else:
-        rows = Tally.objects.filter(name__in=[f"{PREFIX}{id}:{code}" for id in goods_ids for code in COUNTED])
+    rows = Tally.objects.filter(name__in=[f"{PREFIX}{id}:{code}" for id in goods_ids for code in COUNTED])
     refusals: dict[int, dict[Code, int]] = defaultdict(dict)
     for name, count in rows.order_by("-count").values_list("name", "count"):
         _, goods_id, code = name.split(":")

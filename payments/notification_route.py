@@ -1,7 +1,7 @@
 """The route for the provider's webhooks."""
 
-from common.web.exchange import Answer
-from common.web.routing import Access, Request, Routes
+from common.web.exchange import Answer, Request
+from common.web.routing import Access, Routes
 from common.web.threads import Threads
 from payments import notifications
 from payments.providers import provider

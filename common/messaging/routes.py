@@ -19,9 +19,9 @@ class QueueRoute:
     topics: tuple[str, ...] = ()  # With these patterns the exchange is a topic one, and they bind the queue.
     priority: int | None = None  # Of the messages that are published along it.
 
-    def declaration(self, arguments: Mapping[str, Any] | None = None, exchange_type: str = "direct") -> Queue:
-        exchange = Exchange(self.exchange, "topic" if self.topics else exchange_type, durable=True)
-        arguments = {**_QUORUM, **self.arguments, **(arguments or {})}
+    def declaration(self) -> Queue:
+        exchange = Exchange(self.exchange, "topic" if self.topics else "direct", durable=True)
+        arguments = {**_QUORUM, **self.arguments}
         if self.topics:
             return Queue(self.queue, [binding(exchange, topic) for topic in self.topics], queue_arguments=arguments)
         return Queue(self.queue, exchange, self.key, queue_arguments=arguments)

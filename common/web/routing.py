@@ -31,8 +31,6 @@ from common.web.buyer_tokens import UnknownSigner
 from common.web.exchange import JSON, Answer, Malformed, Request
 from common.web.routes import Body
 
-__all__ = ["Access", "Created", "Request", "Route", "Routes"]
-
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
 

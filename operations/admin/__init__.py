@@ -2,7 +2,7 @@
 
 from django.contrib import admin
 
-from operations.admin import (
+from operations.admin import (  # noqa: F401
     accounts,
     action_log,
     checkouts,
@@ -17,22 +17,6 @@ from operations.admin import (
     staff,
     webhooks,
 )
-
-__all__ = [
-    "accounts",
-    "action_log",
-    "checkouts",
-    "dead_letters",
-    "drops",
-    "entries",
-    "goods",
-    "messages",
-    "names",
-    "orders",
-    "schedule",
-    "staff",
-    "webhooks",
-]
 
 admin.site.site_header = admin.site.site_title = "Seckill"
 admin.site.site_url = None

@@ -34,12 +34,12 @@ def read_schedules() -> dict[str, Schedule]:
     }
 
 
-def is_late(orders: OrdersFacts, task: str, tally: str, by_seconds: float = STALL_SECONDS) -> bool:
+def is_late(orders: OrdersFacts, task: str, tally: str) -> bool:
     """Never for a task that has no interval, because nobody can tell when it is due."""
     interval, idle = _interval(orders, task), orders.of(tally).idle_seconds
     if interval is None:
         return False
-    return interval < STALL_SECONDS if idle is None else idle >= interval + by_seconds
+    return interval < STALL_SECONDS if idle is None else idle >= interval + STALL_SECONDS
 
 
 def have_stalled(orders: OrdersFacts) -> bool:

@@ -148,10 +148,6 @@ class Order(models.Model):
         return self.amount - self.refunded - (self.disputed_amount or 0)
 
     @property
-    def disputed(self) -> bool:
-        return self.dispute in (DisputeStatus.OPEN, DisputeStatus.LOST)
-
-    @property
     def refund_cause(self) -> str | None:
         """Why its whole refund is pending or has failed, without the state that the API's text begins with."""
         if self.refund_status is None or self.failure_reason is None:

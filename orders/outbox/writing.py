@@ -22,19 +22,17 @@ WRITE_REFUND_REQUESTS = f"""
 """
 
 
-def insert_for_each(kind: OrderMessage | str, orders: str) -> str:
+def insert_for_each(kind: OrderMessage, orders: str) -> str:
     """SQL that writes a message for each row of the relation `orders`. It needs `kinds.parameters()`."""
-    declared = outbox.kinds[str(kind)]
-    assert isinstance(declared, OrderMessage)
     return f"""
         INSERT INTO local_message (message_id, business_key, business_type, content)
         WITH o AS (SELECT * FROM {orders})
-        SELECT o.order_sn::text || ':{kind}:' || ({declared.number})::text, o.order_sn, '{kind}', {declared.content}
-        FROM o, LATERAL (SELECT {declared.fields}) AS record WHERE {declared.only_if}
+        SELECT o.order_sn::text || ':{kind}:' || ({kind.number})::text, o.order_sn, '{kind}', {kind.content}
+        FROM o, LATERAL (SELECT {kind.fields}) AS record WHERE {kind.only_if}
     """
 
 
-def write(kind: OrderMessage | str, order_sns: Sequence[str]) -> None:
+def write(kind: OrderMessage, order_sns: Sequence[str]) -> None:
     """Write each order's message of this kind, unless it is there already."""
     if order_sns:
         sql = insert_for_each(kind, "orders WHERE order_sn = ANY (%(order_sns)s::uuid[]) ORDER BY order_sn")

@@ -14,8 +14,9 @@ from common.refusals import Code, Refusal
 from common.values import GoodsId, Metadata, OrderSn, Shipping, ShipTo, Text, UserId
 from common.web import rate_limit
 from common.web.batcher import Batcher
+from common.web.exchange import Request
 from common.web.routes import Body, WaitQuery
-from common.web.routing import Access, Request, Routes
+from common.web.routing import Access, Routes
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
 from orders.line import entering, leaving

@@ -11,8 +11,9 @@ from common.databases import ORDERS, keeping_plans, reconnecting
 from common.refusals import Code, Refusal
 from common.values import OrderSn
 from common.web.batcher import Batcher
+from common.web.exchange import Request
 from common.web.routes import WaitQuery
-from common.web.routing import Access, Request, Routes
+from common.web.routing import Access, Routes
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
 from orders.changes import OrderOrRefusal, order_not_found

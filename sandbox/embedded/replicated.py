@@ -1,7 +1,6 @@
 """A PostgreSQL primary with a synchronous standby, on a network that can be broken."""
 
 import secrets
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -59,9 +58,8 @@ class ReplicatedPostgres:
     Data and logs go into `folder`, which must be new. This class itself connects past the proxies.
     """
 
-    def __init__(self, folder: Path, *, settings: Mapping[str, str] | None = None) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._settings = {**SETTINGS, **(settings or {})}
         self._password = secrets.token_hex(24)
         self.has_standby = False
 
@@ -122,7 +120,7 @@ class ReplicatedPostgres:
             port=free_port(),
             password=self._password,
             log=self._folder / f"postgres-{name}.log",
-            settings=self._settings,
+            settings=SETTINGS,
         )
         node = Node(name, postgres)
         cleanup.callback(node.close)

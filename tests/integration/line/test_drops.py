@@ -133,6 +133,5 @@ def test_refusals_are_counted_by_item_and_code_and_the_first_sell_out_is_kept():
     place_orders([OrderRequest(1, "cy")])
 
     tallies.flush()
-    wait_until(lambda: demand.refusals_by_item() == {1: {"sold_out": 3, "limit_reached": 2}})
-    assert demand.refusals_by_item([1, 2]) == demand.refusals_by_item()
+    wait_until(lambda: demand.refusals_by_item([1, 2]) == {1: {"sold_out": 3, "limit_reached": 2}})
     assert item().sold_out_at == Order.objects.get(pk=last["orderSn"]).created_at

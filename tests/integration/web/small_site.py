@@ -14,8 +14,9 @@ django.setup()
 
 from common import limits  # noqa: E402
 from common.web.django_pages import DjangoPages  # noqa: E402
+from common.web.exchange import Request  # noqa: E402
 from common.web.front import Application  # noqa: E402
-from common.web.routing import Access, Request, Routes  # noqa: E402
+from common.web.routing import Access, Routes  # noqa: E402
 from common.web.watcher import Watcher  # noqa: E402
 from seckill_project.serving import end_with_parent, serve  # noqa: E402
 

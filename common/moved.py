@@ -1,1 +1,0 @@
-"""Empty. It goes with its last two imports."""
