@@ -32,9 +32,6 @@ class AbstractLease(models.Model):
         abstract = True
         db_table = "lease"
 
-    def __str__(self) -> str:
-        return self.job
-
 
 class Lease:
     """`with Lease(...) as mine` takes it if it is free, and releases it. A holder that dies keeps it for `seconds`."""

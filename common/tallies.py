@@ -44,9 +44,6 @@ class AbstractTally(models.Model):
         abstract = True
         db_table = "tally"
 
-    def __str__(self) -> str:
-        return self.name
-
 
 @dataclass(slots=True)
 class Increase:

@@ -18,9 +18,6 @@ class Sample(models.Model):
     class Meta:
         db_table = "monitoring_sample"
 
-    def __str__(self) -> str:
-        return f"Sample at {self.at}"
-
 
 class Notice(models.Model):
     """An alert started or cleared. The latest notice of a name is that alert's state."""
@@ -35,9 +32,6 @@ class Notice(models.Model):
     class Meta:
         db_table = "monitoring_notice"
 
-    def __str__(self) -> str:
-        return self.text
-
 
 class AuditResult(models.Model):
     """The latest audit. There is one row."""
@@ -48,6 +42,3 @@ class AuditResult(models.Model):
 
     class Meta:
         db_table = "monitoring_audit"
-
-    def __str__(self) -> str:
-        return f"Audit at {self.at}"

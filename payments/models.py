@@ -293,9 +293,6 @@ class Notification(models.Model):
         db_table = "notification"
         indexes = [models.Index(fields=["taken", "created_at"], name="notification_by_age")]
 
-    def __str__(self) -> str:
-        return self.id
-
 
 class ProviderState(models.Model):
     """One row: how calls to the provider are going."""
@@ -310,9 +307,6 @@ class ProviderState(models.Model):
 
     class Meta:
         db_table = "provider_state"
-
-    def __str__(self) -> str:
-        return self.trouble or "no trouble"
 
 
 class LeaseRow(AbstractLease):

@@ -22,9 +22,6 @@ class AbstractMark(models.Model):
         abstract = True
         db_table = "mark"
 
-    def __str__(self) -> str:
-        return self.name
-
 
 class Marks:
     def __init__(self, alias: str) -> None:

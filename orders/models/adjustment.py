@@ -45,6 +45,3 @@ class Adjustment(models.Model):
                 name="only_refunds_have_a_status",
             ),
         ]
-
-    def __str__(self) -> str:
-        return f"adjustment {self.number} of {self.order_id}"

@@ -100,9 +100,6 @@ class EntryKey(models.Model):
         db_table = "entry_key"
         default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"a key of entry {self.entry_id}"
-
 
 class DrawnOrder(models.Model):
     """Up to 100 consecutive entries of a draw. It is written with the draw and never changes."""
@@ -117,6 +114,3 @@ class DrawnOrder(models.Model):
         db_table = "drawn_order"
         default_permissions = ()
         indexes = [models.Index(fields=["goods_id", "first_key"], name="drawn_order_by_key")]
-
-    def __str__(self) -> str:
-        return f"the draw of item {self.goods_id} from position {self.first_position}"
