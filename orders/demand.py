@@ -10,17 +10,8 @@ from orders.models import Tally, tallies
 PREFIX = "refused:"
 
 # Each of these is given only for an item that exists, so made-up item ids add no rows.
-COUNTED = frozenset(
-    {
-        Code.SOLD_OUT,
-        Code.LIMIT_REACHED,
-        Code.SALE_NOT_STARTED,
-        Code.SALE_ENDED,
-        Code.SALE_PAUSED,
-        Code.ENTRY_REQUIRED,
-        Code.ALREADY_ENTERED,
-    }
-)
+OF_ORDERS = (Code.SOLD_OUT, Code.LIMIT_REACHED, Code.SALE_NOT_STARTED, Code.SALE_ENDED, Code.SALE_PAUSED)
+COUNTED = frozenset({*OF_ORDERS, Code.ENTRY_REQUIRED, Code.ALREADY_ENTERED})
 
 
 def count_refusal(goods_id: int, code: Code, requests: int = 1) -> None:

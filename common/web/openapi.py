@@ -47,7 +47,7 @@ def operation(route: Route, schemas: Json) -> Json:
         codes.append(Code.IDEMPOTENCY_KEY_REUSED)
     if (body := route.types.get("body", bytes)) is not bytes:
         described["requestBody"] = {"required": not route.body_is_optional, "content": _content(body, schemas)}
-    described["responses"] = _successes(route, schemas) | problems.documented(*codes)["responses"]
+    described["responses"] = _successes(route, schemas) | problems.documented(*codes)
     return described
 
 

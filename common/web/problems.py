@@ -13,34 +13,8 @@ from common.web.exchange import Answer, Malformed
 
 CONTENT_TYPE = "application/problem+json"
 
-STATUS = {
-    Code.UNAUTHORIZED: 401,
-    Code.FORBIDDEN: 403,
-    Code.NOT_FOUND: 404,
-    Code.GOODS_NOT_FOUND: 404,
-    Code.ORDER_NOT_FOUND: 404,
-    Code.USER_NOT_FOUND: 404,
-    Code.DROP_NOT_FOUND: 404,
-    Code.ENTRY_NOT_FOUND: 404,
-    Code.METHOD_NOT_ALLOWED: 405,
-    Code.SOLD_OUT: 409,
-    Code.LIMIT_REACHED: 409,
-    Code.SALE_NOT_STARTED: 409,
-    Code.SALE_ENDED: 409,
-    Code.SALE_PAUSED: 409,
-    Code.ENTRY_REQUIRED: 409,
-    Code.ALREADY_ENTERED: 409,
-    Code.NO_LINE: 409,
-    Code.NOT_DRAWN: 409,
-    Code.INVALID_STATE: 409,
-    Code.TOO_LARGE: 413,
-    Code.INVALID_REQUEST: 422,
-    Code.IDEMPOTENCY_KEY_REUSED: 422,
-    Code.RATE_LIMITED: 429,
-    Code.HEADERS_TOO_LARGE: 431,
-    Code.INTERNAL_ERROR: 500,
-    Code.UNAVAILABLE: 503,
-}
+COMMON_CODES = (Code.INVALID_REQUEST, Code.NOT_FOUND, Code.TOO_LARGE, Code.HEADERS_TOO_LARGE, Code.UNAVAILABLE)
+TOKEN_CODES = (Code.UNAUTHORIZED, Code.FORBIDDEN, Code.RATE_LIMITED)
 _TITLES = {status.value: status.phrase for status in HTTPStatus}
 _HEADERS = {
     401: [("www-authenticate", "Bearer")],
@@ -71,19 +45,15 @@ def internal_error() -> Refusal:
     return Refusal(Code.INTERNAL_ERROR, "The server failed. Its log has the cause.")
 
 
+def _document(status: int, code: Code, detail: str) -> dict[str, Any]:
+    return {"type": "about:blank", "title": _TITLES[status], "status": status, "code": code, "detail": detail}
+
+
 @functools.lru_cache(maxsize=8)  # A whole crowd gets the same sold-out refusal.
 def as_answer(refusal: Refusal) -> Answer:
-    status = 400 if isinstance(refusal, Malformed) else STATUS[refusal.code]
-    document = {
-        "type": "about:blank",
-        "title": _TITLES[status],
-        "status": status,
-        "code": refusal.code,
-        "detail": refusal.detail,
-        **refusal.facts,
-    }
+    status = 400 if isinstance(refusal, Malformed) else refusal.code.status
     headers = [("content-type", CONTENT_TYPE), *_HEADERS.get(status, ())]
-    return Answer(status, headers, orjson.dumps(document))
+    return Answer(status, headers, orjson.dumps(_document(status, refusal.code, refusal.detail) | refusal.facts))
 
 
 def problem_response(refusal: Refusal) -> HttpResponse:
@@ -91,34 +61,18 @@ def problem_response(refusal: Refusal) -> HttpResponse:
     return HttpResponse(body, status=status, headers=dict(headers))
 
 
-def documented(*codes: Code) -> dict[str, Any]:
+def documented(*codes: Code) -> dict[int, Any]:
     """The OpenAPI responses of a route that can give these codes, besides those that any route can."""
     by_status: dict[int, list[Code]] = {400: [Code.INVALID_REQUEST]}
-    for code in (
-        *codes,
-        Code.INVALID_REQUEST,
-        Code.NOT_FOUND,
-        Code.TOO_LARGE,
-        Code.HEADERS_TOO_LARGE,
-        Code.UNAVAILABLE,
-    ):
-        by_status.setdefault(STATUS[code], []).append(code)
-    return {"responses": {status: _response(status, found) for status, found in sorted(by_status.items())}}
+    for code in (*codes, *COMMON_CODES):
+        by_status.setdefault(code.status, []).append(code)
+    return {status: _response(status, found) for status, found in sorted(by_status.items())}
 
 
 def _response(status: int, codes: list[Code]) -> dict[str, Any]:
-    example = {
-        "type": "about:blank",
-        "title": _TITLES[status],
-        "status": status,
-        "code": codes[0],
-        "detail": "…",
-    }
+    example = _document(status, codes[0], "…")
     return {
         "description": ", ".join(f"`{code}`" for code in codes),
         "headers": {name.title(): {"schema": {"type": "string"}} for name, _ in _HEADERS.get(status, ())},
         "content": {CONTENT_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}, "example": example}},
     }
-
-
-TOKEN_CODES = (Code.UNAUTHORIZED, Code.FORBIDDEN, Code.RATE_LIMITED)

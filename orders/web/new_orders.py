@@ -60,18 +60,7 @@ _rechecks: Batcher[sold_out.Keyed, Answer | None] = Batcher(_sold_out.recheck, s
 
 
 @routes.post(
-    "/api/orders",
-    Access.TOKEN,
-    status=202,
-    codes=[
-        Code.GOODS_NOT_FOUND,
-        Code.SOLD_OUT,
-        Code.LIMIT_REACHED,
-        Code.SALE_NOT_STARTED,
-        Code.SALE_ENDED,
-        Code.SALE_PAUSED,
-        Code.ENTRY_REQUIRED,
-    ],
+    "/api/orders", Access.TOKEN, status=202, codes=[Code.GOODS_NOT_FOUND, *demand.OF_ORDERS, Code.ENTRY_REQUIRED]
 )
 async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderDocument | Refusal | Answer:
     """Freezes the stock and answers once the order is committed. Read the order to learn of its payment."""
