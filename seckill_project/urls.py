@@ -5,8 +5,6 @@ from django.views.generic import RedirectView
 admin.autodiscover()  # Here and not when Django starts, so that workers and commands do not load the admin.
 
 urlpatterns = [
-    path("", include("operations.monitoring.urls")),
-    path("admin/import/", include("operations.importing.urls")),
-    path("admin/", include("operations.admin.urls")),
+    path("", include("operations.urls")),
     re_path(r"^(?:admin)?$", RedirectView.as_view(url="/admin/")),
 ]

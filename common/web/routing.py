@@ -15,9 +15,10 @@ to `Threads`.
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partialmethod
 from typing import Any, Generic, TypeVar, get_type_hints
 
 import orjson
@@ -144,30 +145,19 @@ class Route:
         return arguments
 
 
-class Routes:
+class Routes(list[Route]):
     """One module's routes. Paths are tried in the order of their declaration."""
 
-    def __init__(self) -> None:
-        self._routes: list[Route] = []
-
-    def __iter__(self) -> Iterator[Route]:
-        return iter(self._routes)
-
-    def get(self, path: str, access: Access, **options: Any) -> Callable[[Handler], Handler]:
-        return self._declare("GET", path, access, options)
-
-    def post(self, path: str, access: Access, **options: Any) -> Callable[[Handler], Handler]:
-        return self._declare("POST", path, access, options)
-
-    def put(self, path: str, access: Access, **options: Any) -> Callable[[Handler], Handler]:
-        return self._declare("PUT", path, access, options)
-
-    def _declare(self, method: str, path: str, access: Access, options: dict[str, Any]) -> Callable[[Handler], Handler]:
+    def _declare(self, method: str, path: str, access: Access, **options: Any) -> Callable[[Handler], Handler]:
         def declare(handle: Handler) -> Handler:
-            self._routes.append(Route(method, path, access, handle, **options))
+            self.append(Route(method, path, access, handle, **options))
             return handle
 
         return declare
+
+    get = partialmethod(_declare, "GET")
+    post = partialmethod(_declare, "POST")
+    put = partialmethod(_declare, "PUT")
 
 
 def _body_parser(shape: Any) -> Callable[[bytes], object]:

@@ -58,25 +58,16 @@ def load_items(ids: Sequence[int]) -> list[ItemDocument | Refusal]:
 
 @reconnecting(ORDERS)
 def load_pages(wanted: Sequence[tuple[int, bool]]) -> list[ItemPage]:
-    return [_page_after(*key) for key in wanted]
-
-
-def load_encoded_pages(wanted: Sequence[tuple[int, bool]]) -> list[ItemPage]:
-    """A crowd shares a page, so its items are turned into JSON once."""
-    distinct = list(set(wanted))
-    pages: dict[Any, Any] = dict(zip(distinct, load_pages(distinct), strict=True))
-    for page in pages.values():
-        page["items"] = orjson.Fragment(orjson.dumps(page["items"]))
+    pages = {key: _page_after(*key) for key in set(wanted)}
     return [pages[key] for key in wanted]
 
 
 def _page_after(cursor: int, with_unlisted: bool) -> ItemPage:
     visible = Goods.objects.all() if with_unlisted else Goods.objects.filter(listed=True)
     items = list(visible.filter(id__gt=cursor).order_by("id")[: PAGE_SIZE + 1])
-    return {
-        "items": [item_document(item) for item in items[:PAGE_SIZE]],
-        "nextCursor": str(items[PAGE_SIZE - 1].id) if len(items) > PAGE_SIZE else None,
-    }
+    # A crowd shares a page, so its items are turned into JSON once.
+    shown: Any = orjson.Fragment(orjson.dumps([item_document(item) for item in items[:PAGE_SIZE]]))
+    return {"items": shown, "nextCursor": str(items[PAGE_SIZE - 1].id) if len(items) > PAGE_SIZE else None}
 
 
 def save(goods_id: int, body: ItemTerms) -> ItemDocument | Created[ItemDocument]:
@@ -85,7 +76,7 @@ def save(goods_id: int, body: ItemTerms) -> ItemDocument | Created[ItemDocument]
 
 
 _items: SharedReads[int, ItemDocument] = SharedReads(load_items)
-_pages: SharedReads[tuple[int, bool], ItemPage] = SharedReads(load_encoded_pages, PAGES_IN_A_BATCH)
+_pages: SharedReads[tuple[int, bool], ItemPage] = SharedReads(load_pages, PAGES_IN_A_BATCH)
 
 
 @routes.get("/api/goods", Access.PUBLIC)
