@@ -80,14 +80,14 @@ class Quotes:
         amount = sum((item.price * item.quantity for item in line_items), shipping or Decimal(0))
         if amount > limits.MAX_ORDER_AMOUNT:
             return Refusal(Code.INVALID_REQUEST, f"lineItems: an order may cost {limits.MAX_ORDER_AMOUNT} at most")
-        document = _document(line_items, shipping, amount, offers[0].now)
+        document = pending_document(line_items, shipping, amount, offers[0].now)
         sku, stored = (line_items[0].sku, None) if len(line_items) == 1 else (None, as_json(to_stored(line_items)))
         columns = document["goodsId"], document["quantity"], sku, stored, document["shipping"], document["amount"]
         self._quotes[key] = quote = Quote(offers[0].now, document, columns)
         return quote
 
 
-def _document(
+def pending_document(
     line_items: Sequence[LineItem], shipping: Decimal | None, amount: Decimal, now: datetime
 ) -> OrderDocument:
     only = line_items[0] if len(line_items) == 1 else None

@@ -3,63 +3,30 @@
 The docs page sends them as they stand, so they name an item and a buyer that no shop has, and the item is unlisted.
 """
 
+from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
 
+from orders.item_documents import item_document
+from orders.line_items import LineItem
+from orders.models import Goods
+from orders.placing import pending_document
+
 _ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"
 _ITEM_ID = 9_000_000_000_000_001
+_PRICE = Decimal("89.90")
 _BUYER = "api-docs-example"
 _TERMS = {"name": "API docs example", "price": "89.90", "stock": 250, "limitPerUser": 2, "listed": False}
-_ITEM = {
-    "id": _ITEM_ID,
-    **_TERMS,
-    "sku": "GRINDER-1",
-    "shipping": None,
-    "payWithinSeconds": None,
-    "frozenStock": 0,
-    "sold": 0,
-    "maxUnpaidOrders": None,
-    "startsAt": None,
-    "endsAt": None,
-    "paused": False,
-    "dropId": None,
-    "line": None,
-    "waiting": 0,
-    "calledOff": False,
-    "drawRule": None,
-    "drawCommitment": None,
-    "entriesHash": None,
-    "drawRound": None,
-    "drawBeacon": None,
-    "drawSeed": None,
-    "serverTime": "2025-12-25T17:16:36.480000+00:00",
-    "currency": "EUR",
-}
+_NOW = datetime(2025, 12, 25, 17, 16, 36, 480_000, UTC)
+_GOODS = Goods(
+    _ITEM_ID, name="API docs example", sku="GRINDER-1", price=_PRICE, stock=250, limit_per_user=2, listed=False
+)
+_ITEM = {**item_document(_GOODS), "serverTime": _NOW, "currency": "EUR"}
 _NEW_ORDER = {"userId": _BUYER, "goodsId": _ITEM_ID, "quantity": 1, "reference": "cart-1042"}
-_ORDER = {
-    "orderSn": _ORDER_SN,
-    **_NEW_ORDER,
-    "amount": "89.90",
-    "status": "pending",
-    "failureReason": None,
-    "paymentRef": None,
-    "createdAt": "2025-12-25T17:16:36.480000+00:00",
-    "closeAt": None,
-    "paidAt": None,
-    "finishedAt": None,
-    "paymentUrl": None,
-    "refundedAmount": "0.00",
-    "disputed": False,
-    "currency": "EUR",
-    "lineItems": [{"goodsId": _ITEM_ID, "sku": "GRINDER-1", "quantity": 1, "price": "89.90", "returned": 0}],
-    "shipping": None,
-    "shipTo": None,
-    "metadata": {},
-    "version": 1,
-    "dispute": None,
-    "netAmount": "0.00",
-}
+_PENDING = pending_document([LineItem(_ITEM_ID, _GOODS.sku, 1, _PRICE)], None, _PRICE, _NOW)
+_ORDER = {**_PENDING, **_NEW_ORDER, "orderSn": _ORDER_SN, "currency": "EUR"}
 _NEW_ADJUSTMENT = {"refund": "10.00", "note": "Scratched lid"}
 _ADJUSTMENT: dict[str, object] = {
     "orderSn": _ORDER_SN,
