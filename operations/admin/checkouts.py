@@ -3,11 +3,10 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Q, QuerySet
-from django.http import HttpRequest
+from django.db.models import Q
 
 from operations.admin import columns
-from operations.admin.filters import UserFilter
+from operations.admin.filters import ListFilter, UserFilter
 from operations.admin.lists import ListAdmin
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
@@ -16,16 +15,14 @@ from payments.cards import money
 from payments.models import Checkout
 
 
-class RefundProblemFilter(admin.SimpleListFilter):
+class RefundProblemFilter(ListFilter):
     title = "refund"
     parameter_name = "refund"
     index_use = IndexUse.IN_ORDER
+    offered = [("held_up", "failed or pending")]
 
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        return [("held_up", "failed or pending")]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(refund_problem__isnull=False) if self.value() else queryset
+    def condition(self, value: str) -> Q:
+        return Q(refund_problem__isnull=False) if value else Q()
 
 
 class PageOutcomeFilter(admin.ChoicesFieldListFilter):
@@ -37,8 +34,8 @@ class PageOutcomeFilter(admin.ChoicesFieldListFilter):
 
 
 class CheckoutUserFilter(UserFilter):
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(_of_buyers([str(self.value())]))
+    def condition(self, user_id: str) -> Q:
+        return _of_buyers([user_id])
 
 
 def _of_buyers(user_ids: list[str]) -> Q:

@@ -35,9 +35,6 @@ class EntryStatusFilter(NumberFilter):
     parameter_name = "status__exact"
     offered = EntryStatus.choices
 
-    def condition(self, number: int) -> Q:
-        return Q(status=number)
-
 
 class CancelForm(Confirmation):
     consequence = "Each waiting entry leaves its line."

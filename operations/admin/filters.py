@@ -36,23 +36,28 @@ def _stuck_orders() -> list[UUID]:
     return reading.orders_of(found, only_waiting=True, limit=3 * ROWS_READ)
 
 
-class NumberFilter(admin.SimpleListFilter):
+class ListFilter(admin.SimpleListFilter):
+    """It offers fixed choices, and its parameter is the lookup that it filters by. A subclass may change either."""
+
+    parameter_name: str
     offered: list[tuple[Any, Any]] = []
 
-    def condition(self, number: int) -> Q:
-        raise NotImplementedError
+    def condition(self, value: Any) -> Q:
+        return Q((self.parameter_name, value))
 
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
+        return self.offered
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset if self.value() is None else queryset.filter(self.condition(self.value()))
+
+
+class NumberFilter(ListFilter):
     @property
     def number(self) -> int:
         if numbers := SearchText(self.value() or "").numbers:
             return numbers[0]
         raise IncorrectLookupParameters(f"{self.parameter_name} must be a number")
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        return self.offered
-
-    def has_output(self) -> bool:
-        return True  # Django ignores the parameter of a filter that has nothing to offer.
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset if self.value() is None else queryset.filter(self.condition(self.number))
@@ -71,46 +76,33 @@ class OrderStatusFilter(NumberFilter):
         return in_status(number)
 
 
-class UserFilter(admin.SimpleListFilter):
-    """For links. A search would also find the rows whose own id, name or reference is the same text."""
+class LinkedFilter(ListFilter):
+    """It offers no choices, and shows only when a link has set it."""
 
-    title = "user"
-    parameter_name = "user_id"
-    field = "user_id"
     index_use = IndexUse.FEW_ROWS
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
         return [] if self.value() is None else [(self.value(), self.value())]
 
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(**{self.field: self.value()})
+
+class UserFilter(LinkedFilter):
+    """A search would also find the rows whose own id, name or reference is the same text."""
+
+    title = "user"
+    parameter_name = "user_id"
 
 
 class AccountFilter(UserFilter):
-    field = "id"
+    def condition(self, user_id: str) -> Q:
+        return Q(id=user_id)
 
 
-class LinkedFilter(NumberFilter):
-    """It offers no choices, and shows only when a link has set it."""
-
-    index_use = IndexUse.FEW_ROWS
-
-    def has_output(self) -> bool:
-        return self.value() is not None
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        return [(self.value(), self.value())]
-
-
-class DropFilter(LinkedFilter):
+class DropFilter(LinkedFilter, NumberFilter):
     title = "drop"
     parameter_name = "drop_id"
 
-    def condition(self, number: int) -> Q:
-        return Q(drop_id=number)
 
-
-class MessageFilter(LinkedFilter):
+class MessageFilter(LinkedFilter, NumberFilter):
     title = "message"
     parameter_name = "message"
 
@@ -119,39 +111,30 @@ class MessageFilter(LinkedFilter):
             return Q(order_sn__in=reading.orders_of([number], only_waiting=False, limit=ROWS_READ))
 
 
-class TroubleFilter(admin.SimpleListFilter):
+class TroubleFilter(ListFilter):
     title = "trouble"
     parameter_name = "trouble"
+    offered = [("stuck", "stuck"), ("refund_failed", "refund failed"), ("disputed", "disputed")]
 
     @property
     def index_use(self) -> IndexUse:
         return IndexUse.NONE if self.value() == "disputed" else IndexUse.FEW_ROWS
 
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        return [("stuck", "stuck"), ("refund_failed", "refund failed"), ("disputed", "disputed")]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        match self.value():
-            case None:
-                return queryset
+    def condition(self, trouble: str) -> Q:
+        match trouble:
             case "stuck":
-                return queryset.filter(order_sn__in=_stuck_orders())
+                return Q(order_sn__in=_stuck_orders())
             case "refund_failed":
-                return queryset.filter(order_sn__in=list(failed_refunds.order_sns()[:ROWS_READ]))
+                return Q(order_sn__in=list(failed_refunds.order_sns()[:ROWS_READ]))
             case "disputed":
-                return queryset.filter(DISPUTED)
+                return DISPUTED
         raise IncorrectLookupParameters("no such trouble")
 
 
-class MessageKindFilter(admin.SimpleListFilter):
+class MessageKindFilter(ListFilter):
     title = "type"
     parameter_name = "business_type__exact"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[Any, Any]]:
-        return list(reading.KIND_NAMES.items())
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset if self.value() is None else queryset.filter(business_type=self.value())
+    offered = list(reading.KIND_NAMES.items())
 
 
 class PlacedFilter(NumberFilter):
@@ -176,9 +159,6 @@ class MessageStatusFilter(NumberFilter):
     def index_use(self) -> IndexUse:
         return IndexUse.FEW_ROWS if self.number in set(MessageStatus.values) - set(FINISHED) else IndexUse.NONE
 
-    def condition(self, number: int) -> Q:
-        return Q(status=number)
-
 
 class ItemFilter(NumberFilter):
     title = "item"
@@ -189,8 +169,8 @@ class ItemFilter(NumberFilter):
         items = {*Goods.objects.order_by("-id")[:ITEMS_OFFERED], *chosen}
         return sorted((item.id, str(item)) for item in items)
 
-    def condition(self, number: int) -> Q:
-        return Q(goods_id=number)
+    def has_output(self) -> bool:
+        return True  # Django ignores the parameter of a filter that has nothing to offer.
 
 
 class LineItemFilter(ItemFilter):
@@ -202,6 +182,3 @@ class LedgerTypeFilter(NumberFilter):
     title = "type"
     parameter_name = "trantype__exact"
     offered = TranType.choices
-
-    def condition(self, number: int) -> Q:
-        return Q(trantype=number)
