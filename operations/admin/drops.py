@@ -98,7 +98,7 @@ class DropAdmin(ListAdmin):
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
         if (drop := context["original"]) and request.user.has_perm("orders.view_goods"):
             context["items"] = [
-                (columns.item_link(item.id, item.name), item, money(item.price), sale_state(item, timezone.now()))
+                (columns.item_link(item.id, item.name), item, money(item.price), sale_state(item))
                 for item in _items(drop)[:ITEMS_SHOWN]
             ]
             context["all_items"] = len(context["items"]) == ITEMS_SHOWN and self.related(drop)
@@ -122,7 +122,7 @@ class DropAdmin(ListAdmin):
             if edits:
                 self.log_change(request, item, f"With its drop: {' '.join(edits)}")
         vars(form)["added"] = [size.terms["name"] for size in sizes]
-        if states := sorted({sale_state(item, timezone.now()) for item in _items(obj)[:ITEMS_SHOWN]}):
+        if states := sorted({sale_state(item) for item in _items(obj)[:ITEMS_SHOWN]}):
             messages.info(request, f"The sale of its items: {'; '.join(states)}.")
 
     def construct_change_message(self, request: HttpRequest, form: Any, formsets: Any, add: bool = False) -> Any:

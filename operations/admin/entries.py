@@ -10,7 +10,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
-from django.utils import timezone
 
 from common.databases import ORDERS
 from operations import display, exporting
@@ -191,7 +190,7 @@ def _facts(item: Goods) -> list[tuple[str, str]]:
     facts = [
         ("Item", columns.link(item, reverse("admin:orders_goods_change", args=[item.id]))),
         ("Line", item.get_line_display() or "none"),
-        ("Sale", sale_state(item, timezone.now())),
+        ("Sale", sale_state(item)),
         ("Units", f"{item.stock:,} free, {item.frozen_stock:,} in unpaid orders, {item.sold:,} sold"),
     ]
     if item.draw_commitment:

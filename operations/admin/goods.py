@@ -87,7 +87,7 @@ def restock(item: Goods, quantity: int, key: str, operator: str) -> str | None:
     if is_repeat:
         return None
     if item.why_not_on_sale(timezone.now()):
-        return f"Restocked {quantity:+}, to {item.stock} in stock. None is on sale now ({_state(item)})."
+        return f"Restocked {quantity:+}, to {item.stock} in stock. None is on sale now ({sale_state(item)})."
     if item.waiting:
         return f"Restocked {quantity:+}, to {item.stock} in stock. The {item.waiting} entries in its line come first."
     return f"Restocked {quantity:+}, to {item.stock} on sale."
@@ -104,11 +104,7 @@ def resume(item: Goods) -> str | None:
         return None
     item = locked(item)
     is_on_sale = item.stock and not item.why_not_on_sale(timezone.now())
-    return "Resumed." if is_on_sale else f"Resumed, but nothing is on sale now ({_state(item)})."
-
-
-def _state(item: Goods) -> str:
-    return sale_state(item, timezone.now())
+    return "Resumed." if is_on_sale else f"Resumed, but nothing is on sale now ({sale_state(item)})."
 
 
 def _set_paused(item: Goods, paused: bool) -> bool:
@@ -146,10 +142,10 @@ class GoodsAdmin(ListAdmin):
         return [*search.numbers, *Goods.objects.filter(sku__in=search.texts).values_list("id", flat=True)]
 
     def describe(self, row: Goods) -> str:
-        return f"{row}, with {row.stock} in stock ({_state(row)})"
+        return f"{row}, with {row.stock} in stock ({sale_state(row)})"
 
     def sale(self, item: Goods) -> str:
-        return _state(item)
+        return sale_state(item)
 
     def turned_away(self, item: Goods) -> str:
         return refusals(demand.refusals_by_item([item.id]).get(item.id, {})) or "nobody"
@@ -184,7 +180,7 @@ class GoodsAdmin(ListAdmin):
         item, created = catalog.save_item(obj.id, form.terms, opening_stock, made_by=request.user.get_username())
         if not (change or created):
             raise Refusal(Code.INVALID_STATE, f"Item {obj.id} exists already.")
-        messages.info(request, f"The sale of item {item.id}: {_state(item)}.")
+        messages.info(request, f"The sale of item {item.id}: {sale_state(item)}.")
 
 
 @admin.register(StockMovement)

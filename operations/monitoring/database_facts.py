@@ -4,7 +4,6 @@ from collections import Counter
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import QuerySet
 from django_celery_beat.models import PeriodicTask
 
 from common.databases import ORDERS, PAYMENTS, StandbyWait, as_json, query, transactional
@@ -13,7 +12,7 @@ from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
 from operations import failed_refunds
 from operations.models import AuditResult, Notice
 from operations.monitoring import history, periodic, wording
-from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Webhooks, Work
+from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Work
 from orders import demand
 from orders.line import draw
 from orders.line_items import LINE_ITEMS
@@ -150,9 +149,9 @@ def orders_facts() -> OrdersFacts:
         messages={MessageStatus(status).name.lower(): count for status, count in messages.items()},
         audit=_audit(now),
         webhook_error=undelivered.values_list("last_error", flat=True).first(),
-        webhooks=Webhooks(**webhooks.backlog()._asdict()),
-        at_checkout=_capped_count(Order.objects.filter(in_status(OrderStatus.AWAITING_BUYER))),
-        failed_refunds=_capped_count(failed_refunds.order_sns()),
+        webhooks=webhooks.backlog(),
+        at_checkout=Order.objects.filter(in_status(OrderStatus.AWAITING_BUYER))[:COUNT_CAP].count(),
+        failed_refunds=failed_refunds.order_sns()[:COUNT_CAP].count(),
         undrawn=list(undrawn),
         without_beacon=[id for id, drand_round in undrawn.items() if drand_round],
         switched_off=dict(switched_off.values_list("task", "name")),
@@ -190,10 +189,6 @@ def _waiting(statuses: tuple[int, ...]) -> tuple[Waiting, dict[int, int]]:
 def _message(id: int | None) -> Any:
     found = query(ORDERS, ORDER_ERROR_AND_TYPE, ids=[id]) if id else []
     return found[0] if found else (None, None, None)
-
-
-def _capped_count(rows: QuerySet[Any]) -> int:
-    return rows[:COUNT_CAP].count()
 
 
 def _busiest_items(items_ordered: list[int], now: datetime) -> list[Item]:

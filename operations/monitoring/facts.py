@@ -5,6 +5,9 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
+from orders.webhooks.table import Backlog
+from payments.cards.facts import ProviderFacts
+
 ANSWER_SECONDS = 2.0  # How long monitoring waits for any one answer from a server.
 
 
@@ -78,14 +81,6 @@ class Audit(Fact):
     complete: bool
 
 
-class Webhooks(Fact):
-    """Events that the shop's receiver has yet to take."""
-
-    waiting: int = 0
-    oldest_seconds: float | None = None
-    last_error: str | None = None
-
-
 class Schedule(Fact):
     """An enabled periodic task."""
 
@@ -109,25 +104,13 @@ class OrdersFacts(ServiceFacts):
     messages: dict[str, int]  # By status. The finished ones are counted among the newest messages only.
     audit: Audit | None
     webhook_error: str | None
-    webhooks: Webhooks = Webhooks()
+    webhooks: Backlog = Backlog()
     at_checkout: int = 0
     failed_refunds: int = 0
     undrawn: list[int] = []  # Items whose raffle should have been drawn.
     without_beacon: list[int] = []  # Those of them that wait for their drand round.
     switched_off: dict[str, str] = {}  # The name of each disabled periodic task, by its Celery task.
     schedules: dict[str, Schedule] = {}  # By Celery task.
-
-
-class Provider(Fact):
-    """The calls to the payment provider."""
-
-    cause: str | None  # Set when the provider is why orders wait.
-    waiting: dict[str, int]  # By kind of call.
-    oldest_seconds: float
-    failed_refunds: int  # Also of stray payments, which belong to no order.
-    note: str | None  # Worth a look, but a stranger can bring it about.
-    broken: str | None = None  # What the payments worker found when it checked the provider.
-    test_keys: bool = False
 
 
 class Queue(Fact):
@@ -153,7 +136,7 @@ class Facts(Fact):
     broker: BrokerFacts | None
     unreachable: dict[str, str]
     not_configured: list[str]
-    provider: Provider | None = None  # Only where buyers pay by card.
+    provider: ProviderFacts | None = None  # Only where buyers pay by card.
 
 
 class Status(Facts):

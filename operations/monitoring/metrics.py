@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from django.conf import settings
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
@@ -21,9 +21,7 @@ ENTRY_OUTCOMES = ("made", "served", "passed", "cancelled", "ended")
 
 
 def exposition(status: Status) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(StatusCollector(status))
-    return generate_latest(registry)
+    return generate_latest(StatusCollector(status))
 
 
 class StatusCollector(Collector):

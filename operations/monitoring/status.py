@@ -1,7 +1,6 @@
 """Gathering the facts. A server that is down or silent becomes one of them, after a short wait."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import TypeVar
 
 from django.conf import settings
@@ -14,7 +13,7 @@ from common.postgres.deadline import answer_deadline
 from operations.monitoring import diagnosis, periodic
 from operations.monitoring.broker_facts import broker_facts
 from operations.monitoring.database_facts import orders_facts, payments_facts
-from operations.monitoring.facts import ANSWER_SECONDS, Facts, Provider, ServiceFacts, Status
+from operations.monitoring.facts import ANSWER_SECONDS, Facts, ServiceFacts, Status
 from operations.monitoring.readiness import replication_of, why_not_writable
 from payments.cards.facts import provider_facts
 
@@ -39,8 +38,7 @@ def gather() -> Status:
 
     orders = ask("orders", is_configured(ORDERS), lambda: _probed(ORDERS, orders_facts))
     payments = ask("payments", is_configured(PAYMENTS), lambda: _probed(PAYMENTS, payments_facts))
-    calls = ask("payments", True, provider_facts) if payments else None
-    provider = Provider(**asdict(calls)) if calls else None
+    provider = ask("payments", True, provider_facts) if payments else None
     # Ticks travel through the broker, so while they arrive it has no alarm.
     suspect = orders is not None and periodic.have_stalled(orders)
     broker = ask("broker", bool(settings.BROKER_URLS), lambda: broker_facts(look_for_alarm=suspect))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from common.messaging.outbox.models import FINISHED
 from operations.display import labelled
 from operations.monitoring.database_facts import SETTLING_SECONDS
-from operations.monitoring.facts import Item, OrdersFacts, Provider, Settling, Status, Waiting
+from operations.monitoring.facts import Item, OrdersFacts, Settling, Status, Waiting
 from operations.monitoring.wording import NOTHING, ago, counted, duration, how_many, number, refusals
 from orders.models import MessageStatus
+from payments.cards.facts import ProviderFacts
 
 # Each role, with the service that tallies its work and the tallies that show it at work.
 ROLES = (
@@ -94,7 +95,7 @@ def _oldest(label: str, waiting: Waiting, bad: bool) -> Figure:
     return Figure(label, duration(waiting.oldest_seconds), note, bad)
 
 
-def _at_checkout(orders: OrdersFacts, provider: Provider | None) -> Figure:
+def _at_checkout(orders: OrdersFacts, provider: ProviderFacts | None) -> Figure:
     unopened = provider.waiting.get("open", 0) if provider else 0
     note = f"orders, and {unopened:,} more await a page" if unopened else "orders"
     return Figure("At checkout", f"{orders.at_checkout:,}", note)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from django.utils import timezone
+
 from operations.monitoring.facts import Waiting
 from orders.models import Goods
 
@@ -39,9 +41,9 @@ def refusals(by_code: Mapping[Any, int]) -> str:
     return ", ".join(f"{count:,} {code}" for code, count in by_code.items())
 
 
-def sale_state(item: Goods, now: datetime) -> str:
+def sale_state(item: Goods, now: datetime | None = None) -> str:
     remarks = ["unlisted"] * (not item.listed) + [f"{item.waiting:,} in line"] * bool(item.waiting)
-    return ", ".join([_period_and_stock(item, now), *remarks])
+    return ", ".join([_period_and_stock(item, now or timezone.now()), *remarks])
 
 
 def _period_and_stock(item: Goods, now: datetime) -> str:

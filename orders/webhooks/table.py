@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from django.conf import settings
 from django.db.models import QuerySet
@@ -48,12 +49,13 @@ PURGE_NEXT_BATCH = f"""
 """
 
 
-class Backlog(NamedTuple):
-    """Past MOST_COUNTED, both figures are lower bounds."""
+@dataclass(frozen=True)
+class Backlog:
+    """Events that the shop's receiver has yet to take. Past MOST_COUNTED, both figures are lower bounds."""
 
-    waiting: int
-    oldest_seconds: float | None
-    last_error: str | None  # Of a webhook that still waits.
+    waiting: int = 0
+    oldest_seconds: float | None = None
+    last_error: str | None = None  # Of a webhook that still waits.
 
 
 def write(events: Sequence[Mapping[str, Any]]) -> None:

@@ -54,8 +54,8 @@ class ProviderFacts:
     cause: str | None  # Set when the provider is why orders wait, or would.
     waiting: dict[str, int]  # By kind of call.
     oldest_seconds: float
-    failed_refunds: int
-    note: str | None
+    failed_refunds: int  # Also of stray payments, which belong to no order.
+    note: str | None  # Worth a look, but a stranger can bring it about.
     broken: str | None = None  # What the worker's check of the provider found. It is a cause too.
     test_keys: bool = False
 
