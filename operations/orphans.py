@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
+from django.core.management.base import CommandError
+
 from common.messaging.inbox import RECORDS_PER_TRANSACTION
 from common.messaging.records import in_chunks
 from common.protocol.records import ReverseRecord
 from orders.documents import read_orders
 from payments import ledger
 from payments.cards import requests as card_requests
-
-
-class NotAnOrphan(Exception):
-    pass
 
 
 def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
@@ -26,10 +24,10 @@ def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
     requests: list[ReverseRecord] = []
     for order_sn in dict.fromkeys(order_sns):
         if order_sn in existing:
-            raise NotAnOrphan(f"Order {order_sn} exists, so refund or replay it as an order.")
+            raise CommandError(f"Order {order_sn} exists, so refund or replay it as an order. Nothing was refunded.")
         charge = next((row for row in histories[order_sn] if row.is_successful_charge), None)
         if charge is None:
-            raise NotAnOrphan(f"The ledger has no charge for {order_sn}.")
+            raise CommandError(f"The ledger has no charge for {order_sn}. Nothing was refunded.")
         requests.append({"orderSn": order_sn, "userId": charge.user_id, "amount": charge.amount})
     # Not through the queue: with no order to receive it, each answer would become a dead letter.
     for chunk in in_chunks(requests, RECORDS_PER_TRANSACTION):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+from django.core.management.base import CommandError
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
@@ -22,10 +23,6 @@ from payments import models as payments_models
 
 SERVICES = {"orders": (ORDERS, orders_models.DeadLetter), "payments": (PAYMENTS, payments_models.DeadLetter)}
 WORKER_PATIENCE_SECONDS = 24 * 3600
-
-
-class NotFound(Exception):
-    """Something named by its id does not exist. Nothing has been replayed."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +117,7 @@ def letters_by_id(service: str, ids: Sequence[int]) -> Selection:
     found = set(letters.values_list("pk", flat=True))
     _refuse_missing(f"{service} dead letter", [str(id) for id in ids if id not in found])
     if discarded := letters.filter(status=DeadLetterStatus.DISCARDED).first():
-        raise NotFound(f"Dead letter {discarded.pk} of {service} is discarded. Nothing was replayed.")
+        raise CommandError(f"Dead letter {discarded.pk} of {service} is discarded. Nothing was replayed.")
     return Selection(letters={service: letters})
 
 
@@ -145,7 +142,7 @@ def _is_number(id: str) -> bool:
 
 def _refuse_missing(noun: str, missing: Sequence[str]) -> None:
     if missing:
-        raise NotFound(f"There is no {noun} {', '.join(missing)}. Nothing was replayed.")
+        raise CommandError(f"There is no {noun} {', '.join(missing)}. Nothing was replayed.")
 
 
 def _counted(count: int, noun: str) -> str:

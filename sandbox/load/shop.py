@@ -8,6 +8,8 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from django.core.management.base import CommandError
+
 from sandbox.load.client import Connection, Target, share_out
 
 CALL_SECONDS = 60.0
@@ -15,7 +17,7 @@ TOP_UP_CONNECTIONS = 8
 READ_CONNECTIONS = 64
 
 
-class ApiError(Exception):
+class ApiError(CommandError):
     """The API refused a call, or never answered it. The message is one line."""
 
 

@@ -2,11 +2,11 @@ from argparse import ArgumentParser
 from typing import Any
 from uuid import UUID
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import BaseCommand
 
 from common.databases import ORDERS, PAYMENTS
 from common.requirements import require
-from operations.orphans import NotAnOrphan, refund_orphans
+from operations.orphans import refund_orphans
 from payments.models import Checkout, CheckoutState
 
 
@@ -19,10 +19,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, order_sns: list[UUID], **options: Any) -> None:
         require("Refunding orphans", databases=(ORDERS, PAYMENTS))
-        try:
-            charges = refund_orphans([str(order_sn) for order_sn in order_sns])
-        except NotAnOrphan as error:
-            raise CommandError(f"{error} Nothing was refunded.") from None
+        charges = refund_orphans([str(order_sn) for order_sn in order_sns])
         paid_by_card = Checkout.objects.filter(order_sn__in=order_sns, state=CheckoutState.PAID)
         by_card = {str(order_sn) for order_sn in paid_by_card.values_list("order_sn", flat=True)}
         for charge in charges:

@@ -59,10 +59,7 @@ class Command(BaseCommand):
         parser.add_argument("--dry-run", action="store_true", help="count what would be sent")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            selection = _select(_way_of_choosing(options), options)
-        except replaying.NotFound as error:
-            raise CommandError(error) from error
+        selection = _select(_way_of_choosing(options), options)
         if selection.letters and not options["dry_run"]:
             require("Replaying dead letters", broker=True)
         for line in selection.describe() if options["dry_run"] else selection.replay():

@@ -6,7 +6,6 @@ from rich.console import Console
 from common.arguments import port_number, whole_number
 from sandbox.demo.run import run_demo
 from sandbox.demo.sale import Plan
-from sandbox.load.shop import ApiError
 from sandbox.running.supervision import interrupt_on_signals
 
 
@@ -35,9 +34,5 @@ class Command(BaseCommand):
             options["buyers"], options["units"], options["connections"], options["close_delay"], options["cards"]
         )
         console = Console(markup=False, highlight=False, emoji=False, no_color=options["no_color"] or None)
-        try:
-            fault = run_demo(plan, console, keep=options["keep"], port=options["port"])
-        except ApiError as error:
-            raise CommandError(error) from error
-        if fault:
+        if fault := run_demo(plan, console, keep=options["keep"], port=options["port"]):
             raise CommandError(fault)

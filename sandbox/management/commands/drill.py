@@ -7,7 +7,6 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from common.arguments import whole_number
 from sandbox.drill.run import Drill, run_drill
 from sandbox.drill.schedule import every_fault
-from sandbox.load.shop import ApiError
 from sandbox.running.supervision import interrupt_on_signals
 
 FEWEST_ORDERS_PER_FAULT = 100  # With fewer, a fault may find nothing under way.
@@ -40,11 +39,7 @@ class Command(BaseCommand):
                 raise CommandError(f"Cannot keep logs in {logs}: {error.strerror}") from error
         seed = secrets.randbelow(1_000_000) if seed is None else seed
         interrupt_on_signals()
-        try:
-            findings = run_drill(Drill(seed, orders, faults, cards, hard), self._say, logs)
-        except ApiError as error:
-            raise CommandError(error) from error
-        if findings:
+        if findings := run_drill(Drill(seed, orders, faults, cards, hard), self._say, logs):
             raise CommandError(f"The drill with seed {seed} failed: {len(findings)} findings.")
 
     def _say(self, text: str) -> None:

@@ -71,7 +71,7 @@ class Command(BaseCommand):
             raise CommandError(f"--url: {error}") from None
         try:
             figures = self._rehearse(plan, target)
-        except (ApiError, ssl.SSLCertVerificationError) as error:
+        except ssl.SSLCertVerificationError as error:
             raise CommandError(error) from None
         self.stdout.write(json.dumps(figures, indent=2) if as_json else "\n".join(report.lines(figures)))
         if figures["faults"]:
