@@ -76,11 +76,11 @@ def test_only_a_2xx_finishes_it(receiver, status):
     receiver.status_for = lambda event: status
     written = publish()
     delivery.deliver_due()
-    assert table.backlog()[::2] == (1, f"HTTP {status}")
+    assert (table.backlog().waiting, table.backlog().last_error) == (1, f"HTTP {status}")
     receiver.status_for = lambda event: 200
     let_pass(2)
     delivery.deliver_due()
-    assert (receiver.events, table.backlog()) == (written, (0, None, None))
+    assert (receiver.events, table.backlog()) == (written, table.Backlog(0, None, None))
 
 
 @pytest.mark.parametrize(("failures", "pause"), [(3, 8), (5, 32), (6, 60), (100_000, 60)])
