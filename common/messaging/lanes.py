@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections import deque
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import IO, Any
 
 from kombu import Message
@@ -66,27 +67,22 @@ class MergedDeliveries:
             self._lane.give_back(self._deliveries)
 
 
+@dataclass(eq=False, repr=False)
 class Lane:
     """The deliveries of one task. Those that arrive while it runs make up its next batch.
 
     A lane lives as long as one connection: when that is lost, the broker requeues all that the lane held.
     """
 
-    def __init__(
-        self,
-        task_name: str,
-        *,
-        width: int,
-        start: Callable[[MergedDeliveries], None],
-        is_current: Callable[[], bool],
-        pause: Callable[[], None] | None = None,
-    ) -> None:
-        self.task_name = task_name
-        self.carries_records = pause is not None
-        self.is_current = is_current
-        self._width = width
-        self._start = start
-        self._pause = pause
+    task_name: str
+    _: KW_ONLY
+    width: int
+    start: Callable[[MergedDeliveries], None]
+    is_current: Callable[[], bool]
+    pause: Callable[[], None] | None = None
+
+    def __post_init__(self) -> None:
+        self.carries_records = self.pause is not None
         self._waiting: deque[Waiting] = deque()
         self._waiting_bytes = 0
         self._running = 0
@@ -104,8 +100,8 @@ class Lane:
 
     def give_back(self, deliveries: list[Message]) -> None:
         """After a passing fault, return everything to the queue, where other workers and monitors see it."""
-        assert self._pause is not None
-        self._pause()
+        assert self.pause is not None
+        self.pause()
         for delivery in [*deliveries, *(waiting.delivery for waiting in self._waiting)]:
             delivery.reject(requeue=True)
         self._waiting.clear()
@@ -121,9 +117,9 @@ class Lane:
                 deliveries.append(self._waiting.popleft().take())
             self._waiting_bytes -= size
             self._running += 1
-            self._start(MergedDeliveries(self, deliveries))
+            self.start(MergedDeliveries(self, deliveries))
 
     def _has_room(self) -> bool:
         # A second small batch beside a running one would only cost another commit.
         worth_it = not self.carries_records or self._waiting_bytes >= FULL_BATCH_BYTES
-        return self._running == 0 or (worth_it and self._running < self._width)
+        return self._running == 0 or (worth_it and self._running < self.width)

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 
 import amqp
@@ -27,33 +28,26 @@ class BrokerInUse(Exception):
     """Going on could take results that an orders service is waiting for."""
 
 
+@dataclass(eq=False, repr=False)
 class OrdersSide:
-    def __init__(
-        self,
-        connection: Connection,
-        user_id: str,
-        amount: Decimal,
-        balance: Decimal | None,
-        timeout: float,
-        currency: str | None = None,
-        pay_command: Sequence[str] = (),
-    ) -> None:
-        self.pay_command = pay_command
-        self._currency = currency
-        self.user_id = user_id
-        self.amount = amount
-        self.balance = balance
+    connection: Connection
+    user_id: str
+    amount: Decimal
+    balance: Decimal | None
+    timeout: float
+    currency: str | None = None
+    pay_command: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
         self.malformed: list[str] = []
-        self._connection = connection
-        self._channel = connection.default_channel
-        self.timeout = timeout
+        self._channel = self.connection.default_channel
         self._unread: defaultdict[str, list[Answer]] = defaultdict(list)
         self._attempts_sent: defaultdict[str, set[int]] = defaultdict(set)
         self._open: dict[str, Request] = {}  # Orders that may hold some of the user's money.
 
     def listen(self) -> None:
         """Raises BrokerInUse, before anything is sent, if the broker shows signs of an orders service."""
-        state = broker.queue_state(self._connection, topology.RESULT.queue)
+        state = broker.queue_state(self.connection, topology.RESULT.queue)
         if state and state.consumers:
             raise BrokerInUse(f"something else consumes {topology.RESULT.queue}")
         broker.declare(self._channel, (*topology.PAYMENTS_WORK, topology.RESULT))
@@ -66,13 +60,13 @@ class OrdersSide:
         self._channel.basic_consume(topology.RESULT.queue, callback=self._receive)
 
     def takes_partial_refunds(self) -> bool:
-        state = broker.queue_state(self._connection, topology.REFUND.queue)
+        state = broker.queue_state(self.connection, topology.REFUND.queue)
         return bool(state and state.consumers)
 
     def new_order(self, *, stranger: bool = False) -> Request:
         # Digits, so that a service with numeric user ids can look the stranger up too.
         user_id = str(10**15 + time.time_ns() % 10**15) if stranger else self.user_id
-        return Request(new_order_sn(), user_id, self.amount, currency=self._currency)
+        return Request(new_order_sn(), user_id, self.amount, currency=self.currency)
 
     def ask(self, request: Request) -> Answer:
         self.send(request)
@@ -112,7 +106,7 @@ class OrdersSide:
             if (seconds := deadline - time.monotonic()) <= 0:
                 raise Broken(f"no {missing} {request}{self._hint(request)}")
             with suppress(TimeoutError):
-                self._connection.drain_events(timeout=seconds)
+                self.connection.drain_events(timeout=seconds)
         self._unread[request.order_sn].remove(answers[0])
         return answers[0]
 
@@ -157,5 +151,5 @@ class OrdersSide:
     def _hint(self, request: Request) -> str:
         if others := self._unread[request.order_sn]:
             return f"; instead came: {others[-1]}"
-        state = broker.queue_state(self._connection, request.route.queue)
+        state = broker.queue_state(self.connection, request.route.queue)
         return "" if state and state.consumers else f"; nothing consumes {request.route.queue}"

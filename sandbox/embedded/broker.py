@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 import amqp
@@ -48,45 +49,39 @@ class PortMapper:
             return probe.connect_ex((LOOPBACK, self.port)) == 0
 
 
+@dataclass(eq=False, repr=False)
 class Broker:
     """Runs the programs in `programs` on data kept in `folder`. `settings` are lines of rabbitmq.conf.
 
     Nodes can form a cluster if they share `mapper` and `cookie`, and differ in `name`.
     """
 
-    def __init__(
-        self,
-        programs: Path,
-        folder: Path,
-        *,
-        port: int,
-        distribution_port: int,
-        mapper: PortMapper,
-        password: str,
-        cookie: str,
-        log: Path,
-        name: str = "seckill",
-        settings: Mapping[str, str] = STRICT_SETTINGS,
-    ) -> None:
-        self.programs = programs
-        self.folder = folder
-        self.port = port
-        self.mapper = mapper
-        self.node = f"{name}@localhost"
-        self.settings = dict(settings)
+    programs: Path
+    folder: Path
+    _: KW_ONLY
+    port: int
+    distribution_port: int
+    mapper: PortMapper
+    password: str
+    cookie: str
+    log: Path
+    name: str = "seckill"
+    settings: Mapping[str, str] = field(default_factory=STRICT_SETTINGS.copy)
+
+    def __post_init__(self) -> None:
+        programs, folder = self.programs, self.folder
+        self.node = f"{self.name}@localhost"
+        self.settings = dict(self.settings)  # A copy, which may be changed before the start.
         self.vhosts = {"seckill"}
-        self._password = password
-        self._cookie = cookie
-        self._distribution_port = distribution_port
         self._env = {
             "PATH": _path(programs),
             "HOME": str(folder),
             "LANG": "C.UTF-8",
             "ERL_AFLAGS": ERLANG_FLAGS,
-            "ERL_EPMD_PORT": str(mapper.port),
+            "ERL_EPMD_PORT": str(self.mapper.port),
             "ERL_CRASH_DUMP_SECONDS": "0",
             "RABBITMQ_NODENAME": self.node,
-            "RABBITMQ_DIST_PORT": str(distribution_port),
+            "RABBITMQ_DIST_PORT": str(self.distribution_port),
             "RABBITMQ_CONF_ENV_FILE": str(folder / "rabbitmq-env.conf"),
             "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
             "RABBITMQ_ADVANCED_CONFIG_FILE": str(folder / "advanced.config"),
@@ -98,10 +93,10 @@ class Broker:
         # ALLOW_INPUT makes the start script exec the VM, so that signals reach it and not a shell.
         env = {**self._env, "RABBITMQ_ALLOW_INPUT": "1"}
         command = [str(programs / "rabbitmq-server"), "-noinput"]
-        self.process = Process("RabbitMQ", command, env=env, log=log, cwd=folder)
+        self.process = Process("RabbitMQ", command, env=env, log=self.log, cwd=folder)
 
     def url(self, vhost: str = "seckill") -> str:
-        return f"amqp://{USER}:{self._password}@{LOOPBACK}:{self.port}/{vhost}"
+        return f"amqp://{USER}:{self.password}@{LOOPBACK}:{self.port}/{vhost}"
 
     def start(self, *, wait: bool = True) -> None:
         if not self.process.running:
@@ -142,7 +137,7 @@ class Broker:
     def _evaluate(self, expression: str) -> None:
         # erl_call answers in milliseconds, where rabbitmqctl first boots a VM of its own.
         erl = Path(shutil.which("erl", path=self._env["PATH"]) or "erl").resolve()
-        address = f"{LOOPBACK}:{self._distribution_port}"
+        address = f"{LOOPBACK}:{self.distribution_port}"
         answer = self._run([str(erl.with_name("erl_call")), "-R", "-address", address, "-e"], expression)
         if answer.replace(" ", "").strip() != "{ok,ok}":
             raise LaunchError(f"RabbitMQ refused a change of virtual hosts: {' '.join(answer.split())}")
@@ -166,7 +161,7 @@ class Broker:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Loaded before the port opens, so clients of a wiped node are never refused. Keeps `guest` out too.
         definitions = {
-            "users": [{"name": USER, "password": self._password, "tags": "administrator"}],
+            "users": [{"name": USER, "password": self.password, "tags": "administrator"}],
             "vhosts": [{"name": vhost} for vhost in self.vhosts],
             "permissions": [
                 {"user": USER, "vhost": vhost, "configure": ".*", "write": ".*", "read": ".*"} for vhost in self.vhosts
@@ -180,7 +175,7 @@ class Broker:
             **self.settings,
         }
         files = {
-            ".erlang.cookie": self._cookie,
+            ".erlang.cookie": self.cookie,
             "enabled_plugins": "[].\n",
             "definitions.json": json.dumps(definitions),
             "rabbitmq.conf": "".join(f"{key} = {value}\n" for key, value in settings.items()),
@@ -194,7 +189,7 @@ class Broker:
             with amqp.Connection(
                 f"{LOOPBACK}:{self.port}",
                 userid=USER,
-                password=self._password,
+                password=self.password,
                 virtual_host="seckill",
                 connect_timeout=5,
                 read_timeout=5,

@@ -6,8 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,28 +44,23 @@ SETTINGS = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class Postgres:
     """Runs the programs in `programs` (version 15 or later) on data kept in `folder`."""
 
-    def __init__(
-        self,
-        programs: Path,
-        folder: Path,
-        *,
-        port: int,
-        password: str,
-        log: Path,
-        settings: Mapping[str, str] | None = None,
-    ) -> None:
-        self.programs = programs
-        self.folder = folder
-        self.port = port
-        self.log = log
-        self.settings = {**SETTINGS, **_settings_for_machine(programs), **(settings or {})}
+    programs: Path
+    folder: Path
+    _: KW_ONLY
+    port: int
+    password: str
+    log: Path
+    settings: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.settings = {**SETTINGS, **_settings_for_machine(self.programs), **self.settings}
         self.env = {"PATH": os.defpath, "LC_ALL": "C"}
-        self.superuser_url = self.url(SUPERUSER, password, "postgres")
+        self.superuser_url = self.url(SUPERUSER, self.password, "postgres")
         self.process: Process | None = None
-        self._password = password
 
     def url(self, role: str, password: str, database: str) -> str:
         return f"postgresql://{role}:{password}@{LOOPBACK}:{self.port}/{database}"
@@ -121,7 +117,7 @@ class Postgres:
             source = [f"--host={LOOPBACK}", f"--port={primary.port}", f"--username={SUPERUSER}"]
             quickly = ["--checkpoint=fast", "--no-sync", "--no-manifest"]
             copying = self._program("pg_basebackup", [*source, f"--pgdata={target}", *quickly], descriptor)
-            copying.env["PGPASSWORD"] = primary._password
+            copying.env["PGPASSWORD"] = primary.password
             copying.run(START_SECONDS)
         marker = self.folder / "data" / "standby.signal"
         marker.touch()
@@ -141,7 +137,7 @@ class Postgres:
         # Built under another name, so that an interrupted initdb is never taken for a database.
         shutil.rmtree(self.folder / "data.new", ignore_errors=True)
         password_file = self.folder / "password"
-        password_file.write_text(self._password)
+        password_file.write_text(self.password)
         _hand_over(password_file)
         folder = self._reachable(descriptor)
         arguments = [

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from sandbox.load.client import Connection, Target, share_out
@@ -43,6 +44,7 @@ def _as_cart(purchase: Purchase) -> dict[str, object]:
     return {"userId": purchase.user_id, "lineItems": [first, {"goodsId": purchase.extra_id, "quantity": 1}]}
 
 
+@dataclass(eq=False, repr=False)
 class Crowd:
     """Sends `purchases` for at most `seconds`, at `rate` a second or as fast as they are answered.
 
@@ -50,31 +52,24 @@ class Crowd:
     With `join_the_line`, a buyer who is told "sold out" enters the item's waiting list, and `entered` counts them.
     """
 
-    def __init__(
-        self,
-        targets: Sequence[Target],
-        purchases: Iterable[Purchase],
-        *,
-        seconds: float,
-        connections: int = 500,
-        rate: float | None = None,
-        join_the_line: bool = False,
-    ) -> None:
+    targets: Sequence[Target]
+    purchases: Iterable[Purchase]
+    _: KW_ONLY
+    seconds: float
+    connections: int = 500
+    rate: float | None = None
+    join_the_line: bool = False
+
+    def __post_init__(self) -> None:
         self.outcomes: list[PurchaseResult] = []
         self.told: Counter[str] = Counter()
         self.entered = 0
-        self._join_the_line = join_the_line
         self.started = self.finished = 0.0
-        self._targets = targets
-        self._purchases = purchases
-        self._seconds = seconds
-        self._connections = connections
-        self._rate = rate
         self._key_prefix = uuid.uuid4().hex[:16]
 
     async def run(self) -> None:
         self.started = time.monotonic()
-        await share_out(self._in_time(), self._buy, self._targets, self._connections)
+        await share_out(self._in_time(), self._buy, self.targets, self.connections)
         self.finished = time.monotonic()
 
     def accepted(self) -> list[PurchaseResult]:
@@ -85,25 +80,25 @@ class Crowd:
         return nearest_rank([outcome.seconds for outcome in self.outcomes if outcome.told != UNANSWERED], percentile)
 
     def _in_time(self) -> Iterator[tuple[int, Purchase]]:
-        for number, purchase in enumerate(self._purchases):
-            if max(time.monotonic(), self._due(number)) >= self.started + self._seconds:
+        for number, purchase in enumerate(self.purchases):
+            if max(time.monotonic(), self._due(number)) >= self.started + self.seconds:
                 return
             yield number, purchase
 
     def _due(self, number: int) -> float:
         # A paced buyer's wait counts from when they were due, or a stalled server would hide its own stall.
-        return self.started + number / self._rate if self._rate else time.monotonic()
+        return self.started + number / self.rate if self.rate else time.monotonic()
 
     async def _buy(self, connection: Connection, job: tuple[int, Purchase]) -> None:
         number, purchase = job
         began = self._due(number)
-        if self._rate:
+        if self.rate:
             await asyncio.sleep(began - time.monotonic())
         key = purchase.key or f"{self._key_prefix}-{number}"
         body = {"goodsId": purchase.goods_id, "userId": purchase.user_id, "quantity": purchase.quantity}
         order = _as_cart(purchase) if purchase.extra_id else body
         request = connection.target.encode("POST", "/api/orders", order, key=key, token=purchase.token)
-        exchange = await connection.send_until_answered(request, self.started + self._seconds)
+        exchange = await connection.send_until_answered(request, self.started + self.seconds)
 
         order_sn = None
         if exchange.reply is None:
@@ -115,7 +110,7 @@ class Crowd:
         seconds = max(0.0, time.monotonic() - began)
         self.outcomes.append(PurchaseResult(purchase, key, told, order_sn, exchange.attempts, began, seconds))
         self.told[told] += 1
-        if told == SOLD_OUT and self._join_the_line:
+        if told == SOLD_OUT and self.join_the_line:
             request = connection.target.encode("POST", "/api/entries", body, key=key, token=purchase.token)
-            reply = (await connection.send_until_answered(request, self.started + self._seconds)).reply
+            reply = (await connection.send_until_answered(request, self.started + self.seconds)).reply
             self.entered += reply is not None and reply.status == 202
