@@ -3,9 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from django.db import OperationalError
-
-from common.databases import is_lock_timeout, query, transactional
+from common.databases import ignoring_lock_timeout, query, transactional
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -52,11 +50,8 @@ def around_locks(
 
     Returns its result, and the items that were left out.
     """
-    try:
+    with ignoring_lock_timeout():
         return handle(items), []
-    except OperationalError as error:
-        if not is_lock_timeout(error):
-            raise
     keys = locked([key(item) for item in items])
     return handle([item for item in items if key(item) not in keys]), [item for item in items if key(item) in keys]
 

@@ -1,7 +1,8 @@
 """The two databases, and transactions on them."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import orjson
@@ -74,6 +75,15 @@ def as_array(values: Iterable[str] | Iterable[int]) -> str:
 
 def is_lock_timeout(error: BaseException) -> bool:
     return isinstance(error.__cause__, errors.LockNotAvailable)
+
+
+@contextmanager
+def ignoring_lock_timeout() -> Iterator[None]:
+    try:
+        yield
+    except OperationalError as error:
+        if not is_lock_timeout(error):
+            raise
 
 
 def lost_a_race(error: BaseException) -> bool:

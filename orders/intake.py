@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from django.db import OperationalError
-
 from common import tracing
-from common.databases import ORDERS, StandbyWait, is_lock_timeout, keeping_plans, query, transactional
+from common.databases import ORDERS, StandbyWait, ignoring_lock_timeout, keeping_plans, query, transactional
 from common.refusals import Refusal
 from common.web.batcher import Later
 from orders import demand, offers, placing
@@ -66,12 +64,9 @@ def _place_and_count(requests: Sequence[OrderRequest]) -> list[Placement]:
 def _place_around_busy_items(requests: Sequence[OrderRequest]) -> tuple["_Batch | None", list[Placement]]:
     ids = _items_of(requests)
     for _ in range(2 if len(ids) > 1 else 1):  # The second try waits for no item.
-        try:
+        with ignoring_lock_timeout():
             return _place(requests, ids, _busy_items.among(ids))
-        except OperationalError as error:
-            if not is_lock_timeout(error):
-                raise
-            _busy_items.timed_out(ids)
+        _busy_items.timed_out(ids)
     return None, [Later.LATER] * len(requests)
 
 

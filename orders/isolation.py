@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import TypeVar
 
-from django.db import OperationalError
-
 from common.batches import around_locks, locked_rows
-from common.databases import ORDERS, is_lock_timeout, query, transactional
+from common.databases import ORDERS, ignoring_lock_timeout, query, transactional
 from common.messaging.inbox import Leftovers
 from common.messaging.records import RecordT, Rejected
 from orders import stock
@@ -47,14 +45,11 @@ def decide_unless_locked(
     decide: Callable[[Sequence[T]], Sequence[R]], requests: Sequence[T], order_sn: Callable[[T], str]
 ) -> list[R | None]:
     """For requests that a caller waits on. One that a lock kept from being decided gets None."""
-    try:
+    with ignoring_lock_timeout():
         outcomes, blocked = around_locks(lambda free: decide(free) if free else [], requests, order_sn, _held_up)
-    except OperationalError as error:
-        if not is_lock_timeout(error):
-            raise
-        return [None] * len(requests)
-    left_out, decided = set(map(order_sn, blocked)), iter(outcomes)
-    return [None if order_sn(request) in left_out else next(decided) for request in requests]
+        left_out, decided = set(map(order_sn, blocked)), iter(outcomes)
+        return [None if order_sn(request) in left_out else next(decided) for request in requests]
+    return [None] * len(requests)
 
 
 @transactional(ORDERS)

@@ -8,16 +8,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 import orjson
-from django.db import OperationalError
 
-from common.databases import (
-    ORDERS,
-    as_array,
-    as_json,
-    is_lock_timeout,
-    query_each,
-    transactional,
-)
+from common.databases import ORDERS, as_array, as_json, ignoring_lock_timeout, query_each, transactional
 from common.refusals import Code, Refusal, key_reused
 from common.values import ShipTo
 from common.web.batcher import Later
@@ -122,13 +114,9 @@ class _Stored(NamedTuple):
 
 def enter(requests: Sequence[EntryRequest]) -> list[Admission]:
     """Decide each request in turn. Returns after the commit. LATER means that the item or its drop is locked."""
-    try:
-        with tallies.timed("enter", len(requests)):
-            outcomes = _enter(requests)
-    except OperationalError as error:
-        if is_lock_timeout(error):
-            return [Later.LATER] * len(requests)
-        raise
+    outcomes: Sequence[Admission | _Stored] = [Later.LATER] * len(requests)
+    with ignoring_lock_timeout(), tallies.timed("enter", len(requests)):
+        outcomes = _enter(requests)
     if made := sum(isinstance(outcome, dict) for outcome in outcomes):
         tallies.add("entries.made", made)
     pairs = zip(requests, outcomes, strict=True)

@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django.db import OperationalError
-
-from common.databases import ORDERS, as_array, as_json, is_lock_timeout, query, transactional
+from common.databases import ORDERS, as_array, as_json, ignoring_lock_timeout, query, transactional
 from common.refusals import Code, Refusal
 from common.web.batcher import Later
 from orders import events
@@ -93,12 +91,9 @@ def cancel(entry_ids: Sequence[str]) -> list[EntryDocument | Refusal | Later]:
 
 def cancel_each(departures: Sequence[Departure]) -> list[EntryDocument | Refusal | Later]:
     """For each, the entry as it then stands. Asking again is harmless. LATER means that its item is locked."""
-    try:
+    with ignoring_lock_timeout():
         return _cancel_each(departures)
-    except OperationalError as error:
-        if is_lock_timeout(error):
-            return [Later.LATER] * len(departures)
-        raise
+    return [Later.LATER] * len(departures)
 
 
 @transactional(ORDERS)

@@ -89,7 +89,7 @@ def test_without_the_lock_the_constraint_still_refuses_to_oversell(monkeypatch):
     write = intake.placing.write
     monkeypatch.setattr(intake, "wait_for_items", lambda *arguments: "SELECT id FROM goods")
     monkeypatch.setattr(intake.placing, "write", lambda *accepted: (both_have_read.wait(30), write(*accepted)))
-    monkeypatch.setattr(intake, "is_lock_timeout", lambda error: False)
+    monkeypatch.setattr("common.databases.is_lock_timeout", lambda error: False)
 
     with pytest.raises(IntegrityError, match="stock_never_negative"):
         at_once([OrderRequest(1, "ann")], [OrderRequest(1, "bob")])
