@@ -1,6 +1,7 @@
 """Keeping one item of a batch from failing or holding up the others."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
 from common.databases import ignoring_lock_timeout, query, transactional
@@ -60,3 +61,11 @@ def locked_rows(alias: str, table: str, column: str, sql_type: str, keys: Sequen
     """The keys, as text, of those rows that another transaction has locked."""
     sql = LOCKED_ROWS.format(table=table, column=column, type=sql_type)
     return {key for (key,) in transactional(alias)(query)(alias, sql, keys=list(keys))}
+
+
+def grouped(pairs: Iterable[tuple[K, T]]) -> dict[K, list[T]]:
+    """The values by key, in their order. Any other key gives an empty list."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups

@@ -1,12 +1,12 @@
 """An order's adjustments as the API shows them, and recording what payments says of their refunds."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from common.batches import grouped
 from common.databases import as_json
 from common.protocol.records import RefundStatus, ResultRecord
 from common.values import MoneyText
@@ -59,10 +59,8 @@ def document_of(adjustment: Adjustment) -> AdjustmentDocument:
 
 
 def by_order(adjustments: Sequence[Adjustment]) -> dict[str, list[AdjustmentDocument]]:
-    documents = defaultdict(list)
-    for adjustment in sorted(adjustments, key=lambda adjustment: adjustment.number):
-        documents[str(adjustment.order_id)].append(document_of(adjustment))
-    return dict(documents)
+    in_turn = sorted(adjustments, key=lambda adjustment: adjustment.number)
+    return dict(grouped((str(each.order_id), document_of(each)) for each in in_turn))
 
 
 def record_outcomes(reports: Sequence[ResultRecord]) -> dict[str, list[AdjustmentDocument]]:

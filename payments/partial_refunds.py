@@ -1,9 +1,9 @@
 """What numbered refunds share, whether their order was paid from a balance or by card."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 
+from common.batches import grouped
 from common.protocol.records import NumberedRefund, RefundReport, RefundStatus
 from payments.models import Checkout, CheckoutState, PartialRefund
 
@@ -12,10 +12,7 @@ NOT_CHARGED, MORE_THAN_IS_LEFT, NUMBER_USED_BEFORE = "not_charged", "more_than_i
 
 
 def by_order(order_sns: Collection[str]) -> dict[str, list[PartialRefund]]:
-    found: dict[str, list[PartialRefund]] = defaultdict(list)
-    for refund in PartialRefund.objects.filter(order_sn__in=order_sns):
-        found[str(refund.order_sn)].append(refund)
-    return found
+    return grouped((str(refund.order_sn), refund) for refund in PartialRefund.objects.filter(order_sn__in=order_sns))
 
 
 def attach(checkouts: Sequence[Checkout]) -> None:

@@ -6,9 +6,9 @@ that state, and the disagreement is real. Card money also moves unasked, so an o
 is still refunding it, or has a report for it on the way.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
+from common.batches import grouped
 from common.databases import ORDERS, PAYMENTS, query
 from operations.audit.order_money import LedgerRow, OrderRow, disagreement
 from operations.audit.report import Finding
@@ -72,7 +72,4 @@ def _orders(sql: str, **params: object) -> dict[str, OrderRow]:
 
 
 def _ledger(sql: str, **params: object) -> dict[str, list[LedgerRow]]:
-    ledger: dict[str, list[LedgerRow]] = defaultdict(list)
-    for row in query(PAYMENTS, sql, **params):
-        ledger[row[0]].append(LedgerRow(*row[1:]))
-    return ledger
+    return grouped((row[0], LedgerRow(*row[1:])) for row in query(PAYMENTS, sql, **params))

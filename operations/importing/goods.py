@@ -1,7 +1,6 @@
 """Importing items. A new one gets its stock; an existing one gets the file's terms and keeps its counts."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import datetime
 from itertools import groupby
@@ -11,6 +10,7 @@ from django.contrib.admin.models import ADDITION, CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 
 from common import limits, values
+from common.batches import grouped
 from common.databases import ORDERS, query, transactional
 from common.refusals import Code, Refusal
 from operations.command_line_user import command_line_user
@@ -184,9 +184,7 @@ def _is_public_sale(item: Goods, now: datetime) -> bool:
 
 
 def _states(items: Collection[Goods], now: datetime) -> Iterator[str]:
-    ids: dict[Code | None, list[int]] = defaultdict(list)
-    for item in items:
-        ids[_why_closed(item, now)].append(item.id)
+    ids = grouped((_why_closed(item, now), item.id) for item in items)
     for state, label in _STATES.items():
         if ids[state] or state is None:
             yield f"{label}: {_in_ranges(ids[state]) or 'none'}"

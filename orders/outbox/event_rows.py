@@ -5,10 +5,10 @@ writing it. So when a transaction has many events, their rows are written as fin
 """
 
 import uuid
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from common.batches import grouped
 from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.messaging.outbox.models import MessageStatus, message_id
@@ -40,10 +40,7 @@ EVENTS_OF_SHARED_ROWS = """
 
 @transactional(ORDERS)
 def _events_of(ids: Sequence[int]) -> dict[int, list[str]]:
-    events = defaultdict(list)
-    for id, event in query(ORDERS, EVENTS_OF_SHARED_ROWS, ids=as_array(ids)):
-        events[id].append(event)
-    return events
+    return grouped(query(ORDERS, EVENTS_OF_SHARED_ROWS, ids=as_array(ids)))
 
 
 SHARED = outbox.declare(MessageKind("events", EVENT.route, ordering=Ordering.FIRST, unpack=_events_of))

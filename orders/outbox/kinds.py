@@ -1,12 +1,12 @@
 """Every kind of message that orders sends. docs/contributing.md says how to add one."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import orjson
 from django.conf import settings
 
+from common.batches import grouped
 from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.protocol import topology
@@ -110,10 +110,7 @@ SHARED_PAY_RECORDS = f"""
 
 @transactional(ORDERS)
 def _shared_pay_records(ids: Sequence[int]) -> dict[int, list[str]]:
-    records = defaultdict(list)
-    for id, record in query(ORDERS, SHARED_PAY_RECORDS, ids=as_array(ids), **parameters()):
-        records[id].append(record)
-    return records
+    return grouped(query(ORDERS, SHARED_PAY_RECORDS, ids=as_array(ids), **parameters()))
 
 
 PAY = outbox.declare(

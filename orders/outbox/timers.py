@@ -1,11 +1,11 @@
 """An order's timer: a record that waits in TTL queues until the order's `close_at`."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import orjson
 from django.conf import settings
 
+from common.batches import grouped
 from common.databases import ORDERS, as_array, query, transactional
 from common.messaging.publisher import publisher
 from common.messaging.routes import QueueRoute
@@ -33,9 +33,7 @@ def route_of(record: str) -> QueueRoute:
 
 def pass_on_early(timers: Sequence[OrderRecord]) -> None:
     """Queue each timer again whose order still has time. If one is lost here, the sweep acts for it."""
-    by_route: dict[QueueRoute, list[bytes]] = defaultdict(list)
     order_sns = as_array({timer["orderSn"] for timer in timers})
-    for (record,) in transactional(ORDERS)(query)(ORDERS, STILL_RUNNING, order_sns=order_sns):
-        by_route[route_of(record)].append(record.encode())
-    for route, records in by_route.items():
+    running = transactional(ORDERS)(query)(ORDERS, STILL_RUNNING, order_sns=order_sns)
+    for route, records in grouped((route_of(record), record.encode()) for (record,) in running).items():
         publisher.publish_records(route, records)

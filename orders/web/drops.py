@@ -1,6 +1,5 @@
 """Putting and reading drops."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Self
 
@@ -9,6 +8,7 @@ from django.utils import timezone
 from pydantic import Field, StrictBool, model_validator
 from typing_extensions import TypedDict
 
+from common.batches import grouped
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.values import BuyerLimit, GoodsId, Name
@@ -77,9 +77,8 @@ def save(drop_id: int, body: DropTerms) -> DropDocument | Created[DropDocument]:
 
 
 def _documents(drops: list[Drop], shown: QuerySet[Goods]) -> dict[int, DropDocument]:
-    items = defaultdict(list)
-    for item in shown.filter(drop_id__in=[drop.id for drop in drops]).order_by("id"):
-        items[item.drop_id].append(item_document(item))
+    theirs = shown.filter(drop_id__in=[drop.id for drop in drops]).order_by("id")
+    items = grouped((item.drop_id, item_document(item)) for item in theirs)
     return {
         drop.id: {"id": drop.id, "name": drop.name, "limitPerUser": drop.limit_per_user, "items": items[drop.id]}
         for drop in drops

@@ -1,6 +1,5 @@
 """Listing entries."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -8,6 +7,7 @@ from django.conf import settings
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from common.batches import grouped
 from common.databases import ORDERS, as_json, query, reconnecting
 from common.refusals import Refusal
 from common.values import GoodsId, OrderSn, UserIdText
@@ -68,9 +68,7 @@ def buyers_pages(wanted: Sequence[tuple[str, EntryFilter]]) -> list[EntryPage | 
     """One filter for each buyer at a time, so that a long history is read once in a batch."""
     chosen = dict(reversed(wanted))
     rows = query(ORDERS, LIST_BY_BUYER, pages=as_json([{"buyer": u, **where.lookups()} for u, where in chosen.items()]))
-    found = defaultdict(list)
-    for user_id, entry_id in rows:
-        found[user_id].append(entry_id)
+    found = grouped(rows)
     entries = read_entries(entry_id for _, entry_id in rows) if rows else {}
     return [_page(found[user], entries, where) if chosen[user] == where else Later.LATER for user, where in wanted]
 

@@ -1,13 +1,14 @@
 """Paying again, cancelling and refunding."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Annotated, NamedTuple
 
 from django.conf import settings
 from pydantic import Field, StrictBool
 
+from common.batches import grouped
 from common.databases import ORDERS, as_array, query, reconnecting
 from common.refusals import Code, Refusal
 from common.web import problems
@@ -48,12 +49,9 @@ def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
     buyers_orders = {order_sn for _, order_sn, caller in asked if not caller.is_shop}
     owners = _owners(buyers_orders) if buyers_orders else {}
     allowed = [caller.is_shop or caller.buyer == owners[sn] for _, sn, caller in asked]
-    by_change: dict[Change, set[str]] = defaultdict(set)
-    for (change, order_sn, _), may in zip(asked, allowed, strict=True):
-        if may:
-            by_change[change].add(order_sn)
+    by_change = grouped(dict.fromkeys((change, order_sn) for change, order_sn, _ in compress(asked, allowed)))
     outcomes = {
-        change: dict(zip(order_sns, isolation.decide_unless_locked(change, list(order_sns), str), strict=True))
+        change: dict(zip(order_sns, isolation.decide_unless_locked(change, order_sns, str), strict=True))
         for change, order_sns in by_change.items()
     }
     return [

@@ -1,6 +1,5 @@
 """Listing orders."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ from django.conf import settings
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from common.batches import grouped
 from common.databases import ORDERS, as_json, query, reconnecting
 from common.refusals import Refusal
 from common.values import GoodsId, OrderSn, Text, UserIdText
@@ -82,9 +82,7 @@ def buyers_pages(wanted: Sequence[tuple[str, OrderFilter]]) -> list[OrderPage | 
     """One filter for each buyer at a time, so that a long history is read once in a batch."""
     chosen = dict(reversed(wanted))
     pages = [{"u": user, **{f"w_{n}": value for n, value in _values(where).items()}} for user, where in chosen.items()]
-    found = defaultdict(list)
-    for user_id, order in query(ORDERS, LIST_BY_BUYER, pages=as_json(pages), currency=settings.CURRENCY):
-        found[user_id].append(order)
+    found = grouped(query(ORDERS, LIST_BY_BUYER, pages=as_json(pages), currency=settings.CURRENCY))
     return [_page(found[user]) if chosen[user] == where else Later.LATER for user, where in wanted]
 
 

@@ -1,6 +1,5 @@
 """Storing what orders asks of the provider. Each function returns the results that need no call."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -9,6 +8,7 @@ from uuid import UUID
 from django.conf import settings
 
 from common import limits
+from common.batches import grouped
 from common.databases import PAYMENTS, transactional
 from common.protocol.records import (
     CheckoutRecord,
@@ -32,7 +32,7 @@ LOCK_TIMEOUT_MS = 5000  # Behind another worker's whole batch.
 def pay(requests: Sequence[CheckoutRecord]) -> list[ResultRecord]:
     batch = CheckoutBatch()
     order_sns = {request["orderSn"] for request in requests}
-    checkouts, histories = _by_order(batch.load(order_sn__in=order_sns)), ledger.rows_by_order(order_sns)
+    checkouts, histories = _load(batch, order_sns), ledger.rows_by_order(order_sns)
     decided: list[CheckoutRecord] = []
     for request in requests:
         order_sn = request["orderSn"]
@@ -63,7 +63,7 @@ def reverse(requests: Sequence[ReverseRecord], *, orphaned: bool = False) -> lis
     if not _may_be_by_card(order_sns):
         return reversing.reverse(requests)
     batch = CheckoutBatch()
-    checkouts = _by_order(batch.load(order_sn__in=order_sns))
+    checkouts = _load(batch, order_sns)
     others: list[ReverseRecord] = []
     for request in requests:
         if live := _live(checkouts[request["orderSn"]]):
@@ -88,7 +88,7 @@ def refund(requests: Sequence[RefundRecord]) -> list[ResultRecord]:
     if not _may_be_by_card(order_sns):
         return reversing.refund(requests)
     batch = CheckoutBatch()
-    checkouts = _by_order(batch.load(order_sn__in=order_sns))
+    checkouts = _load(batch, order_sns)
     others: list[RefundRecord] = []
     for request in requests:
         if live := _live(checkouts[request["orderSn"]]):
@@ -116,7 +116,7 @@ def note_receipts(receipts: Sequence[ReceiptRecord]) -> None:
     if not _may_be_by_card(order_sns):
         return
     batch = CheckoutBatch()
-    checkouts = _by_order(batch.load(order_sn__in=order_sns))
+    checkouts = _load(batch, order_sns)
     for receipt in receipts:
         if live := _live(checkouts[receipt["orderSn"]]):
             live.received = max(live.received, min(receipt["received"], live.revision))
@@ -136,11 +136,8 @@ def _answer(batch: CheckoutBatch, checkout: Checkout, *, with_report: bool) -> N
         checkout.received = min(checkout.received, checkout.revision - 1)
 
 
-def _by_order(checkouts: Iterable[Checkout]) -> dict[str, list[Checkout]]:
-    by_order: dict[str, list[Checkout]] = defaultdict(list)
-    for checkout in checkouts:
-        by_order[str(checkout.order_sn)].append(checkout)
-    return by_order
+def _load(batch: CheckoutBatch, order_sns: set[str]) -> dict[str, list[Checkout]]:
+    return grouped((str(checkout.order_sn), checkout) for checkout in batch.load(order_sn__in=order_sns))
 
 
 def _live(checkouts: Iterable[Checkout]) -> Checkout | None:
