@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 from celery import shared_task
@@ -7,6 +8,7 @@ from pydantic import TypeAdapter
 from common.messaging.consumer import RecordTask
 from common.messaging.inbox import Inbox, Leftovers
 from common.messaging.records import Reader
+from common.messaging.routes import QueueRoute
 from common.protocol import topology
 from common.protocol.records import CheckoutRecord, PayRecord, ReceiptRecord, RefundRecord, ReverseRecord
 from payments import charging, replying
@@ -21,50 +23,26 @@ def _is_receipt(record: object) -> bool:
     return isinstance(record, dict) and "received" in record and "amount" not in record
 
 
-def _validate_reverse_or_receipt(record: object) -> Any:
+def _reverse_or_receipt(record: object) -> Any:
     return (_RECEIPT if _is_receipt(record) else _REVERSE).validate_python(record)
 
 
-def _answer_reverse_queue(records: Sequence[ReverseRecord]) -> Leftovers[ReverseRecord] | None:
+def _answer_reversals(records: Sequence[ReverseRecord]) -> Leftovers[ReverseRecord] | None:
     if receipts := [cast(ReceiptRecord, record) for record in records if _is_receipt(record)]:
         requests.note_receipts(receipts)
     reversals = [record for record in records if not _is_receipt(record)]
     return replying.answer(requests.reverse, reversals) if reversals else None
 
 
-balance_requests = Inbox(
-    topology.PAY,
-    Reader(PayRecord),
-    lambda records: replying.answer(charging.charge, records),
-    DeadLetter,
-    tallies,
-    "charge",
-)
-card_requests = Inbox(
-    topology.PAY,
-    Reader(CheckoutRecord),
-    lambda records: replying.answer(requests.pay, records),
-    DeadLetter,
-    tallies,
-    "charge",
-)
-pay_requests: Inbox[Any] = card_requests if takes_cards() else balance_requests
-reverse_requests = Inbox(
-    topology.REVERSE,
-    Reader(ReverseRecord, validate=_validate_reverse_or_receipt),
-    _answer_reverse_queue,
-    DeadLetter,
-    tallies,
-    "reverse",
-)
-refund_requests = Inbox(
-    topology.REFUND,
-    Reader(RefundRecord),
-    lambda records: replying.answer(requests.refund, records),
-    DeadLetter,
-    tallies,
-    "refund",
-)
+def _inbox(route: QueueRoute, reader: Reader[Any], handle: Callable[..., Any], stage: str) -> Inbox[Any]:
+    return Inbox(route, reader, handle, DeadLetter, tallies, stage)
+
+
+balance_requests = _inbox(topology.PAY, Reader(PayRecord), partial(replying.answer, charging.charge), "charge")
+card_requests = _inbox(topology.PAY, Reader(CheckoutRecord), partial(replying.answer, requests.pay), "charge")
+pay_requests = card_requests if takes_cards() else balance_requests
+reverse_requests = _inbox(topology.REVERSE, Reader(ReverseRecord, _reverse_or_receipt), _answer_reversals, "reverse")
+refund_requests = _inbox(topology.REFUND, Reader(RefundRecord), partial(replying.answer, requests.refund), "refund")
 
 
 @shared_task(base=RecordTask, route=pay_requests.route)
