@@ -2,7 +2,7 @@
 
 from django.contrib import admin
 
-from operations.admin import (  # noqa: F401
+from operations.admin import (
     accounts,
     action_log,
     checkouts,

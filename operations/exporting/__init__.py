@@ -3,5 +3,3 @@
 from operations.exporting.export import Export
 from operations.exporting.period import Period, parse_moment
 from operations.exporting.tables import ENTRIES, EXPORTS, LINE_ITEMS, ORDERS, PAYMENTS
-
-__all__ = ["ENTRIES", "EXPORTS", "LINE_ITEMS", "ORDERS", "PAYMENTS", "Export", "Period", "parse_moment"]

@@ -6,22 +6,3 @@ from orders.models.housekeeping import DeadLetter, Tally, tallies
 from orders.models.message import LocalMessage
 from orders.models.order import Order, OrderStatus
 from orders.models.webhook import Webhook, WebhookStatus
-
-__all__ = [
-    "Adjustment",
-    "DeadLetter",
-    "Drop",
-    "Entry",
-    "EntryStatus",
-    "Goods",
-    "Line",
-    "LocalMessage",
-    "MessageStatus",
-    "Order",
-    "OrderStatus",
-    "StockMovement",
-    "Tally",
-    "Webhook",
-    "WebhookStatus",
-    "tallies",
-]

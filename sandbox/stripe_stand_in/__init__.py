@@ -2,5 +2,3 @@
 
 from sandbox.stripe_stand_in.api import Outage
 from sandbox.stripe_stand_in.server import StandIn
-
-__all__ = ["Outage", "StandIn"]
