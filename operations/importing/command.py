@@ -2,15 +2,16 @@
 
 import io
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
+from common.commands import SeckillCommand
 from common.requirements import require
 from operations.display import printable
 from operations.importing.columns import IGNORE, Columns
@@ -34,12 +35,11 @@ def _row_number(text: str) -> int:
     return int(text)
 
 
-class ImportCommand(BaseCommand):
-    requires_system_checks = []
+class ImportCommand(SeckillCommand):
     database: str
     kind: type[FileImport]
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", type=Path, help="CSV or xlsx")
         parser.add_argument("--dry-run", action="store_true", help="check the file and show how it is read")
         parser.add_argument(

@@ -1,21 +1,20 @@
 import json
-from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 
+from common.commands import SeckillCommand
 from common.databases import UNAVAILABLE
 from common.requirements import require
 from operations.audit import audit
 from operations.monitoring import audits
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Reconcile stock, orders, money and messages. Exits 1 on a discrepancy. Safe during a sale."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--json", action="store_true", dest="as_json")
         parser.add_argument("--limit", type=int, default=1000, help="findings to list; all are counted")
 

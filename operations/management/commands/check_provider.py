@@ -1,14 +1,14 @@
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 
+from common.commands import SeckillCommand
 from payments.cards import checking
 from payments.providers import provider, takes_cards
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Make each kind of call to the payment provider. Exits 1 if one is broken. No money moves."
-    requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:
         if not takes_cards():

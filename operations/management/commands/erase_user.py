@@ -1,20 +1,19 @@
-from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 from pydantic import TypeAdapter, ValidationError
 
+from common.commands import SeckillCommand
 from common.databases import ORDERS, PAYMENTS
 from common.requirements import require
 from common.values import UserIdText, explain
 from operations.erasing.erasure import erase_user
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Erase a buyer's id, name and addresses in both databases. It cannot be undone, and is safe to repeat."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("user_id", metavar="ID")
         parser.add_argument("--orders-only", action="store_true", help="for a shop with a payment service of its own")
 

@@ -1,22 +1,21 @@
 import os
 import sys
-from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 
+from common.commands import SeckillCommand
 from common.requirements import require
 from operations.exporting import EXPORTS, Period, parse_moment
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Write a period's orders, line items, payments or entries as CSV or xlsx, and totals to standard error."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("table", choices=EXPORTS)
         parser.add_argument(
             "--from",

@@ -1,10 +1,10 @@
-from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 
+from common.commands import SeckillCommand
 from common.databases import PAYMENTS
 from common.requirements import require
 from payments.cards import requests
@@ -13,11 +13,10 @@ from payments.providers import provider
 from payments.providers.base import UnknownPayment
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Treat open checkouts that the provider does not know as unpaid, as after a change from test to live keys."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("order_sns", metavar="ORDER_SN", nargs="+", type=UUID)
 
     def handle(self, *args: Any, order_sns: list[UUID], **options: Any) -> None:

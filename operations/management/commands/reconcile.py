@@ -1,8 +1,8 @@
-from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 
+from common.commands import SeckillCommand
 from common.databases import PAYMENTS
 from common.requirements import require
 from operations.exporting import Period, parse_moment
@@ -10,11 +10,10 @@ from payments.cards.reconciling import Reconciliation
 from payments.providers import provider, takes_cards
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Compare the ledger with the payment provider's own list. Exits 1 on a difference. Changes nothing."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--from", dest="start", metavar="T", help="checkouts opened from this ISO 8601 time on")
         parser.add_argument("--to", dest="end", metavar="T", help="and before this one")
 

@@ -1,20 +1,19 @@
-from argparse import ArgumentParser
 from typing import Any
 from uuid import UUID
 
-from django.core.management import BaseCommand
+from django.core.management import CommandParser
 
+from common.commands import SeckillCommand
 from common.databases import ORDERS, PAYMENTS
 from common.requirements import require
 from operations.orphans import refund_orphans
 from payments.models import Checkout, CheckoutState
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Refund charges whose orders were lost by restoring an older backup. Safe to repeat."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("order_sns", metavar="ORDER_SN", nargs="+", type=UUID, help="as the audit names them")
 
     def handle(self, *args: Any, order_sns: list[UUID], **options: Any) -> None:

@@ -4,10 +4,10 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from common import limits
-from common.arguments import whole_number
+from common.commands import SeckillCommand, whole_number
 from common.databases import ORDERS
 from common.messaging.outbox.models import FINISHED
 from common.requirements import require
@@ -36,9 +36,8 @@ def order_number(text: str) -> str:
     return str(UUID(text))
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Send messages or dead letters again. Always safe to repeat: every receiver ignores a copy."
-    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         many: dict[str, Any] = {"nargs": "+", "action": "extend"}

@@ -1,18 +1,17 @@
-from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 
+from common.commands import SeckillCommand
 from common.requirements import require
 from operations.monitoring import report
 from operations.monitoring.status import gather
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Show the dashboard's facts, and say what is wrong. Cheap enough to run during a sale."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--json", action="store_true", dest="as_json")
         parser.add_argument("--check", action="store_true", help="exit 1 if anything is wrong")
 

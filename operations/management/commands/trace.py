@@ -1,12 +1,12 @@
 import json
 import re
-from argparse import ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 from django.utils import timezone
 
+from common.commands import SeckillCommand
 from common.databases import ORDERS
 from common.requirements import require
 from common.values import UUID_PATTERN
@@ -14,11 +14,10 @@ from operations.display import printable
 from operations.timeline import Timeline, trace
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Tell one order's history across both services, and what it is waiting for."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("order_sn", metavar="ORDER_SN")
         parser.add_argument("--json", action="store_true", dest="as_json")
 

@@ -1,16 +1,15 @@
-from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand
+from django.core.management import CommandParser
 
+from common.commands import SeckillCommand
 from operations import draw_check
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Check a raffle's draw from the public routes alone. Needs no key and no database. Exits 1 if it fails."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("item", type=int, metavar="ITEM", help="the item's id")
         parser.add_argument("--url", required=True, help="where the API is, such as https://sale.example.com")
         parser.add_argument("--commitment", metavar="HEX", help="the drawCommitment that was shown before the draw")

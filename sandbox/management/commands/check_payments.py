@@ -1,16 +1,17 @@
 import shlex
 import shutil
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentTypeError
 from collections import Counter
 from decimal import Decimal
 from typing import Any
 from urllib.parse import urlsplit
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 from kombu import Connection
 from pydantic import TypeAdapter, ValidationError
 
 from common import currency
+from common.commands import SeckillCommand
 from common.messaging import broker
 from common.values import Price, explain
 from sandbox.conformance.orders_side import BrokerInUse, OrdersSide
@@ -20,11 +21,10 @@ from sandbox.conformance.run import NAMES, check_service
 CHARGES_AT_ONCE = 2
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Play the orders side against a payment service on a test broker, and name each duty it breaks."
-    requires_system_checks: list[str] = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--broker", required=True, type=_url, metavar="URL", help="a test broker")
         parser.add_argument("--user", required=True, help="a funded test account; every charge is reversed")
         parser.add_argument("--amount", type=_money, default="0.01", help="of each order (default 0.01)")

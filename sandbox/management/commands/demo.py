@@ -1,17 +1,16 @@
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 from rich.console import Console
 
-from common.arguments import port_number, whole_number
+from common.commands import SeckillCommand, port_number, whole_number
 from sandbox.demo.run import run_demo
 from sandbox.demo.sale import Plan
 from sandbox.running.supervision import interrupt_on_signals
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Run a sale over HTTP on throwaway servers, then audit it. Touches no server of yours."
-    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         count = whole_number(1, 1_000_000)

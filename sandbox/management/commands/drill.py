@@ -2,9 +2,9 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
-from common.arguments import whole_number
+from common.commands import SeckillCommand, whole_number
 from sandbox.drill.run import Drill, run_drill
 from sandbox.drill.schedule import every_fault
 from sandbox.running.supervision import interrupt_on_signals
@@ -12,12 +12,11 @@ from sandbox.running.supervision import interrupt_on_signals
 FEWEST_ORDERS_PER_FAULT = 100  # With fewer, a fault may find nothing under way.
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = (
         "Run a sale under random faults on throwaway servers, then compare what buyers were told with what the "
         "databases hold. Exits 1 if they differ. Touches no server of yours."
     )
-    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--seed", type=whole_number(0, 2**63), help="decides the buyers and faults (random)")
@@ -39,9 +38,5 @@ class Command(BaseCommand):
                 raise CommandError(f"Cannot keep logs in {logs}: {error.strerror}") from error
         seed = secrets.randbelow(1_000_000) if seed is None else seed
         interrupt_on_signals()
-        if findings := run_drill(Drill(seed, orders, faults, cards, hard), self._say, logs):
+        if findings := run_drill(Drill(seed, orders, faults, cards, hard), self.say, logs):
             raise CommandError(f"The drill with seed {seed} failed: {len(findings)} findings.")
-
-    def _say(self, text: str) -> None:
-        self.stdout.write(text)
-        self.stdout.flush()

@@ -7,10 +7,10 @@ from typing import Any
 
 import uvloop
 from django.conf import settings
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 from pydantic import TypeAdapter
 
-from common.arguments import whole_number
+from common.commands import SeckillCommand, whole_number
 from common.values import Price
 from sandbox.load.client import Target
 from sandbox.load.shop import ApiError
@@ -28,9 +28,8 @@ def price(text: str) -> Decimal:
     return TypeAdapter(Price).validate_python(text)
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Hold a practice sale on your staging deployment, with SECKILL_SERVICE_KEY. Its orders stay there."
-    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         count = whole_number(1, 1_000_000)

@@ -1,16 +1,15 @@
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.management import CommandParser
 
-from common.arguments import port_number, whole_number
+from common.commands import SeckillCommand, port_number, whole_number
 from sandbox.running.roles import MOST_WEB_WORKERS, web_workers_for_this_machine
 from sandbox.running.supervision import interrupt_on_signals
 from sandbox.running.up import run_everything
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Run every process until Ctrl-C, on embedded servers unless their URLs are set."
-    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--port", type=port_number, default=8000, help="of the API and admin (8000)")
@@ -30,11 +29,7 @@ class Command(BaseCommand):
         run_everything(
             port=options["port"],
             web_workers=options["workers"],
-            say=self._say,
+            say=self.say,
             cards=options["cards"],
             without=options["without"],
         )
-
-    def _say(self, text: str) -> None:
-        self.stdout.write(text)
-        self.stdout.flush()

@@ -1,23 +1,22 @@
-from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError, CommandParser
 from django.db import connections
 
 from common import currency
+from common.commands import SeckillCommand
 from common.databases import ORDERS, UNAVAILABLE
 from common.requirements import require
 from payments import notifications
 from seckill_project.serving import serve
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Serve the API and the admin."
-    requires_system_checks = []
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
+    def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--host", default="127.0.0.1")
         parser.add_argument("--port", type=int, default=8000)
         parser.add_argument("--workers", type=int, default=1, help="web processes")
@@ -30,6 +29,5 @@ class Command(BaseCommand):
         with suppress(*UNAVAILABLE):  # The web server may start before its database.
             currency.require_unchanged(ORDERS)
         connections.close_all()
-        self.stdout.write(f"Serving on http://{host}:{port}")
-        self.stdout.flush()
+        self.say(f"Serving on http://{host}:{port}")
         serve("seckill_project.asgi:application", host, port, workers, idle_seconds=settings.IDLE_CONNECTION_SECONDS)

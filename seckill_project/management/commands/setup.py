@@ -1,8 +1,9 @@
 from typing import Any
 
-from django.core.management import BaseCommand, call_command
+from django.core.management import call_command
 
 from common import currency
+from common.commands import SeckillCommand
 from common.databases import ORDERS, URL_SETTINGS, is_configured
 from common.protocol import topology
 from common.requirements import require
@@ -10,9 +11,8 @@ from orders import lost_events
 from seckill_project import schedule
 
 
-class Command(BaseCommand):
+class Command(SeckillCommand):
     help = "Migrate both databases, declare the topology and install the beat schedule. Safe to repeat."
-    requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:
         require("Setup", broker=True)
