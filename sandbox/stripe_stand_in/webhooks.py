@@ -1,13 +1,13 @@
 """Sending an account's events as Stripe does: signed, retried, in no order, and sometimes twice."""
 
-import heapq
 import hmac
-import http.client
-import itertools
 import random
+import sched
 import threading
 import time
 from collections import Counter
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlsplit
 
 import orjson
@@ -15,6 +15,7 @@ import orjson
 from sandbox.stripe_stand_in.account import Object
 
 SENDERS = 6
+LOOK_SECONDS = 0.02
 TRIES = 5  # Stripe tries for three days, and these take 15 seconds.
 
 
@@ -33,61 +34,45 @@ class Webhooks:
         self.counts: Counter[str] = Counter()  # lost, delayed, repeated, delivered and refused.
         self._secret = secret
         self._random = random.Random(seed)
-        self._waiting: list[tuple[float, int, bytes, int]] = []
-        self._numbers = itertools.count()
-        self._changed = threading.Condition()
-        self._stopping = False
+        self._due = sched.scheduler()
+        self._counting = threading.Lock()
+        self._stopping = threading.Event()
 
     def start(self) -> None:
         for _ in range(SENDERS):
             threading.Thread(target=self._keep_sending, name="webhooks", daemon=True).start()
 
     def stop(self) -> None:
-        with self._changed:
-            self._stopping = True
-            self._changed.notify_all()
+        self._stopping.set()
 
     def send(self, event: Object) -> None:
         lost, delayed, repeated = (self._random.random() < chance for chance in (self.lose, self.delay, self.repeat))
-        with self._changed:
+        with self._counting:
             if lost or not self.url:
                 self.counts["lost"] += 1
                 return
             self.counts.update(delayed=delayed, repeated=repeated)
             delay = self._random.uniform(0, self.longest_delay) if delayed else 0
             for _ in range(5 if repeated else 1):
-                self._queue(orjson.dumps(event), delay, 1)
-
-    def _queue(self, body: bytes, delay: float, tries: int) -> None:
-        heapq.heappush(self._waiting, (time.monotonic() + delay, next(self._numbers), body, tries))
-        self._changed.notify()
-
-    def _next(self) -> tuple[bytes, int] | None:
-        with self._changed:
-            while not self._stopping:
-                wait = self._waiting[0][0] - time.monotonic() if self._waiting else None
-                if wait is not None and wait <= 0:
-                    return heapq.heappop(self._waiting)[2:]
-                self._changed.wait(wait)
-        return None
+                self._due.enter(delay, 0, self._deliver, (orjson.dumps(event), 1))
 
     def _keep_sending(self) -> None:
-        while due := self._next():
-            body, tries = due
-            delivered = self._post(body)
-            with self._changed:
-                self.counts["delivered" if delivered else "refused"] += 1
-                if not delivered and tries < TRIES:
-                    self._queue(body, 2 ** (tries - 1), tries + 1)
+        while not self._stopping.wait(LOOK_SECONDS):
+            self._due.run(blocking=False)
+
+    def _deliver(self, body: bytes, tries: int) -> None:
+        if self._stopping.is_set():
+            return
+        delivered = self._post(body)
+        with self._counting:
+            self.counts["delivered" if delivered else "refused"] += 1
+        if not delivered and tries < TRIES:
+            self._due.enter(2 ** (tries - 1), 0, self._deliver, (body, tries + 1))
 
     def _post(self, body: bytes) -> bool:
         url = urlsplit(self.url or "")
         headers = {"Content-Type": "application/json", "Stripe-Signature": signature(body, self._secret, time.time())}
-        connection = http.client.HTTPConnection(url.netloc, timeout=10)
-        try:
+        with suppress(OSError, HTTPException), closing(HTTPConnection(url.netloc, timeout=10)) as connection:
             connection.request("POST", url.path, body, headers)
             return 200 <= connection.getresponse().status < 300
-        except (OSError, http.client.HTTPException):
-            return False
-        finally:
-            connection.close()
+        return False
