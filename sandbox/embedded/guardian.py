@@ -18,23 +18,16 @@ from pathlib import Path
 GRACE_SECONDS = 5
 
 
-def watch_group(group: int, stop_signal: int) -> None:
-    _tell(group, stop_signal)
-
-
-def watch_folder(folder: Path) -> None:
-    _tell(str(folder), 0)
-
-
 def release(owned: int | Path) -> None:
-    _tell(owned if isinstance(owned, int) else str(owned), None)
+    watch(owned, None)
 
 
-def _tell(owned: int | str, stop_signal: int | None) -> None:
+def watch(owned: int | Path, stop_signal: int | None = 0) -> None:
+    """A process group with the signal that stops it, or a folder to remove."""
     pipe = _guardian().stdin
     assert pipe is not None
     with suppress(BrokenPipeError):  # Losing the guardian must not prevent an orderly stop.
-        pipe.write(json.dumps([owned, stop_signal]).encode() + b"\n")
+        pipe.write(json.dumps([owned, stop_signal], default=str).encode() + b"\n")
 
 
 @functools.cache

@@ -82,7 +82,7 @@ class Home:
 def throwaway_folder() -> Iterator[Path]:
     """A private folder that is removed afterwards, even if this process is killed."""
     folder = Path(tempfile.mkdtemp(prefix="seckill-"))
-    guardian.watch_folder(folder)
+    guardian.watch(folder)
     try:
         yield folder
     finally:

@@ -79,7 +79,7 @@ class Process:
             except OSError as error:
                 raise LaunchError(f"Cannot run {self.name}: {error}") from error
         self._asked_to_stop = False
-        guardian.watch_group(self._child.pid, self._orphan_signal)
+        guardian.watch(self._child.pid, self._orphan_signal)
 
     def _launch(self, log: IO[bytes]) -> "subprocess.Popen[bytes]":
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}

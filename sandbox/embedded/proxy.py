@@ -67,11 +67,6 @@ class Proxy:
                 if not (link.to_server.is_set() and link.to_client.is_set()):
                     link.close()
 
-    def point_at(self, port: int) -> None:
-        """Send new connections to another server, as a virtual address does after a failover."""
-        self._server_port = port
-        self.serve_newcomers()
-
     def close(self) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()

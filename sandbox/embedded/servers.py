@@ -60,10 +60,28 @@ class Servers:
 
     def prepare(self) -> None:
         """Install the programs and settle the ports and secrets, without starting anything."""
-        if not hasattr(self, "env"):
-            self.postgres = self._new_postgres()
-            self.broker = self._new_broker()
-            self.env = self.environment(MAIN_NAMESPACE)
+        if hasattr(self, "env"):
+            return
+        self.postgres = Postgres(
+            self._postgres_programs or installed_programs(),
+            self.home.path / "postgres",
+            port=self.home.port("postgres_port"),
+            password=self.home.secret("postgres_password"),
+            log=self.home.logs / "postgres.log",
+        )
+        programs = self._broker_programs or installed_programs()
+        self.broker = Broker(
+            programs,
+            self.home.path / "rabbitmq",
+            port=self.home.port("broker_port"),
+            distribution_port=self.home.port("erlang_port"),
+            mapper=PortMapper(programs, port=self.home.port("epmd_port"), log=self.home.logs / "epmd.log"),
+            password=self.home.secret("broker_password"),
+            cookie=self.home.secret("erlang_cookie"),
+            log=self.home.logs / "rabbitmq.log",
+            settings=self._broker_settings,
+        )
+        self.env = self.environment(MAIN_NAMESPACE)
 
     def namespace(self, name: str, *, template: str | None = None) -> dict[str, str]:
         """The settings of two new databases and a new virtual host.
@@ -105,29 +123,6 @@ class Servers:
         for service in SERVICES:
             source = f"{template}_{service}" if template else "template0"
             self.postgres.ensure_database(f"{name}_{service}", owner=service, template=source)
-
-    def _new_postgres(self) -> Postgres:
-        return Postgres(
-            self._postgres_programs or installed_programs(),
-            self.home.path / "postgres",
-            port=self.home.port("postgres_port"),
-            password=self.home.secret("postgres_password"),
-            log=self.home.logs / "postgres.log",
-        )
-
-    def _new_broker(self) -> Broker:
-        programs = self._broker_programs or installed_programs()
-        return Broker(
-            programs,
-            self.home.path / "rabbitmq",
-            port=self.home.port("broker_port"),
-            distribution_port=self.home.port("erlang_port"),
-            mapper=PortMapper(programs, port=self.home.port("epmd_port"), log=self.home.logs / "epmd.log"),
-            password=self.home.secret("broker_password"),
-            cookie=self.home.secret("erlang_cookie"),
-            log=self.home.logs / "rabbitmq.log",
-            settings=self._broker_settings,
-        )
 
 
 @contextmanager

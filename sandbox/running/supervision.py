@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
+from sandbox.embedded.broker import Broker
 from sandbox.embedded.errors import LaunchError
+from sandbox.embedded.postgres import Postgres
 from sandbox.embedded.process import Process
 from sandbox.embedded.servers import Servers
 from sandbox.running.stack import Stack
@@ -26,14 +28,14 @@ def interrupt_on_signals() -> None:
 
 @dataclass
 class _Supervised:
-    process: Callable[[], Process | None]
-    start: Callable[[], None]
+    target: Process | Postgres | Broker
     pause: float = 0.0
     started: float = 0.0
     due: float | None = None
 
     def restart_if_dead(self, report: Callable[[str], None]) -> None:
-        process, now = self.process(), time.monotonic()
+        process = self.target if isinstance(self.target, Process) else self.target.process
+        now = time.monotonic()
         if process is None or process.running:
             return
         if self.due is None:
@@ -44,25 +46,17 @@ class _Supervised:
         if now >= self.due:
             self.started, self.due = now, None
             try:
-                self.start()
+                self.target.start()
             except LaunchError as error:
                 report(str(error))
 
 
 def keep_running(stack: Stack, servers: Servers | None, report: Callable[[str], None]) -> NoReturn:
     """Start again whatever dies, more slowly each time it does. Ends only by an exception."""
-    supervised = [_supervised(process) for process in stack.processes.values()]
+    supervised = [_Supervised(process) for process in stack.processes.values()]
     if servers is not None:
-        postgres, broker = servers.postgres, servers.broker
-        supervised += [
-            _Supervised(lambda: postgres.process, postgres.start),
-            _Supervised(lambda: broker.process, broker.start),
-        ]
+        supervised += [_Supervised(servers.postgres), _Supervised(servers.broker)]
     while True:
         time.sleep(LOOK_SECONDS)
         for each in supervised:
             each.restart_if_dead(report)
-
-
-def _supervised(process: Process) -> _Supervised:
-    return _Supervised(lambda: process, process.start)

@@ -122,7 +122,7 @@ def wait_for_roles(machines, *wanted):
 
     found = wait_until(listed, timeout=180, interval=1)
     for machine in found:
-        guardian.watch_group(machine.postmaster().pid, signal.SIGQUIT)
+        guardian.watch(machine.postmaster().pid, signal.SIGQUIT)
     return found
 
 
