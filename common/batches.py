@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
-from common.databases import ignoring_lock_timeout, query, transactional
+from common.databases import ignoring_lock_timeout, query_in_transaction
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -60,7 +60,7 @@ def around_locks(
 def locked_rows(alias: str, table: str, column: str, sql_type: str, keys: Sequence[object]) -> set[str]:
     """The keys, as text, of those rows that another transaction has locked."""
     sql = LOCKED_ROWS.format(table=table, column=column, type=sql_type)
-    return {key for (key,) in transactional(alias)(query)(alias, sql, keys=list(keys))}
+    return {key for (key,) in query_in_transaction(alias, sql, keys=list(keys))}
 
 
 def grouped(pairs: Iterable[tuple[K, T]]) -> dict[K, list[T]]:

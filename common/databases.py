@@ -139,6 +139,11 @@ def transactional(
     return decorate
 
 
+def query_in_transaction(alias: str, sql: str, /, **params: object) -> list[Any]:
+    """`query`, with the bounds and the retries of `transactional`."""
+    return transactional(alias)(query)(alias, sql, **params)
+
+
 def reconnecting(alias: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Run a read again on a new connection if the one kept from before turns out to be dead."""
 

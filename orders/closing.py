@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from common.databases import ORDERS, query, transactional
+from common.databases import ORDERS, query_in_transaction, transactional
 from common.messaging.inbox import Leftovers
 from common.protocol.records import OrderRecord
 from orders import isolation, transitions
@@ -31,17 +31,12 @@ def sweep() -> int:
     with tallies.timed("sweep") as swept:
         for status in (OrderStatus.PAY_FAILED, OrderStatus.AWAITING_BUYER):
             after = "00000000-0000-0000-0000-000000000000"
-            while overdue := _find_overdue(status, after):
-                close([{"orderSn": order_sn} for order_sn in overdue])
-                swept.count += len(overdue)
-                after = overdue[-1]
+            overdue = {"status": status.value, "grace": SWEEP_GRACE_SECONDS}
+            while rows := query_in_transaction(ORDERS, FIND_OVERDUE, after=after, **overdue):
+                close([{"orderSn": order_sn} for (order_sn,) in rows])
+                swept.count += len(rows)
+                (after,) = rows[-1]
     return swept.count
-
-
-@transactional(ORDERS)
-def _find_overdue(status: OrderStatus, after: str) -> list[str]:
-    rows = query(ORDERS, FIND_OVERDUE, status=status.value, after=after, grace=SWEEP_GRACE_SECONDS)
-    return [order_sn for (order_sn,) in rows]
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)

@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import TypeVar
 
 from common.batches import around_locks, locked_rows
-from common.databases import ORDERS, ignoring_lock_timeout, query, transactional
+from common.databases import ORDERS, as_array, ignoring_lock_timeout, query, transactional
 from common.messaging.inbox import Leftovers
 from common.messaging.records import RecordT, Rejected
 from orders import stock
@@ -20,10 +20,9 @@ _order_sn = itemgetter("orderSn")
 # A transaction over records, which returns the numbers of the orders that it matched.
 Step = Callable[[Sequence[RecordT]], Iterable[str]]
 
-UNKNOWN_ORDERS = """
-    SELECT wanted.order_sn::text FROM unnest(%(order_sns)s::uuid[]) AS wanted (order_sn)
-    LEFT JOIN LATERAL (SELECT true AS found FROM orders WHERE order_sn = wanted.order_sn LIMIT 1) AS o ON true
-    WHERE o.found IS NULL
+READ_OWNERS = """
+    SELECT wanted.order_sn::text, o.user_id FROM unnest(%(order_sns)s::uuid[]) AS wanted (order_sn),
+    LATERAL (SELECT user_id FROM orders WHERE order_sn = wanted.order_sn LIMIT 1) AS o
 """
 
 
@@ -35,10 +34,15 @@ def apply(step: Step[RecordT], records: Sequence[RecordT], leftovers: Leftovers[
     leftovers.blocked += blocked
     passed_over = moved | set(map(_order_sn, blocked))
     if unmoved := [record["orderSn"] for record in records if record["orderSn"] not in passed_over]:
-        unknown = {order_sn for (order_sn,) in query(ORDERS, UNKNOWN_ORDERS, order_sns=unmoved)}
+        unknown = set(unmoved) - owners_of(unmoved).keys()
         leftovers.rejected += [
             Rejected.record(record, "there is no such order") for record in records if record["orderSn"] in unknown
         ]
+
+
+def owners_of(order_sns: Iterable[str]) -> dict[str, str]:
+    """The buyer of each order that exists."""
+    return dict(query(ORDERS, READ_OWNERS, order_sns=as_array(order_sns)))
 
 
 def decide_unless_locked(

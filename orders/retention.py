@@ -7,7 +7,7 @@ import time
 
 from django.conf import settings
 
-from common.databases import ORDERS, query, transactional
+from common.databases import ORDERS, query_in_transaction
 from common.messaging.outbox.models import FINISHED, UNSENT
 from orders.models import tallies
 from orders.outbox import event_rows
@@ -18,6 +18,7 @@ RUN_SECONDS = 2  # Of each ten-second tick, so that a sale keeps most of the wor
 # Ids rise with time, so old rows are at the start of the primary key and need no index of their own.
 # The status is checked again under the lock, since a replay may have reopened the row.
 # Events stay while the shared row that was written with them has yet to send them.
+# It gives how many rows went, the last id seen, and whether any row of the batch was old.
 PURGE_NEXT_BATCH = f"""
     WITH cutoff AS (
         SELECT least(now() - %(days)s * interval '1 day', min(created_time)) AS at
@@ -40,7 +41,7 @@ PURGE_NEXT_BATCH = f"""
 
 def purge_finished_messages() -> int:
     """Purge until the rows are too young, or for RUN_SECONDS. An unfinished order keeps all its messages."""
-    if not settings.RETENTION_DAYS:
+    if not (days := settings.RETENTION_DAYS):
         return 0
     stop_at = time.monotonic() + RUN_SECONDS
     after, more = 0, True
@@ -48,17 +49,10 @@ def purge_finished_messages() -> int:
         # Time spent passing rows that must stay does not count, or enough of them would end retention.
         while more:
             began = time.monotonic()
-            count, after, more = _purge_batch(after)
+            [(count, after, more)] = query_in_transaction(ORDERS, PURGE_NEXT_BATCH, after=after, days=days)
             purged.count += count
             if not count:
                 stop_at += time.monotonic() - began
             elif time.monotonic() > stop_at:
                 break
     return purged.count
-
-
-@transactional(ORDERS)
-def _purge_batch(after: int) -> tuple[int, int, bool]:
-    """How many rows went, the last id seen, and whether any row of the batch was old."""
-    [(count, last, any_old)] = query(ORDERS, PURGE_NEXT_BATCH, after=after, days=settings.RETENTION_DAYS)
-    return count, last, bool(any_old)

@@ -15,7 +15,6 @@ class Moved(NamedTuple):
     """An order that a guarded update matched."""
 
     order_sn: str
-    previous_status: int
     status: int
     attempt: int
     goods_id: int  # These two count only if there are no stored line items.

@@ -173,7 +173,7 @@ _ROW_FIELDS = {
     "jsonb": ("ship_to", "line_items"),
 }
 _RETURNING_MOVED = f"""
-    RETURNING o.order_sn::text, o.previous_status, o.status, o.attempt, o.goods_id, o.quantity,
+    RETURNING o.order_sn::text, o.status, o.attempt, o.goods_id, o.quantity,
         o.stored_line_items::text, o.paid_at IS NOT NULL, o.restock, o.close_at IS NOT NULL, {shared_rows.ROW_JUST_LEFT}
 """
 

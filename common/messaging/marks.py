@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db import models
 
-from common.databases import query, transactional
+from common.databases import query, query_in_transaction
 
 READ = "SELECT at FROM mark WHERE name = %(name)s"
 
@@ -33,4 +33,4 @@ class Marks:
 
     def move_forward(self, name: str, at: datetime) -> None:
         """Sets the mark, unless it is later already."""
-        transactional(self._alias)(query)(self._alias, MOVE_FORWARD, name=name, at=at)
+        query_in_transaction(self._alias, MOVE_FORWARD, name=name, at=at)

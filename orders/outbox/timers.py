@@ -6,7 +6,7 @@ import orjson
 from django.conf import settings
 
 from common.batches import grouped
-from common.databases import ORDERS, as_array, query, transactional
+from common.databases import ORDERS, as_array, query_in_transaction
 from common.messaging.publisher import publisher
 from common.messaging.routes import QueueRoute
 from common.protocol import topology
@@ -34,6 +34,6 @@ def route_of(record: str) -> QueueRoute:
 def pass_on_early(timers: Sequence[OrderRecord]) -> None:
     """Queue each timer again whose order still has time. If one is lost here, the sweep acts for it."""
     order_sns = as_array({timer["orderSn"] for timer in timers})
-    running = transactional(ORDERS)(query)(ORDERS, STILL_RUNNING, order_sns=order_sns)
+    running = query_in_transaction(ORDERS, STILL_RUNNING, order_sns=order_sns)
     for route, records in grouped((route_of(record), record.encode()) for (record,) in running).items():
         publisher.publish_records(route, records)

@@ -9,7 +9,7 @@ from django.conf import settings
 from pydantic import Field, StrictBool
 
 from common.batches import grouped
-from common.databases import ORDERS, as_array, query, reconnecting
+from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.web import problems
 from common.web.batcher import Batcher
@@ -28,11 +28,6 @@ Change = Callable[[Sequence[str]], list[OrderOrRefusal]]
 REFUNDS = {restock: partial(changes.refund, restock=restock) for restock in (False, True)}
 _CODES = [Code.ORDER_NOT_FOUND, Code.INVALID_STATE]
 
-READ_OWNERS = """
-    SELECT order_sn::text, (SELECT user_id FROM orders WHERE order_sn = wanted.order_sn)
-    FROM unnest(%(order_sns)s::uuid[]) AS wanted (order_sn)
-"""
-
 
 class Refund(Body):
     restock: Annotated[StrictBool, Field(description="Put the units back on sale.")] = False
@@ -47,8 +42,8 @@ class Asked(NamedTuple):
 def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
     """One transaction for each kind of change."""
     buyers_orders = {order_sn for _, order_sn, caller in asked if not caller.is_shop}
-    owners = _owners(buyers_orders) if buyers_orders else {}
-    allowed = [caller.is_shop or caller.buyer == owners[sn] for _, sn, caller in asked]
+    owners = reconnecting(ORDERS)(isolation.owners_of)(buyers_orders) if buyers_orders else {}
+    allowed = [caller.is_shop or caller.buyer == owners.get(sn) for _, sn, caller in asked]
     by_change = grouped(dict.fromkeys((change, order_sn) for change, order_sn, _ in compress(asked, allowed)))
     outcomes = {
         change: dict(zip(order_sns, isolation.decide_unless_locked(change, order_sns, str), strict=True))
@@ -58,11 +53,6 @@ def change_orders(asked: Sequence[Asked]) -> list[OrderOrRefusal]:
         outcomes[change][order_sn] or problems.unavailable() if may else changes.order_not_found()
         for (change, order_sn, _), may in zip(asked, allowed, strict=True)
     ]
-
-
-@reconnecting(ORDERS)
-def _owners(order_sns: set[str]) -> dict[str, str | None]:
-    return dict(query(ORDERS, READ_OWNERS, order_sns=as_array(order_sns)))
 
 
 _changes: Batcher[Asked, OrderDocument] = Batcher(change_orders, settings.INTAKE_QUEUE_SIZE)

@@ -11,7 +11,7 @@ from django.conf import settings
 from standardwebhooks import Webhook as Signer
 
 from common import backoff
-from common.databases import ORDERS, as_array, as_json, query, transactional
+from common.databases import ORDERS, as_array, as_json, query_in_transaction
 from common.posting import Post, PostResult, post_all
 from orders.models.webhook import WebhookStatus
 from orders.webhooks.table import IN_TURN, PAUSE_MARKS
@@ -70,7 +70,6 @@ def deliver_due() -> None:
 class _Run:
     def __init__(self) -> None:
         self._mark = f"{PAUSE_MARKS} {hashlib.sha256(settings.WEBHOOK_URL.encode()).hexdigest()[:16]}"
-        self._query = transactional(ORDERS)(query)
         self._unstored: list[PostResult] = []
         self._failures_in_a_row = 0
         self._paused = False
@@ -86,7 +85,7 @@ class _Run:
             errors.update(filter(None, [result.error]))
             if seconds := _pause_asked_by(result):
                 self._paused = True
-                self._query(ORDERS, PAUSE_EVERY_WORKER, mark=self._mark, seconds=seconds)
+                query_in_transaction(ORDERS, PAUSE_EVERY_WORKER, mark=self._mark, seconds=seconds)
         if self._unstored:
             self.store_and_claim(0)
         if errors:
@@ -94,7 +93,9 @@ class _Run:
 
     def store_and_claim(self, limit: int) -> Sequence[tuple[int, str, str]]:
         results, self._unstored = as_json([result._asdict() for result in self._unstored]), []
-        return self._query(ORDERS, f"{STORE_RESULTS}; {CLAIM_DUE}", results=results, mark=self._mark, limit=limit)
+        return query_in_transaction(
+            ORDERS, f"{STORE_RESULTS}; {CLAIM_DUE}", results=results, mark=self._mark, limit=limit
+        )
 
     def _posts(self) -> Iterator[Post]:
         stop_at = time.monotonic() + RUN_SECONDS
@@ -102,7 +103,7 @@ class _Run:
             claimed = self.store_and_claim(settings.WEBHOOK_CONCURRENCY)
             for position, row in enumerate(claimed):
                 if self._paused:
-                    self._query(ORDERS, RELEASE, ids=as_array(id for id, _, _ in claimed[position:]))
+                    query_in_transaction(ORDERS, RELEASE, ids=as_array(id for id, _, _ in claimed[position:]))
                     return
                 yield _signed(*row)
             if not claimed:

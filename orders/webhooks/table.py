@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from common.databases import ORDERS, as_json, query, transactional
+from common.databases import ORDERS, as_json, query, query_in_transaction
 from common.protocol.topology import LOW_PRIORITY_EVENT_TYPES
 from orders.models.housekeeping import Mark
 from orders.models.webhook import Webhook, WebhookStatus
@@ -82,5 +82,5 @@ def discard(webhooks: QuerySet[Webhook]) -> int:
 def purge_finished() -> None:
     stop_at = time.monotonic() + PURGE_SECONDS
     while settings.RETENTION_DAYS and time.monotonic() < stop_at:
-        if len(transactional(ORDERS)(query)(ORDERS, PURGE_NEXT_BATCH, days=settings.RETENTION_DAYS)) < PURGE_BATCH:
+        if len(query_in_transaction(ORDERS, PURGE_NEXT_BATCH, days=settings.RETENTION_DAYS)) < PURGE_BATCH:
             return
