@@ -106,7 +106,7 @@ def orders(order_sns: Sequence[str]) -> Selection:
     """Each order's request, and its open dead letters."""
     found = {str(order_sn) for order_sn in Order.objects.filter(order_sn__in=order_sns).values_list("pk", flat=True)}
     _refuse_missing("order", [order_sn for order_sn in order_sns if order_sn not in found])
-    selection = _open_letters(list(SERVICES), Q(order_sn__in=order_sns))
+    selection = open_letters(list(SERVICES), Q(order_sn__in=order_sns))
     selection.letters = {service: letters for service, letters in selection.letters.items() if letters.exists()}
     selection.order_sns = list(dict.fromkeys(order_sns))
     return selection
@@ -121,11 +121,7 @@ def letters_by_id(service: str, ids: Sequence[int]) -> Selection:
     return Selection(letters={service: letters})
 
 
-def open_letters(services: Sequence[str], age: Age) -> Selection:
-    return _open_letters(services, age.of("first_seen_at"))
-
-
-def _open_letters(services: Sequence[str], condition: Q) -> Selection:
+def open_letters(services: Sequence[str], condition: Q) -> Selection:
     selection = Selection()
     for service in services:
         alias, model = SERVICES[service]

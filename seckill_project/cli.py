@@ -24,7 +24,8 @@ def main() -> None:
     gc.set_threshold(50_000, 10, 10)  # At the default, the collector would scan Django again and again as it loads.
     arguments = sys.argv[1:]
     try:
-        _run(arguments)
+        with _embedded_servers(arguments):
+            execute_from_command_line(["seckill", *arguments])
         sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
@@ -37,11 +38,6 @@ def main() -> None:
         if cause is None or "--traceback" in arguments:
             raise
         sys.exit(" ".join(cause.split()))
-
-
-def _run(arguments: list[str]) -> None:
-    with _embedded_servers(arguments):
-        execute_from_command_line(["seckill", *arguments])
 
 
 def _embedded_servers(arguments: list[str]) -> AbstractContextManager[None]:

@@ -43,18 +43,15 @@ def read_env_file() -> None:
         environ.Env.read_env(".env", encoding="utf-8-sig")
 
 
-def load() -> dict[str, str]:
-    """The environment, over `.env`, over what a running `seckill up` announced."""
-    read_env_file()
-    for name in _CELERY_OVERRIDES:
-        os.environ.pop(name, None)
-    given = {name: value.strip() for name, value in os.environ.items() if name.startswith(_PREFIXES) and value}
-    return given if given.keys() & set(SERVER_URLS) else running_environment() | given
-
-
 class Environment:
+    """The environment, over `.env`, over what a running `seckill up` announced."""
+
     def __init__(self) -> None:
-        self._values = load()
+        read_env_file()
+        for name in _CELERY_OVERRIDES:
+            os.environ.pop(name, None)
+        given = {name: value.strip() for name, value in os.environ.items() if name.startswith(_PREFIXES) and value}
+        self._values = given if given.keys() & set(SERVER_URLS) else running_environment() | given
 
     def text(self, name: str, default: str = "") -> str:
         return self._values.get(name, default)

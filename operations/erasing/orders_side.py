@@ -13,7 +13,7 @@ from common.messaging.outbox.models import FINISHED
 from operations.erasing.buyer import ERASED, Buyer, CannotErase, Counts
 from operations.models import Notice
 from orders import events
-from orders.line.documents import read_entries
+from orders.line import documents
 from orders.models import Adjustment, DeadLetter, Entry, EntryStatus, Order
 from orders.models.entry import EntryKey
 from orders.models.order import FINAL
@@ -88,15 +88,10 @@ def erase(buyer: Buyer, orders: Sequence[Order], entries: Sequence[Entry]) -> Co
             "log entries": _erase_log(buyer, keys) + _erase_notices(buyer),
         }
     )
-    _announce(orders, entries)
-    return counts
-
-
-def _announce(orders: Sequence[Order], entries: Sequence[Entry]) -> None:
-    """So that a copy which the shop keeps from events loses the same data."""
+    # So that a copy which the shop keeps from events loses the same data.
     events.announce_orders([], updated=[str(order.pk) for order in orders])
-    documents = read_entries(str(entry.pk) for entry in entries).values()
-    events.publish([events.event("entry", each["entryId"], each["version"], each, "updated") for each in documents])
+    documents.announce([str(entry.pk) for entry in entries], "updated")
+    return counts
 
 
 def _erase_orders(buyer: Buyer, orders: Sequence[Order]) -> int:

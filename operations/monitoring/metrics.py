@@ -1,6 +1,8 @@
 """Prometheus metrics. They come from the databases and the broker, so every web process gives the same totals."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 from django.conf import settings
 from prometheus_client import generate_latest
@@ -116,15 +118,12 @@ def _broker_metrics(broker: BrokerFacts) -> Iterator[Metric]:
     yield _gauge("queue_consumers", "Consumers.", "queue", {name: queue.consumers for name, queue in queues.items()})
 
 
-def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _filled(GaugeMetricFamily(f"seckill_{name}", text, labels=[label]), values)
-
-
-def _counter(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _filled(CounterMetricFamily(f"seckill_{name}", text, labels=[label]), values)
-
-
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, float]) -> Metric:
-    for label, value in values.items():
-        family.add_metric([label], value)
+def _labelled(kind: Callable[..., Any], name: str, text: str, label: str, values: Mapping[str, float]) -> Any:
+    family = kind(f"seckill_{name}", text, labels=[label])
+    for each, value in values.items():
+        family.add_metric([each], value)
     return family
+
+
+_gauge = partial(_labelled, GaugeMetricFamily)
+_counter = partial(_labelled, CounterMetricFamily)

@@ -94,11 +94,11 @@ def next_in_line(goods_id: int, count: int) -> list[EntryDocument]:
     return [entries[entry_id] for entry_id in entry_ids]
 
 
-def announce(entry_ids: Sequence[str]) -> None:
+def announce(entry_ids: Sequence[str], what: str | None = None) -> None:
     """Write the events of entries whose version has just risen, in the transaction that raised it."""
     if entry_ids and events.wanted():
         entries = read_entries(entry_ids).values()
-        events.publish([events.event("entry", entry["entryId"], entry["version"], entry) for entry in entries])
+        events.publish([events.event("entry", entry["entryId"], entry["version"], entry, what) for entry in entries])
 
 
 def _count_those_ahead(in_line: Sequence[Any]) -> None:

@@ -83,7 +83,7 @@ def _select(way: str | None, options: dict[str, Any]) -> Selection:
         require("Replaying dead letters", databases=(SERVICES[service][0],) if service else ())
         if way == "dead_letter":
             return replaying.letters_by_id(service, options["dead_letter"])
-        return replaying.open_letters([service] if service else list(SERVICES), age)
+        return replaying.open_letters([service] if service else list(SERVICES), age.of("first_seen_at"))
     require("Replaying messages", databases=(ORDERS,))
     if way == "message":
         return replaying.messages_by_id(options["message"])
