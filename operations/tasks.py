@@ -4,7 +4,7 @@ from celery import shared_task
 
 from common.messaging.ticks import Tick
 from operations.monitoring import alerts, audits
-from orders import retention
+from orders.outbox import retention
 from orders.webhooks import table as webhooks
 
 

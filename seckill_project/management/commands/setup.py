@@ -7,7 +7,7 @@ from common.commands import SeckillCommand
 from common.databases import ORDERS, URL_SETTINGS, is_configured
 from common.protocol import topology
 from common.requirements import require
-from orders import lost_events
+from orders.outbox import lost_events
 from seckill_project import schedule
 
 

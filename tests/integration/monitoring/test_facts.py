@@ -9,9 +9,10 @@ from common.databases import ORDERS, query
 from operations.models import Sample
 from operations.monitoring import database_facts, history, metrics, report
 from operations.monitoring.status import gather
-from orders import catalog, intake, retention
+from orders import catalog, intake
 from orders.models import Goods, LocalMessage, tallies
 from orders.models.webhook import Webhook
+from orders.outbox import retention
 from tests.integration import by_hand
 
 ROWS_READ = """

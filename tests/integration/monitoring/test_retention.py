@@ -4,8 +4,9 @@ from decimal import Decimal
 from django.db.models import F
 
 from operations.audit import audit
-from orders import retention, settlement
+from orders import settlement
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
+from orders.outbox import retention
 from orders.outbox.replay import replay_messages
 from payments import charging
 from payments.models import User
