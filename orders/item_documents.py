@@ -6,6 +6,7 @@ from typing import Annotated, Literal, cast
 from django.conf import settings
 from django.utils import timezone
 from pydantic import Field
+from pydantic.alias_generators import to_snake
 from typing_extensions import TypedDict
 
 from common.values import MoneyText
@@ -45,33 +46,18 @@ class ItemDocument(TypedDict):
     serverTime: Annotated[datetime, Field(description="Count down by this, not by the buyer's clock.")]
 
 
+_ATTRIBUTES = {name: to_snake(name) for name in ItemDocument.__annotations__}
+
+
 def item_document(item: Goods) -> ItemDocument:
-    return {
-        "id": item.id,
-        "name": item.name,
-        "sku": item.sku,
+    """A field that is not named here is the item's attribute of the same name, as `frozenStock` is `frozen_stock`."""
+    own = {
         "price": f"{item.price:.2f}",
         "shipping": None if item.shipping is None else f"{item.shipping:.2f}",
-        "payWithinSeconds": item.pay_within_seconds,
         "currency": settings.CURRENCY,
-        "stock": item.stock,
-        "frozenStock": item.frozen_stock,
-        "sold": item.sold,
-        "limitPerUser": item.limit_per_user,
-        "maxUnpaidOrders": item.max_unpaid_orders,
-        "startsAt": item.starts_at,
-        "endsAt": item.ends_at,
-        "paused": item.paused,
-        "listed": item.listed,
-        "dropId": item.drop_id,
-        "line": cast(LineName | None, item.line),
-        "waiting": item.waiting,
         "calledOff": item.is_called_off,
-        "drawRule": cast(DrawRuleName, item.draw_rule) if item.secret_seed else None,
-        "drawCommitment": item.draw_commitment,
-        "entriesHash": item.entries_hash,
-        "drawRound": item.draw_round,
-        "drawBeacon": item.draw_beacon,
-        "drawSeed": item.draw_seed,
+        "drawRule": item.draw_rule if item.secret_seed else None,
         "serverTime": timezone.now(),
     }
+    document = {name: own[name] if name in own else getattr(item, same) for name, same in _ATTRIBUTES.items()}
+    return cast(ItemDocument, document)
