@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from django.conf import settings
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
-from prometheus_client.registry import Collector
 
 from operations.monitoring.alerts import ALL_CLEAR
 from operations.monitoring.diagnosis import SERVERS
@@ -23,39 +23,31 @@ ENTRY_OUTCOMES = ("made", "served", "passed", "cancelled", "ended")
 
 
 def exposition(status: Status) -> bytes:
-    return generate_latest(StatusCollector(status))
+    return generate_latest(SimpleNamespace(collect=partial(_metrics, status)))
 
 
-class StatusCollector(Collector):
+def _metrics(status: Status) -> Iterator[Metric]:
     """What cannot be read is left out. A zero would pass for a counter's reset, or for an empty queue."""
-
-    def __init__(self, status: Status) -> None:
-        self._status = status
-
-    def collect(self) -> Iterator[Metric]:
-        status = self._status
-        up = {server: server not in status.unreachable for server in SERVERS if server not in status.not_configured}
-        yield _gauge("server_up", "Whether the server answered.", "server", up)
-        problems = dict.fromkeys(ALL_CLEAR, 0) | {problem.name: 1 for problem in status.problems}
-        yield _gauge("problem", "1 for each problem that `seckill status` names.", "name", problems)
-        yield GaugeMetricFamily(
-            "seckill_reply_timeout_seconds", "The age from which a message is late.", settings.REPLY_TIMEOUT_SECONDS
-        )
-        services = {name: facts for name, facts in (("orders", status.orders), ("payments", status.payments)) if facts}
-        letters = {name: facts.dead_letters for name, facts in services.items()}
-        yield _gauge("dead_letters", "Open dead letters.", "service", letters)
-        stages = {stage: facts for name, facts in services.items() for stage in STAGES[name]}
-        yield from _stage_metrics({stage: facts.of(stage) for stage, facts in stages.items()})
-        retried = {s: facts.of(f"{s}.retried").count for s, facts in stages.items() if s in CONSUMING_STAGES}
-        yield _counter("stage_retried_records", "Records put back after a passing fault.", "stage", retried)
-        if status.orders:
-            yield from _orders_metrics(status.orders)
-        if status.provider:
-            yield _gauge(
-                "provider_calls_waiting", "Due calls to the payment provider.", "call", status.provider.waiting
-            )
-        if status.broker:
-            yield from _broker_metrics(status.broker)
+    up = {server: server not in status.unreachable for server in SERVERS if server not in status.not_configured}
+    yield _gauge("server_up", "Whether the server answered.", "server", up)
+    problems = dict.fromkeys(ALL_CLEAR, 0) | {problem.name: 1 for problem in status.problems}
+    yield _gauge("problem", "1 for each problem that `seckill status` names.", "name", problems)
+    yield GaugeMetricFamily(
+        "seckill_reply_timeout_seconds", "The age from which a message is late.", settings.REPLY_TIMEOUT_SECONDS
+    )
+    services = {name: facts for name, facts in (("orders", status.orders), ("payments", status.payments)) if facts}
+    letters = {name: facts.dead_letters for name, facts in services.items()}
+    yield _gauge("dead_letters", "Open dead letters.", "service", letters)
+    stages = {stage: facts for name, facts in services.items() for stage in STAGES[name]}
+    yield from _stage_metrics({stage: facts.of(stage) for stage, facts in stages.items()})
+    retried = {s: facts.of(f"{s}.retried").count for s, facts in stages.items() if s in CONSUMING_STAGES}
+    yield _counter("stage_retried_records", "Records put back after a passing fault.", "stage", retried)
+    if status.orders:
+        yield from _orders_metrics(status.orders)
+    if status.provider:
+        yield _gauge("provider_calls_waiting", "Due calls to the payment provider.", "call", status.provider.waiting)
+    if status.broker:
+        yield from _broker_metrics(status.broker)
 
 
 def _stage_metrics(work: Mapping[str, Work]) -> Iterator[Metric]:

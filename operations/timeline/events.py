@@ -55,10 +55,6 @@ def in_order(facts: Facts) -> list[TimelineEvent]:
     return sorted(events, key=lambda event: event.at)
 
 
-def _number(message: LocalMessage) -> str:
-    return message.message_id.rpartition(":")[2]
-
-
 def _of_order(order: Order, names: wording.ItemNames) -> Iterator[TimelineEvent]:
     items = [f"{each.ordered} of {wording.item(each.goods_id, names)}" for each in order.all_line_items if each.ordered]
     shipping = f" with {money(order.shipping)} shipping" if order.shipping else ""
@@ -107,7 +103,7 @@ def _of_message(message: LocalMessage) -> Iterator[TimelineEvent]:
 
 def _why_written(message: LocalMessage) -> tuple[str, str] | None:
     """The change of the order that made the message necessary, unless another row tells of it."""
-    number = _number(message)
+    number = message.message_id.rpartition(":")[2]
     match message.business_type:
         case kinds.PAY.name if number != "1":
             return "retried", f"payment attempt {number} was asked for"
