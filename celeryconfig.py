@@ -19,7 +19,7 @@ broker_transport_options = {
     "write_timeout": broker.ANSWER_SECONDS,
 }
 
-imports = ["orders.tasks", "orders.webhooks.tasks", "payments.tasks", "operations.tasks"]
+imports = ["orders.tasks", "payments.tasks", "operations.tasks"]
 task_queues = topology.work_queues()
 task_create_missing_queues = False  # Also refuses `-Q order.delay.queue`, which no worker may consume.
 task_default_queue = topology.UPKEEP.queue

@@ -1,9 +1,10 @@
 from collections.abc import Sequence
 
 from celery import shared_task
+from django.conf import settings
 
 from common.messaging import dead_letters
-from common.messaging.consumer import RecordTask
+from common.messaging.consumer import record_task
 from common.messaging.inbox import Inbox, Leftovers
 from common.messaging.records import Reader
 from common.messaging.ticks import Tick
@@ -14,6 +15,7 @@ from orders.line import nudge, serving
 from orders.models import DeadLetter, tallies
 from orders.outbox import SCAN_TASK, compensator, lost_events, sender, shared_rows
 from orders.outbox.timers import pass_on_early
+from orders.webhooks import delivery
 
 
 def _close_or_pass_on(timers: Sequence[OrderRecord]) -> Leftovers[OrderRecord]:
@@ -23,16 +25,8 @@ def _close_or_pass_on(timers: Sequence[OrderRecord]) -> Leftovers[OrderRecord]:
 
 results = Inbox(topology.RESULT, Reader(ResultRecord), settlement.settle, DeadLetter, tallies, "settle")
 timers = Inbox(topology.CLOSE, Reader(OrderRecord), _close_or_pass_on, DeadLetter, tallies, "close")
-
-
-@shared_task(base=RecordTask, route=results.route)
-def settle_results(bodies: list[bytes]) -> None:
-    results.receive(bodies)
-
-
-@shared_task(base=RecordTask, route=timers.route)
-def close_orders(bodies: list[bytes]) -> None:
-    timers.receive(bodies)
+settle_results = record_task("orders.tasks.settle_results", results)
+close_orders = record_task("orders.tasks.close_orders", timers)
 
 
 @shared_task(base=Tick, name=SCAN_TASK, route=topology.OUTBOX, parallel=True)
@@ -55,6 +49,11 @@ def sweep() -> None:
 @shared_task(base=Tick, name=nudge.TASK, slow=True)
 def move_lines() -> None:
     serving.move_lines()
+
+
+@shared_task(base=Tick, slow=bool(settings.WEBHOOK_URL))
+def deliver_webhooks() -> None:
+    delivery.deliver_due()
 
 
 @shared_task(base=Tick)

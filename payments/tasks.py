@@ -2,10 +2,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-from celery import shared_task
 from pydantic import TypeAdapter
 
-from common.messaging.consumer import RecordTask
+from common.messaging.consumer import record_task
 from common.messaging.inbox import Inbox, Leftovers
 from common.messaging.records import Reader
 from common.messaging.routes import QueueRoute
@@ -43,18 +42,6 @@ card_requests = _inbox(topology.PAY, Reader(CheckoutRecord), partial(replying.an
 pay_requests = card_requests if takes_cards() else balance_requests
 reverse_requests = _inbox(topology.REVERSE, Reader(ReverseRecord, _reverse_or_receipt), _answer_reversals, "reverse")
 refund_requests = _inbox(topology.REFUND, Reader(RefundRecord), partial(replying.answer, requests.refund), "refund")
-
-
-@shared_task(base=RecordTask, route=pay_requests.route)
-def charge_orders(bodies: list[bytes]) -> None:
-    pay_requests.receive(bodies)
-
-
-@shared_task(base=RecordTask, route=reverse_requests.route)
-def reverse_orders(bodies: list[bytes]) -> None:
-    reverse_requests.receive(bodies)
-
-
-@shared_task(base=RecordTask, route=refund_requests.route)
-def refund_parts(bodies: list[bytes]) -> None:
-    refund_requests.receive(bodies)
+charge_orders = record_task("payments.tasks.charge_orders", pay_requests)
+reverse_orders = record_task("payments.tasks.reverse_orders", reverse_requests)
+refund_parts = record_task("payments.tasks.refund_parts", refund_requests)

@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from celery import Task, bootsteps
+from celery import Task, bootsteps, shared_task
 from celery.worker import consumer, state
 from kombu import Connection, Message
 
 from common.messaging import broker, nudge
+from common.messaging.inbox import Inbox
 from common.messaging.lanes import Lane, MergedDeliveries
 from common.messaging.routes import QueueRoute
 from common.messaging.ticks import Tick
@@ -25,6 +26,16 @@ class RecordTask(Task):
 
     route: QueueRoute
     acks_on_failure = False  # An error that nobody foresaw must not drop the batch.
+
+
+def record_task(name: str, inbox: Inbox[Any]) -> Any:
+    """Declare the task that gives an inbox the bodies waiting in its queue."""
+
+    @shared_task(name=name, base=RecordTask, route=inbox.route)
+    def receive(bodies: list[bytes]) -> None:
+        inbox.receive(bodies)
+
+    return receive
 
 
 class Consumer(consumer.Consumer):
