@@ -67,7 +67,7 @@ def _cancellation(entry: Entry) -> str:
     return f"It was cancelled{' as fake' * entry.barred}{who}{why}.{barred}"
 
 
-def explain(row: Entry) -> str:
+def outcome(row: Entry) -> str:
     """Support's answer to "why did I not get one?"."""
     entry, item = _document(row), row.goods
     position, ahead = entry["position"], entry["ahead"] or 0
@@ -141,13 +141,10 @@ class EntryAdmin(ExportingAdmin):
         return f"{row}: {row.get_status_display()}, for {row.quantity} of item {row.goods_id}, user {row.user_id}"
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return ["outcome", *super().get_readonly_fields(request, obj), *addresses.fields_for(request)]
+        return [outcome, *super().get_readonly_fields(request, obj), *addresses.fields_for(request)]
 
     def position(self, entry: Entry) -> str:
         return f"{position:,}" if (position := _document(entry)["position"]) else "-"
-
-    def outcome(self, entry: Entry) -> str:
-        return explain(entry)
 
     @admin.display(description="see")
     def related(self, entry: Entry) -> str:

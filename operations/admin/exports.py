@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django import forms
@@ -77,7 +78,9 @@ class ExportingAdmin(ListAdmin):
         context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form}
         if form.is_valid():
             if "download" in request.GET:
-                return self._download(_csv(form.export, form.period), "text/csv; charset=utf-8", form, "csv")
+                # Without the byte order mark, Excel misreads every non-ASCII name.
+                body = chain([codecs.BOM_UTF8], map(str.encode, form.export.csv(form.period)))
+                return self._download(body, "text/csv; charset=utf-8", form, "csv")
             if "xlsx" in request.GET:
                 return self._download(form.export.xlsx(form.period), XLSX, form, "xlsx")
             if request.GET.keys() & {"totals", "start", "end"}:
@@ -98,8 +101,3 @@ class ExportingAdmin(ListAdmin):
         query(self.database, "SELECT 1")  # If the database is down, this fails with a page that says why.
         disposition = content_disposition_header(True, form.export.file_name(form.period, extension))
         return StreamingHttpResponse(body, content_type=kind, headers={"Content-Disposition": disposition})
-
-
-def _csv(export: Export, period: Period) -> Iterator[bytes]:
-    yield codecs.BOM_UTF8  # Without the mark, Excel misreads every non-ASCII name.
-    yield from map(str.encode, export.csv(period))

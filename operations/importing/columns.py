@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from string import ascii_uppercase
 from typing import TypeVar
+
+from xlsxwriter.utility import xl_col_to_name
 
 from operations.importing.faults import BadFile, quoted
 
@@ -26,7 +27,7 @@ class Header:
 
     def heading_of(self, name: str) -> str:
         """What the file calls one of our columns."""
-        heading = self.headings[position := self.positions[name]] or letters_of(position)
+        heading = self.headings[position := self.positions[name]] or xl_col_to_name(position)
         return heading if heading.isprintable() and len(heading) <= 40 else quoted(heading)
 
 
@@ -103,13 +104,8 @@ def check_width(cells: Sequence[object]) -> None:
         raise BadFile(f"The file has more than {MAX_COLUMNS} columns. Remove those that are not needed.")
 
 
-def letters_of(position: int) -> str:
-    """A spreadsheet's name for a column: A for 0, and AA for 26."""
-    return (letters_of(position // 26 - 1) if position >= 26 else "") + ascii_uppercase[position % 26]
-
-
 def place_of(position: int) -> str:
-    return f"column {letters_of(position)}"
+    return f"column {xl_col_to_name(position)}"
 
 
 def _heading(cell: object) -> str:

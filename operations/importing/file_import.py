@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from xlsxwriter.utility import xl_col_to_name
+
 from operations.importing.cell_readers import CellReader
-from operations.importing.columns import Columns, letters_of
+from operations.importing.columns import Columns
 from operations.importing.faults import BadFile, Faults, quoted
 from operations.importing.summary import Approval, Summary
 from operations.importing.tables import Table
@@ -65,7 +67,7 @@ class FileImport:
                 counts = f"has {len(cells)} cells where the header has {width}"
                 self.faults.add(number, f"{counts}: keep empty cells, and quote a value that contains the separator")
             elif stray := [at for at, cell in enumerate(cells) if cell is not None and at not in named]:
-                self.faults.add(number, "has a value, but the column has no name", letters_of(stray[0]))
+                self.faults.add(number, "has a value, but the column has no name", xl_col_to_name(stray[0]))
             else:
                 yield number, {name: cells[at] if at < len(cells) else None for name, at in positions.items()}
 

@@ -7,13 +7,14 @@ from itertools import groupby
 from typing import Any
 
 from django.contrib.admin.models import ADDITION, CHANGE, LogEntry
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import User as StaffUser
 from django.contrib.contenttypes.models import ContentType
 
 from common import limits, values
 from common.batches import grouped
 from common.databases import ORDERS, query, transactional
 from common.refusals import Code, Refusal
-from operations.command_line_user import command_line_user
 from operations.importing import cell_readers as read
 from operations.importing import variants
 from operations.importing.faults import BadFile, quoted
@@ -154,7 +155,7 @@ def _save(listings: list[catalog.Listing], changes: list[Change], file: str, app
     if not listings:
         return []
     changed = {goods_id: "; ".join(map(str, own)) for goods_id, own in groupby(changes, lambda change: change.id)}
-    staff = approval.staff if approval else command_line_user()
+    staff = approval.staff if approval else _command_line_user()
     kind = ContentType.objects.get_for_model(Goods)
     entries = [
         LogEntry(
@@ -173,6 +174,12 @@ def _save(listings: list[catalog.Listing], changes: list[Change], file: str, app
         if not is_new and item.id not in changed:
             raise BadFile(f"Someone added item {item.id} during the import. Import the file again.")
     return [item for item, _ in saved]
+
+
+def _command_line_user() -> StaffUser:
+    """Django's log has no entry without a user. This one cannot log in, and no form accepts its name's brackets."""
+    locked_out = {"is_active": False, "password": make_password(None)}
+    return StaffUser.objects.get_or_create(username="(command line)", defaults=locked_out)[0]
 
 
 def _why_closed(item: Goods, now: datetime) -> Code | None:

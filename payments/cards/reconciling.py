@@ -46,10 +46,7 @@ class Reconciliation:
     def _paid_in_the_ledger(self) -> Iterator[str]:
         bounds = {"created_at__gte": self._start, "created_at__lt": self._end}
         paid = Checkout.objects.filter(payment_ref__isnull=False, **{k: at for k, at in bounds.items() if at})
-        after = 0
-        while page := list(paid.filter(pk__gt=after).order_by("pk").values_list("pk", "session_ref")[: 50 * PAGE]):
-            yield from (session_ref or "" for _, session_ref in page)
-            after = page[-1][0]
+        return (ref or "" for ref in paid.order_by("pk").values_list("session_ref", flat=True))
 
     def _look_up(self, session_ref: str, tries_left: int = 10) -> Payment:
         try:
