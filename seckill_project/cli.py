@@ -16,7 +16,7 @@ from seckill_project.environment import read_env_file
 # These end by themselves, so with no server URL they start the embedded servers for as long as they run.
 ONE_SHOT_COMMANDS = {"setup", "audit", "status", "trace", "export", "import_goods", "import_users", "erase_user"}
 # These start servers of their own on purpose, or use none.
-NO_FALLBACK = {"up", "demo", "drill", "rehearse", "help", "version"}
+NO_FALLBACK = {"up", "demo", "drill", "rehearse", "verify_draw", "help", "version"}
 
 
 def main() -> None:

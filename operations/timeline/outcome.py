@@ -78,9 +78,10 @@ def waiting_for(facts: Facts) -> Iterator[str]:
     calls = [checkout for checkout in facts.checkouts if checkout.call and checkout.call != ProviderCall.LOOK_UP]
     if order and order.dispute == DisputeStatus.OPEN:
         yield "The dispute to be decided. Answer it at the provider; no refund is made until then."
-    for each in facts.failed_refunds:
+    whole_refund_failed = order and order.refund_status == RefundStatus.FAILED
+    for each in () if whole_refund_failed else facts.failed_refunds:  # The whole refund includes theirs.
         yield f"An operator to refund the amount of adjustment {each.number} again, or to pay it by other means."
-    if order and order.refund_status == RefundStatus.FAILED:
+    if whole_refund_failed:
         yield "An operator to remove the cause and retry the refund, or to pay it by other means."
     elif order and refund_is_held_up:
         if order.dispute != DisputeStatus.OPEN:

@@ -18,3 +18,4 @@ def test_a_command_that_finds_those_of_a_running_up_says_so_but_not_one_with_url
     with announced(terminal.home, databases.env):
         assert terminal.run("audit").stderr.count("embedded servers") == 1
         assert terminal.run("audit", env=databases.env).stderr == ""
+        assert "embedded servers" not in terminal.run("verify_draw", "not-an-item").stderr

@@ -121,6 +121,22 @@ def test_a_failed_refund(shop, operator, adjust, problems, amount, remedy):
     shop.assert_in_order({order_sn: 1000} if remedy != "again" else {} if is_whole else {order_sn: 600})
 
 
+def test_an_adjustment_that_refunded_everything_and_fails_days_later(shop, operator, adjust, problems):
+    order_sn, intent = shop.buy()
+    adjust(order_sn, refund="10.00")
+    [refund] = shop.account.of_intent("refund", intent)
+    shop.account.update_refund(refund["id"], "failed")
+    shop.hear()
+    [step] = trace(order_sn).waiting_for
+    assert "retry the refund" in step
+
+    operator.choose(ORDERS, "retry_refund", order_sn)
+    shop.run()
+
+    assert (by_hand.order(order_sn)["refundedAmount"], problems(), trace(order_sn).waiting_for) == ("10.00", [], [])
+    shop.assert_in_order()
+
+
 def test_a_failed_refund_of_a_payment_that_no_order_shows(shop, operator, problems):
     order_sn = shop.check_out()
     shop.account.expire(shop.session(order_sn)["id"])
