@@ -75,6 +75,7 @@ _BY_SCHEMA = {
     "DropTerms": _DROP_TERMS,
     "DropDocument": {"id": _ITEM_ID, **_DROP_TERMS, "items": [{**_ITEM, "listed": True, "dropId": _ITEM_ID}]},
     "NewEntry": _NEW_ENTRY,
+    "Cancellation": {"reason": "One entry for each household", "bar": False},
     "EntryDocument": _ENTRY,
     "EntryPage": {"items": [_ENTRY], "nextCursor": None},
     "DrawPage": {"items": [_ENTRY_ID], "nextCursor": None},

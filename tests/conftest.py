@@ -4,8 +4,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 from django.db import connections
+from hypothesis.internal.conjecture import providers
 
-pytest.register_assert_rewrite("tests.harness")
+pytest.register_assert_rewrite("tests.harness", "tests.faults.rig")
 
 from sandbox.embedded.home import throwaway_folder  # noqa: E402
 from sandbox.embedded.servers import Servers  # noqa: E402
@@ -14,6 +15,8 @@ from tests.harness.system import live_systems, system_factory  # noqa: E402
 from tests.harness.terminal import Terminal  # noqa: E402
 
 SERVERS = pytest.StashKey[Servers]()
+# Hypothesis draws literals from the modules loaded so far, so a seed's examples would depend on the tests before it.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_configure(config):

@@ -30,7 +30,7 @@ _IN_EVERY_DRILL = [
     *(_fault(faults.kill_pool_child, role, needs=[role]) for role in WORKER_QUEUES),
     *(_fault(inject, needs=["broker"]) for inject in (faults.kill_broker, faults.reorder_records)),
     # RabbitMQ can come back with a queue unusable if it is killed within 2 s of declaring it.
-    Fault(faults.wipe_broker, frozenset(["broker"]), rest_seconds=2),
+    _fault(faults.wipe_broker, needs=["broker"])._replace(rest_seconds=2),
     _fault(faults.repeat_records, needs=["broker", *_DATABASES]),
 ]
 _PLAIN = [

@@ -2,11 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("tests.faults.rig")
-
-from common.messaging.publisher import publisher  # noqa: E402
-from common.protocol import topology  # noqa: E402
-from tests.harness.system import system_factory  # noqa: E402
+from common.messaging.publisher import publisher
+from common.protocol import topology
+from tests.harness.system import system_factory
 
 
 class RigKeeper:

@@ -62,7 +62,7 @@ def example_urls(patterns, prefix="/"):
 
 def test_no_url_that_django_serves_is_open_by_accident(anonymous):
     urls = set(example_urls(get_resolver().url_patterns)) - {"/", "/api/", "/admin/logout/"}
-    assert {"/admin/", "/api/users/1/top-ups"} <= urls
+    assert {"/admin/", "/metrics", "/admin/orders/order/1/change/"} <= urls
     # With a valid CSRF token, so that what refuses a POST is the lack of a login.
     csrf = {"X-CSRFToken": anonymous.get("/admin/login/").cookies["csrftoken"]}
     for url in urls:

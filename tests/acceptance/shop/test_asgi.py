@@ -19,7 +19,7 @@ finally:
 """
 
 
-def test_the_application_runs_under_an_asgi_server_and_imports_only_the_app_config_of_sandbox(shop):
+def test_the_application_runs_under_an_asgi_server_and_imports_no_module_of_sandbox(shop):
     item, buyer, port = new_item(shop), new_buyer(shop, "10"), free_port()
     server = shop.stack.program("uvicorn", [sys.executable, "-c", UNDER_UVICORN, str(port)], None)
     key = support.bearer(shop.service_key)
@@ -37,5 +37,5 @@ def test_the_application_runs_under_an_asgi_server_and_imports_only_the_app_conf
             wait_until(lambda: "imported:" in server.output())
         finally:
             server.kill()
-    assert "imported: ['sandbox', 'sandbox.apps']" in server.output()
+    assert "imported: ['sandbox']" in server.output()
     assert "Application shutdown complete" in server.output()

@@ -48,7 +48,7 @@ def test_the_manual_names_every_route_and_error_code(anonymous):
 
 def test_the_docs_page_loads_nothing_from_elsewhere(anonymous):
     page = anonymous.get("/api/docs").text
-    assert "//" not in page
+    assert not re.search(r"//\S", page)  # A comment in its script has a space there.
     assets = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert any(asset.endswith(".js") for asset in assets)
     for asset in assets:

@@ -181,6 +181,9 @@ class CardSale(RuleBasedStateMachine):
                 self.shop.pass_deadline(order_sn)
             changes.refund([str(order.pk) for order in Order.objects.filter(refund_status="failed")])
             self.shop.run()
+            for unshown in Checkout.objects.filter(refund_status="failed"):  # No order shows it; see the runbook.
+                self.account.refund(unshown.payment_ref)
+        self.shop.hear()
 
         kept = Counter()
         assert not Adjustment.objects.filter(refund_status="pending")

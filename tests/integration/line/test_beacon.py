@@ -127,7 +127,7 @@ def test_with_a_relay_that_is_away_or_lies_the_draw_waits_with_an_alert(relay, c
     serving.move_lines()
 
     assert (item().draw_seed, set(field("position", line)), len(relay.asked)) == (None, {None}, 1)
-    assert alerts() == ["a raffle has started but is not drawn (item 1, 2)"]
+    assert alerts() == ["a raffle's draw waits for its beacon from SECKILL_DRAND_URL (item 1, 2)"]
     assert why in caplog.text
 
     relay.answer = honest

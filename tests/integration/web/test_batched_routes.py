@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import orjson
 import pytest
 from django.db import connections
 
@@ -70,17 +71,22 @@ def test_changes_of_one_batch_answer_each_caller_for_their_own_order(databases, 
         assert told(change_orders([asked for asked, _ in batch]), "status") == [outcome for _, outcome in batch]
 
 
+def as_sent(pages):
+    return orjson.loads(orjson.dumps(pages))
+
+
 def test_buyers_lists_share_a_query_and_page_like_the_shops(place):
     anns = sorted(place(*["ann"] * 101), reverse=True)
     bobs = place("bob", reference="cart-7")
     everything, by_cart = OrderFilter(), OrderFilter(reference="cart-7")
     wanted = [("ann", everything), ("bob", by_cart), ("cy", everything), ("ann", by_cart), ("ann", everything)]
-    first, of_bob, of_cy, put_off, same = buyers_pages(wanted)
-    [second] = buyers_pages([("ann", OrderFilter(cursor=first["nextCursor"], status="pending", goodsId=1))])
+    *answered, put_off, repeated = buyers_pages(wanted)
+    first, of_bob, of_cy, same = as_sent([*answered, repeated])
+    [second] = as_sent(buyers_pages([("ann", OrderFilter(cursor=first["nextCursor"], status="pending", goodsId=1))]))
     assert told(first["items"] + second["items"], "orderSn") == anns
     assert (told(of_bob["items"], "orderSn"), of_cy["items"], put_off, same) == (bobs, [], Later.LATER, first)
-    assert anyones_page(by_cart) == of_bob
-    assert buyers_pages([("ann", by_cart)]) == [of_cy] == [anyones_page(OrderFilter(status="closed"))]
+    assert as_sent(anyones_page(by_cart)) == of_bob
+    assert as_sent([*buyers_pages([("ann", by_cart)]), anyones_page(OrderFilter(status="closed"))]) == [of_cy] * 2
 
 
 def test_readiness_names_a_full_disk(databases):
