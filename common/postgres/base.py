@@ -4,28 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import psycopg
-from django.db import InternalError, OperationalError, transaction
+from django.db import transaction
 from django.db.backends.postgresql import base
 from psycopg.pq import TransactionStatus
 
 from common.postgres.commits import Committer, StandbyWait
 from common.postgres.connection import WatchedConnection
-from common.postgres.plans import WRITES, KeptPlans, reconnect_after_a_migration
+from common.postgres.outages import OutageWrapper
+from common.postgres.plans import WRITES, KeptPlans
 from common.postgres.primary import PrimaryFinder
 
 _finders: dict[tuple[str, ...], PrimaryFinder] = {}
-
-
-def _leave_a_read_only_server(execute: Callable[..., Any], *statement: Any) -> Any:
-    """After a failover the old primary may still answer. That is an outage, and a new connection may end it."""
-    try:
-        return execute(*statement)
-    except InternalError as error:
-        if not isinstance(error.__cause__, psycopg.errors.ReadOnlySqlTransaction):
-            raise
-        *_, context = statement
-        context["connection"].connection.close()
-        raise OperationalError("the database is read-only") from error.__cause__
 
 
 def _write_in_a_transaction(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
@@ -42,7 +31,8 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.execute_wrappers += [_write_in_a_transaction, _leave_a_read_only_server, reconnect_after_a_migration]
+        self.execute_wrappers.append(_write_in_a_transaction)
+        self.wrap_database_errors = OutageWrapper(self)
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         address = tuple(self.settings_dict[part] for part in ("HOST", "PORT", "NAME", "USER"))

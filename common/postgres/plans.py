@@ -9,14 +9,14 @@ import logging
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from django.db import NotSupportedError, OperationalError, ProgrammingError, transaction
+from django.db import ProgrammingError, transaction
 
 logger = logging.getLogger(__name__)
 
@@ -105,18 +105,6 @@ class KeptPlans:
         # For whoever reads pg_stat_activity or the server's log.
         beginning = " ".join(re.sub(r"[%*]", "", sql).split())[:100]
         return f"/* {beginning} */ EXECUTE {name}{_in_brackets([f'%({each})s' for each in used])}"
-
-
-def reconnect_after_a_migration(execute: Callable[..., Any], *statement: Any) -> Any:
-    """Once the type of a column that it returns has changed, a prepared statement fails until its session ends."""
-    try:
-        return execute(*statement)
-    except NotSupportedError as error:
-        cause: Any = error.__cause__
-        if cause.diag.source_function != "RevalidateCachedQuery":
-            raise
-        statement[-1]["connection"].connection.close()
-        raise OperationalError("the schema has changed") from cause
 
 
 def _type_of(value: object) -> str | None:

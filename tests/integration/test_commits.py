@@ -10,6 +10,7 @@ from common.databases import ORDERS, query, transactional
 from sandbox.embedded.home import throwaway_folder
 from sandbox.embedded.ports import free_port
 from sandbox.embedded.postgres import Postgres
+from tests.harness import wait_until
 
 # A deferred trigger runs as the transaction commits, and so sees the setting that the commit will use.
 RECORD_THE_SETTING = """
@@ -49,6 +50,19 @@ def test_synchronous_commit_is_raised_for_every_write_and_never_lowered(database
 def test_a_transaction_reads_what_is_committed_whatever_the_server_s_default(databases):
     query(ORDERS, "SET default_transaction_isolation = 'repeatable read'")
     assert transactional(ORDERS)(query)(ORDERS, "SHOW transaction_isolation") == [("read committed",)]
+
+
+@pytest.mark.parametrize("next_step", [add_group, lambda: None], ids=["a statement", "the commit"])
+def test_a_process_that_froze_in_a_transaction_meets_an_outage_and_not_a_bug(databases, next_step):
+    @transactional(ORDERS)
+    def freeze():
+        [(pid,)] = query(ORDERS, "SET LOCAL idle_in_transaction_session_timeout = 50; SELECT pg_backend_pid()")
+        wait_until(lambda: not databases.value("orders", "SELECT count(*) FROM pg_stat_activity WHERE pid = %s", [pid]))
+        next_step()
+
+    with pytest.raises(OperationalError, match="idle-in-transaction timeout"):
+        freeze()
+    add_group()
 
 
 @contextmanager
