@@ -87,10 +87,10 @@ class Visitor:
                 await self.await_status("pay_failed", "closed")
                 await self._change("cancel")
             case Habit.TOPS_UP | Habit.PAYS_AGAIN:
-                await self.await_status("pay_failed", "closed")
+                declined = await self.await_status("pay_failed", "closed")
                 await self._ask("POST", f"/api/users/{self._buyer.user_id}/top-ups", {"amount": str(CENT)})
                 visit.topped_up = CENT
-                if habit is Habit.PAYS_AGAIN and await self._pay_again():
+                if habit is Habit.PAYS_AGAIN and await self._pay_again(declined):
                     visit.may_end = {"paid"}
             case _:
                 await self._go_to_support()
@@ -135,10 +135,13 @@ class Visitor:
         body = {"userId": buyer.user_id, **({"lineItems": wanted} if wanted[1:] else wanted[0])}
         return await self._ask("POST", "/api/orders", body, "sold_out" if any(i.scarce for i in buyer.wants) else None)
 
-    async def _pay_again(self) -> bool:
+    async def _pay_again(self, declined: Document) -> bool:
         """Whether the order got another attempt. A try whose answer was lost may have got it."""
-        if await self._change("pay", may_be_late=True):
-            return True
+        while answer := await self._ask("POST", f"/api/orders/{self.visit.order_sn}/pay", None, "invalid_state"):
+            if answer["version"] > declined["version"]:
+                return True
+            # A read promises nothing: a failover took the decline back, and the first attempt is pending again.
+            await self.await_status("pay_failed", "closed")
         return bool((await self.await_status("paid", "closed", "pay_failed"))["status"] == "paid")
 
     async def _change(self, verb: str, *, may_be_late: bool = False) -> bool:
