@@ -12,7 +12,7 @@ def json_object(fields: dict[str, str]) -> str:
 
 def text(sql: str) -> str:
     """Any text, or null."""
-    return raw(f"to_json({sql})")
+    return f"coalesce(to_json({sql}), 'null')"
 
 
 def raw(sql: str) -> str:

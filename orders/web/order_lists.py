@@ -9,7 +9,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from common.batches import grouped
-from common.databases import ORDERS, as_json, query, reconnecting
+from common.databases import ORDERS, as_json, keeping_plans, query, reconnecting
 from common.refusals import Refusal
 from common.values import GoodsId, OrderSn, Text, UserIdText
 from common.web.batcher import Batcher, Later
@@ -46,6 +46,12 @@ LIST_ANYONES = f"""
     ORDER BY o.order_sn DESC LIMIT {PAGE_SIZE + 1}
 """
 
+# With no filter, one plan suits every page.
+LIST_ALL = f"""
+    SELECT {ORDER_JSON} FROM orders AS o WHERE o.order_sn < %(cursor)s ORDER BY o.order_sn DESC LIMIT {PAGE_SIZE + 1}
+"""
+AFTER_ALL = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
 # OFFSET 0 makes the planner find the buyer's orders first, rather than walk back through everyone's.
 LIST_BY_BUYER = f"""
     SELECT o.user_id, {ORDER_JSON}
@@ -74,7 +80,12 @@ class OrderPage(TypedDict):
 
 @reconnecting(ORDERS)
 def anyones_page(where: OrderFilter) -> OrderPage:
-    return _page([order for (order,) in query(ORDERS, LIST_ANYONES, currency=settings.CURRENCY, **_values(where))])
+    if where.model_fields_set - {"cursor"}:
+        rows = query(ORDERS, LIST_ANYONES, currency=settings.CURRENCY, **_values(where))
+    else:
+        with keeping_plans():
+            rows = query(ORDERS, LIST_ALL, currency=settings.CURRENCY, cursor=where.cursor or AFTER_ALL)
+    return _page([order for (order,) in rows])
 
 
 @reconnecting(ORDERS)
