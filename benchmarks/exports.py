@@ -9,7 +9,7 @@ from sandbox.embedded.servers import Servers
 from sandbox.running.roles import SECKILL
 
 
-def row_costs(servers: Servers, orders: int = 40_000) -> Figures:
+def row_costs(servers: Servers, orders: int = 20_000) -> Figures:
     """The time of an empty export, which is the start of the process, is taken off."""
     with sale(servers, roles=[]) as running:
         history.fill(running.stack.env, orders)
