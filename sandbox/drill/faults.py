@@ -16,7 +16,8 @@ from sandbox.embedded.proxy import Proxy
 from sandbox.embedded.servers import MAIN_NAMESPACE
 from sandbox.stripe_stand_in import Outage
 
-OUTAGE_SECONDS = 2
+OUTAGE_SECONDS, LONGEST_OUTAGE_SECONDS = 2, 45
+CALLS_IN_AN_OUTAGE = 12
 TERMINATE_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
 DIRECTIONS = {"to": (True, False), "from": (False, True), "to and from": (True, True)}
 
@@ -102,11 +103,18 @@ def reorder_records(system: Deployment, chance: Random) -> str:
 
 
 def disturb_provider(outage: Outage, endpoint: str | None, system: Deployment, chance: Random) -> str:
-    """An outage of one endpoint lasts longer, since fewer calls meet it."""
+    """An outage of one endpoint goes on until some calls have met it, since they may come late in a round."""
     assert system.stand_in is not None
     api = system.stand_in.api
+
+    def calls() -> int:
+        return sum(count for (called, _), count in api.calls.copy().items() if called == endpoint)
+
     api.outage, api.outage_at = outage, endpoint
-    time.sleep(3 * OUTAGE_SECONDS if endpoint else OUTAGE_SECONDS)
+    enough, latest = calls() + CALLS_IN_AN_OUTAGE, time.monotonic() + LONGEST_OUTAGE_SECONDS
+    time.sleep(OUTAGE_SECONDS)
+    while endpoint and calls() < enough and time.monotonic() < latest:
+        time.sleep(0.1)
     api.outage = api.outage_at = None
     return f"the provider: {outage.replace('_', ' ')}" + (f", for {endpoint}" if endpoint else "")
 
