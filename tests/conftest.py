@@ -6,7 +6,7 @@ import pytest
 from django.db import connections
 from hypothesis.internal.conjecture import providers
 
-pytest.register_assert_rewrite("tests.harness", "tests.faults.rig")
+pytest.register_assert_rewrite("tests.harness", "tests.faults.rig", "tests.deployment.support")
 
 from sandbox.embedded.home import throwaway_folder  # noqa: E402
 from sandbox.embedded.servers import Servers  # noqa: E402

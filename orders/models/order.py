@@ -22,7 +22,8 @@ REFUND_FAILED = Q(refund_status=RefundStatus.FAILED.value)
 REFUNDED_AMOUNT_SQL = (
     f"coalesce(o.refunded_amount, CASE o.status WHEN {OrderStatus.REFUNDED} THEN o.amount ELSE 0.00 END)"
 )
-NET_AMOUNT_SQL = f"""CASE WHEN o.paid_at IS NOT NULL OR o.charged_while_unpaid OR o.report_revision > 0
+NET_AMOUNT_SQL = f"""CASE WHEN o.paid_at IS NOT NULL AND o.status = {OrderStatus.CLOSED} THEN 0.00
+    WHEN o.paid_at IS NOT NULL OR o.charged_while_unpaid OR o.report_revision > 0
     THEN o.amount - {REFUNDED_AMOUNT_SQL} - coalesce(o.disputed_amount, 0) ELSE 0.00 END"""
 
 
@@ -143,6 +144,8 @@ class Order(models.Model):
     @property
     def net_amount(self) -> Decimal:
         """The money that the shop holds now. A dispute after a refund can take it below zero."""
+        if self.paid_at and self.status == OrderStatus.CLOSED:  # Asked for a refund, payments found no charge.
+            return Decimal("0.00")
         if self.paid_at is None and not self.charged_while_unpaid and not self.report_revision:
             return Decimal("0.00")
         return self.amount - self.refunded - (self.disputed_amount or 0)

@@ -1,6 +1,6 @@
 """The drill can fail: each patch here removes one protection from a copy of the code, and the drill must notice.
 
-A patch's header gives the drill's options, the fault that shows the damage, and the finding that must follow. A drill
+A patch's header gives the drill's options, the fault that shows the damage, and a pattern for the finding. A drill
 of full size meets every fault. These meet one round, so the seed is the first that draws that fault.
 """
 
