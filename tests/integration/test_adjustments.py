@@ -144,6 +144,7 @@ def test_units_that_a_voided_refund_restocked_cannot_come_back_again(paid):
 
     assert (by_hand.status(paid), adjust(paid, returns=[(SMALL, 1, True)])) == ("closed", "invalid_state")
     assert counts(SMALL) == (10, 0, 0)
+    assert (by_hand.order(paid)["netAmount"], Order.objects.get(pk=paid).net_amount) == ("0.00", 0)
 
 
 def test_the_order_ends_with_its_last_cent_and_its_units_can_still_come_back(paid):
