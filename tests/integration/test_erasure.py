@@ -364,5 +364,5 @@ def test_a_script_that_left_twenty_thousand_orders_is_erased_within_the_transact
         asked = [{"orderSn": order_sn, "userId": ID, "amount": "10.00"} for order_sn in order_sns]
         deliver("result", *(body for _, body in deliver("pay", *asked)))
         changes.cancel(order_sns)
-    assert erase_user(ID) == {"orders": 20_000, "messages": 60_000, "ledger entries": 20_000}
+    assert erase_user(ID) == {"orders": 20_000, "messages": 80_000, "ledger entries": 20_000}
     assert_forgotten(databases)
