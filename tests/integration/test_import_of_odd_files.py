@@ -1,6 +1,7 @@
 """Files that would cost too much to read, or that could be read in two ways."""
 
 import io
+import random
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -49,7 +50,8 @@ def with_rows(rows, xml):
 
 
 def test_an_empty_cell_in_a_sheets_last_row_is_harmless(run):
-    assert "1 created" in run(with_rows(WIDE, b'<row r="1048576"><c r="A1048576"/></row>'))
+    widest = [[*HEADER, *(f"note {n}" for n in range(496))], LAMP]
+    assert "1 created" in run(with_rows(widest, b'<row r="1048576"><c r="A1048576"/></row>'))
 
 
 def test_one_long_text_in_many_cells_is_harmless(run):
@@ -57,7 +59,8 @@ def test_one_long_text_in_many_cells_is_harmless(run):
         sheet = book.add_worksheet()
         for number, row in enumerate([WIDE[0], *([n, "Mug", 5, 5, *["LONG"] * 46] for n in range(1, 501))]):
             sheet.write_row(number, 0, row)
-    content = with_sheet_xml(file.getvalue(), lambda xml: xml.replace(b"LONG", b" x" * 2_000_000), "sharedStrings.xml")
+    text = b" " + random.Random(1).randbytes(50_000).hex().encode() + b" x" * 2_000_000
+    content = with_sheet_xml(file.getvalue(), lambda xml: xml.replace(b"LONG", text), "sharedStrings.xml")
     assert "500 created" in run(content, "--dry-run")
 
 
