@@ -1,7 +1,8 @@
 """The two databases, and transactions on them."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
@@ -34,6 +35,7 @@ BOUND_THE_TRANSACTION = [
     "SET LOCAL jit = off",
 ]
 TRIES = 5
+_JSON_ESCAPE = re.compile(r"\\(?:u....|.)")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -68,9 +70,29 @@ def as_json(rows: object) -> str:
     return orjson.dumps(rows, default=str).decode()
 
 
-def as_array(values: Iterable[str] | Iterable[int]) -> str:
-    """An array literal, made far faster than by psycopg. JSON quotes alike, if there is no control character."""
-    return f"{{{orjson.dumps(list(values)).decode()[1:-1]}}}"
+def as_array(values: Iterable[object]) -> str:
+    """An array literal, made far faster than by psycopg. JSON quotes alike, but for control characters."""
+    elements = orjson.dumps(list(values), default=str).decode()[1:-1]
+    return f"{{{_JSON_ESCAPE.sub(_as_in_an_array, elements)}}}"
+
+
+def _as_in_an_array(escape: re.Match[str]) -> str:
+    character: str = orjson.loads(f'"{escape[0]}"')
+    return f"\\{character}"
+
+
+class Columns:
+    """Rows that travel as one array for each column, which costs half as much as a JSON object for each row."""
+
+    def __init__(self, **types: str) -> None:
+        self.types = types
+        self.names = ", ".join(types)
+        self.unnest = f"unnest({', '.join(f'%({name})s::{kind}[]' for name, kind in types.items())})"
+
+    def of(self, rows: Iterable[Sequence[object]]) -> dict[str, str]:
+        """The parameters of `unnest`, which fills an empty array with NULLs. Some column must have a value."""
+        columns = zip(self.types, zip(*rows, strict=True), strict=True)
+        return {name: as_array(() if values.count(None) == len(values) else values) for name, values in columns}
 
 
 def is_lock_timeout(error: BaseException) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 
 from common import limits
-from common.databases import ORDERS, as_array, as_json, query
+from common.databases import ORDERS, Columns, as_json, query
 from common.messaging.outbox.models import message_id
 from common.refusals import Code, Refusal
 from orders.documents import OrderDocument, time_text
@@ -19,22 +19,21 @@ from orders.outbox import kinds, outbox, shared_rows, writing
 from orders.requests import Extras, OrderRequest, Wanted
 from orders.sale_rules import Offer
 
-# Each column travels as one array, which Python builds and PostgreSQL reads faster than a JSON object for each row.
-_COLUMNS = {
-    "order_sn": "uuid",
-    "user_id": "text",
-    "idempotency_key": "text",
-    "reference": "text",
-    "ship_to": "jsonb",
-    "metadata": "jsonb",
+_COLUMNS = Columns(
+    order_sn="uuid",
+    user_id="text",
+    idempotency_key="text",
+    reference="text",
+    ship_to="jsonb",
+    metadata="jsonb",
     # From here on, `Quote.columns`.
-    "goods_id": "bigint",
-    "quantity": "int",
-    "sku": "text",
-    "stored_line_items": "jsonb",
-    "shipping": "numeric",
-    "amount": "numeric",
-}
+    goods_id="bigint",
+    quantity="int",
+    sku="text",
+    stored_line_items="jsonb",
+    shipping="numeric",
+    amount="numeric",
+)
 
 ADD_TRACEPARENTS = """
     UPDATE local_message AS m SET content = content || jsonb_build_object('traceparent', r.traceparent)
@@ -155,11 +154,10 @@ def _write(accepted: Sequence[NewOrder], *, share: bool) -> None:
         order["orderSn"] = order_sn
         ship_to, metadata = _json_of(extras) if extras else (None, None)
         rows.append((order_sn, user_id, key, reference, ship_to, metadata, *quote.columns))
-    columns = dict(zip(_COLUMNS, zip(*rows, strict=True), strict=True))
     query(
         ORDERS,
-        _statement(share=share, has_carts=any(columns["stored_line_items"])),
-        **{name: as_array(values) for name, values in columns.items()},
+        _statement(share=share, has_carts=any(order["goodsId"] is None for _, _, order in accepted)),
+        **_COLUMNS.of(rows),
         **kinds.parameters(),
         now=now,
         first=min(order_sns),
@@ -176,9 +174,8 @@ def _json_of(extras: Extras) -> tuple[str | None, str | None]:
 @functools.cache
 def _statement(*, share: bool, has_carts: bool) -> str:
     insert = f"""
-        INSERT INTO orders ({", ".join(_COLUMNS)}, created_at, shared_message_id)
-        SELECT *, %(now)s, {"(SELECT id FROM shared)" if share else "NULL"}
-        FROM unnest({", ".join(f"%({name})s::{kind}[]" for name, kind in _COLUMNS.items())})
+        INSERT INTO orders ({_COLUMNS.names}, created_at, shared_message_id)
+        SELECT *, %(now)s, {"(SELECT id FROM shared)" if share else "NULL"} FROM {_COLUMNS.unnest}
     """
     if share:
         returning = "*" if has_carts else "goods_id, quantity"

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from operator import attrgetter
 
-from common.databases import PAYMENTS, as_array, as_json, query
+from common.databases import PAYMENTS, Columns, as_array, query
 from payments.models import PayStatus, TranType
 
 
-@dataclass  # With slots, orjson would write it at half the speed.
+@dataclass(slots=True)
 class LedgerRow:
     xid: str
     attempt: int | None
@@ -20,18 +21,12 @@ class LedgerRow:
     reason: str | None = None  # Set if and only if it was declined.
     id: int | None = None
     provider_ref: str | None = None  # Set for card money.
+    moved_at: datetime | None = None
+    refund_number: int | None = None
 
     @property
     def is_successful_charge(self) -> bool:
         return self.trantype == TranType.CHARGE and self.reason is None
-
-
-@dataclass
-class DetailedRow(LedgerRow):
-    """A row with the columns that a charge to a balance is spared."""
-
-    moved_at: datetime | None = None
-    refund_number: int | None = None
 
 
 # When a row's money moved, as SQL.
@@ -63,17 +58,26 @@ READ_ROWS = """
     LATERAL (SELECT * FROM pay WHERE xid = wanted.order_sn OFFSET 0) AS row
 """
 
+_COLUMNS = Columns(
+    xid="uuid",
+    attempt="int",
+    user_id="text",
+    amount="numeric",
+    trantype="int",
+    reason="text",
+    provider_ref="text",
+    moved_at="timestamptz",
+    refund_number="int",
+)
+_values_of = attrgetter(*_COLUMNS.types)
+
 # Balances move by what was inserted, so the two cannot disagree. If another transaction has decided the
 # same order meanwhile, a unique index fails this one, which then runs again and finds that decision.
 APPEND_AND_MOVE_BALANCES = f"""
     WITH appended AS (
-        INSERT INTO pay (xid, attempt, user_id, amount, trantype, reason, provider_ref, moved_at, refund_number, status)
-        SELECT xid, attempt, user_id, amount, trantype, reason, provider_ref, moved_at, refund_number,
-            CASE WHEN reason IS NULL THEN {PayStatus.SUCCEEDED} ELSE {PayStatus.DECLINED} END
-        FROM jsonb_to_recordset(%(rows)s) AS new (
-            xid uuid, attempt int, user_id text, amount numeric, trantype int, reason text, provider_ref text,
-            moved_at timestamptz, refund_number int
-        )
+        INSERT INTO pay ({_COLUMNS.names}, status)
+        SELECT *, CASE WHEN reason IS NULL THEN {PayStatus.SUCCEEDED} ELSE {PayStatus.DECLINED} END
+        FROM {_COLUMNS.unnest} AS new ({_COLUMNS.names})
         RETURNING id, xid, attempt, user_id, {EFFECT_ON_BALANCE} AS effect
     ), moved AS (
         UPDATE users SET balance = balance + total.effect
@@ -99,6 +103,6 @@ def append(rows: Sequence[LedgerRow]) -> None:
     """Store the rows, give them their ids and move the balances."""
     if rows:
         rows = sorted(rows, key=lambda row: (row.xid, -1 if row.attempt is None else row.attempt))
-        ids = query(PAYMENTS, APPEND_AND_MOVE_BALANCES, rows=as_json(rows))
+        ids = query(PAYMENTS, APPEND_AND_MOVE_BALANCES, **_COLUMNS.of(map(_values_of, rows)))
         for row, (id,) in zip(rows, ids, strict=True):
             row.id = id

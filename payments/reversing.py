@@ -18,7 +18,7 @@ from common.protocol.records import (
     ReverseRecord,
 )
 from payments import ledger, partial_refunds
-from payments.ledger import DetailedRow, LedgerRow
+from payments.ledger import LedgerRow
 from payments.models import REVERSAL_ATTEMPT, TranType
 
 STATUSES: dict[int, int] = {
@@ -79,7 +79,7 @@ class _Batch:
         else:
             refund.status = RefundStatus.SUCCEEDED
             kind = TranType.OUTSIDE_REFUND if refund.paid_outside else TranType.REFUND
-            self._append(DetailedRow(order_sn, None, charge.user_id, refund.amount, kind, refund_number=refund.number))
+            self._append(LedgerRow(order_sn, None, charge.user_id, refund.amount, kind, refund_number=refund.number))
         self._refunds[order_sn].append(refund)
 
     def reverse(self, request: ReverseRecord) -> LedgerRow:

@@ -9,7 +9,7 @@ from common.protocol.records import DisputeStatus, ResultRecord
 from payments import ledger, partial_refunds
 from payments.cards import money, states
 from payments.cards.results import figures_of, results_of
-from payments.ledger import DetailedRow
+from payments.ledger import LedgerRow
 from payments.models import Checkout, CheckoutState, ProviderCall, TranType
 
 # One lock for all card work, since a pay and a reverse request may race before there is a row to lock.
@@ -36,7 +36,7 @@ class CheckoutBatch:
     def __init__(self) -> None:
         self.now: datetime = query(PAYMENTS, LOCK_CHECKOUTS)[0][0]
         self._loaded: list[_Loaded] = []
-        self._rows: list[DetailedRow] = []
+        self._rows: list[LedgerRow] = []
 
     def load(self, **lookups: object) -> list[Checkout]:
         """Load each checkout at most once."""
@@ -63,9 +63,7 @@ class CheckoutBatch:
         refund_number: int | None = None,
     ) -> None:
         order_sn, user_id = str(checkout.order_sn), checkout.user_id
-        self._rows.append(
-            DetailedRow(order_sn, attempt, user_id, amount, trantype, reason, None, ref, at, refund_number)
-        )
+        self._rows.append(LedgerRow(order_sn, attempt, user_id, amount, trantype, reason, None, ref, at, refund_number))
 
     def revise(self, checkout: Checkout) -> None:
         """Have a new report sent."""
