@@ -1,5 +1,6 @@
 """Placing orders: stock frozen, order and pay message written, many requests to one transaction."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from common import tracing
@@ -96,19 +97,17 @@ class _Batch:
 
         locked_offers = [self._offers[goods_id] for goods_id in self.locked]
         self._limited = {offer.id: offer for offer in locked_offers if offer.limits_buyers}
-        # An order for one item that is open to anyone needs no check but that of the stock.
-        self._open = {
-            offer.id: offer
-            for offer in locked_offers
-            if offer.listed and not offer.limits_buyers and not offer.refusal_for_anyone(1)
-        }
+        self._open = {offer.id: offer for offer in locked_offers if offer.listed and not offer.refusal_for_anyone(1)}
         user_ids = {r.user_id for r in requests if r.goods_id in self._limited or r.extras} if self._limited else set()
         self.holdings = Holdings(user_ids, self._limited.values())
 
+        # Most of a crowd has no order yet and asks once. Such a buyer repeats no key, and one unit passes any limit.
+        ask_again = {user_id for user_id, times in Counter([r.user_id for r in requests]).items() if times > 1}
+        self._newcomers = user_ids - self.holdings.orders_read.keys() - ask_again
+
         # Keys are read after items: whoever sees the last unit gone also sees the order that took it.
-        newcomers = user_ids - self.holdings.orders_read.keys()  # With no order, they have no key either.
         self._by_key = OrdersByKey(
-            [r for r in requests if r.idempotency_key is not None and r.user_id not in newcomers]
+            [r for r in requests if r.idempotency_key is not None and r.user_id not in self._newcomers]
         )
 
     def place(self) -> list[Placement]:
@@ -120,10 +119,12 @@ class _Batch:
         return outcomes
 
     def _decide(self, request: OrderRequest) -> Placement:
-        goods_id, _, quantity, _, key, _, _, extras = request
-        if key is not None and (answer := self._by_key.answer_to(request)):
+        goods_id, user_id, quantity, _, key, _, _, extras = request
+        is_newcomer = user_id in self._newcomers
+        if key is not None and not is_newcomer and (answer := self._by_key.answer_to(request)):
             return answer
-        if extras is None and (offer := self._open.get(goods_id)) and quantity <= offer.stock:
+        within_limits = (is_newcomer and quantity == 1) or goods_id not in self._limited
+        if within_limits and extras is None and (offer := self._open.get(goods_id)) and quantity <= offer.stock:
             quote = self._quotes.for_one_item(goods_id, quantity)
             if not isinstance(quote, Refusal):
                 offer.freeze(quantity)
@@ -160,6 +161,6 @@ class _Batch:
     def _accept(self, request: OrderRequest, quote: placing.Quote) -> OrderDocument:
         order = placing.new_document(request, quote)
         self.accepted.append((request, quote, order))
-        if request.idempotency_key is not None:
+        if request.idempotency_key is not None and request.user_id not in self._newcomers:
             self._by_key.add(request, order)
         return order

@@ -97,8 +97,9 @@ def test_without_the_lock_the_constraint_still_refuses_to_oversell(monkeypatch):
     assert Order.objects.count() == 1
 
 
-def test_a_key_repeated_within_a_batch_gives_one_order():
-    by_hand.item()
+@pytest.mark.parametrize("limit", [None, 5])
+def test_a_key_repeated_within_a_batch_gives_one_order(limit):
+    by_hand.item(limit_per_user=limit)
     request = OrderRequest(1, "ann", idempotency_key="k")
 
     outcomes = place_orders([request, request, request._replace(quantity=2), request._replace(user_id="bob")])
@@ -128,6 +129,14 @@ def test_a_limit_counts_units_within_a_batch_and_across_batches():
     by_hand.place("ann", quantity=2)
 
     outcomes = place_orders([OrderRequest(1, "ann", 2), *[OrderRequest(1, "ann")] * 2, OrderRequest(2, "ann")])
+
+    assert told(outcomes) == ["limit_reached", "placed", "limit_reached", "placed"]
+
+
+def test_a_buyer_with_no_order_yet_is_held_to_the_limit_too():
+    by_hand.item(limit_per_user=1)
+
+    outcomes = place_orders([OrderRequest(1, "ann", 2), *[OrderRequest(1, "bob")] * 2, OrderRequest(1, "cy")])
 
     assert told(outcomes) == ["limit_reached", "placed", "limit_reached", "placed"]
 
