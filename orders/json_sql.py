@@ -3,11 +3,16 @@
 Each function takes SQL for a value and returns arguments for `concat`, which `json_object` puts together.
 """
 
+import re
+
+# Each argument of `concat` costs time in every row, so a quote or a bracket joins the name beside it.
+_BETWEEN_LITERALS = re.compile(r"""(?<=[":\]])', '(?=[",\[}])""")
+
 
 def json_object(fields: dict[str, str]) -> str:
     """An expression of the type text."""
     members = [f"""'{"," if position else "{"}"{name}":', {fields[name]}""" for position, name in enumerate(fields)]
-    return f"concat({', '.join(members)}, '}}')"
+    return _BETWEEN_LITERALS.sub("", f"concat({', '.join(members)}, '}}')")
 
 
 def text(sql: str) -> str:

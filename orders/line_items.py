@@ -34,7 +34,8 @@ def from_stored(stored: Iterable[dict[str, Any]]) -> list[LineItem]:
 
 
 # The rest is SQL over the order `o`.
-ONLY_PRICE = "round((o.amount - coalesce(o.shipping, 0)) / o.quantity, 2)"
+ONLY_PRICE = """CASE WHEN o.quantity = 1 AND o.shipping IS NULL THEN o.amount
+    ELSE round((o.amount - coalesce(o.shipping, 0)) / o.quantity, 2) END"""
 
 # Follows `FROM orders AS o,` and gives a row `li` for each line item.
 LINE_ITEMS = f"""LATERAL (
