@@ -4,6 +4,8 @@ import os
 from datetime import datetime
 from uuid import UUID
 
+BEFORE_ALL, AFTER_ALL = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
 
 def new_order_sns(now: datetime, count: int) -> list[str]:
     """Ascending within a batch, each with 60 random bits."""

@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 3.0  # A request that has waited this long is told to come ba
 RETRY_SECONDS = 0.005
 # Middling batches, back to back, take the cores from the later stages of the same orders. So the thread then rests for
 # as long as it worked. It needs no rest after a few requests, and can afford none with a crowd waiting.
-FEW, CROWD = 10, 250
+SMALL_BATCH, LONG_QUEUE = 10, 250
 LONGEST_REST_SECONDS = 0.025
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Batcher(Generic[T, R]):
             while batch := self._next_batch():
                 started = time.monotonic()
                 await self._answer(batch)
-                if len(batch) >= FEW and sum(map(len, self._queues.values())) < CROWD:
+                if len(batch) >= SMALL_BATCH and sum(map(len, self._queues.values())) < LONG_QUEUE:
                     await asyncio.sleep(min(time.monotonic() - started, LONGEST_REST_SECONDS))
         finally:
             self._runner = None

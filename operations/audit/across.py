@@ -13,12 +13,12 @@ from common.databases import ORDERS, PAYMENTS, query
 from operations.audit.order_money import LedgerRow, OrderRow, disagreement
 from operations.audit.report import Finding
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
+from orders.numbers import AFTER_ALL, BEFORE_ALL
 from orders.outbox.reading import ADJUSTMENT_HAS_A_REQUEST
 from payments.cards.facts import CHECKOUTS_UNDER_WAY
 from payments.models import PayStatus
 
 PAGE = 10_000
-BEFORE_ALL, AFTER_ALL = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 _ORDERS = f"""
     SELECT order_sn::text, status, version, user_id, amount, {REFUNDED_AMOUNT_SQL}, {NET_AMOUNT_SQL}, dispute, (

@@ -20,6 +20,7 @@ from common.web.tokens import Caller
 from orders.documents import ORDER_JSON, STATUS_NAMES, OrderDocument, StatusName
 from orders.models import OrderStatus
 from orders.models.order import has_item
+from orders.numbers import AFTER_ALL
 
 PAGE_SIZE = 100
 PAGES_IN_A_BATCH = 200
@@ -46,11 +47,10 @@ LIST_ANYONES = f"""
     ORDER BY o.order_sn DESC LIMIT {PAGE_SIZE + 1}
 """
 
-# With no filter, one plan suits every page.
+# With no filter, one plan suits every page. Planning takes as long as writing a page.
 LIST_ALL = f"""
     SELECT {ORDER_JSON} FROM orders AS o WHERE o.order_sn < %(cursor)s ORDER BY o.order_sn DESC LIMIT {PAGE_SIZE + 1}
 """
-AFTER_ALL = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 # OFFSET 0 makes the planner find the buyer's orders first, rather than walk back through everyone's.
 LIST_BY_BUYER = f"""
