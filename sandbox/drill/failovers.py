@@ -7,8 +7,9 @@ from sandbox.drill.deployment import Deployment
 from sandbox.drill.faults import cut_link
 from sandbox.embedded.replicated import ReplicatedPostgres
 
-WITHOUT_STANDBY_SECONDS = 4  # Long enough for a client to be refused and to repeat its request.
-LOOK_SECONDS = 0.1
+WITHOUT_STANDBY_SECONDS = 6  # Long enough for a client to be refused and to repeat its request a few times.
+# A waiting commit keeps its locks. Past intake's lock timeout, another process answers repeats by reading alone.
+WAIT_SECONDS = 0.5
 WAITING_FOR_THE_STANDBY = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 
 
@@ -46,7 +47,7 @@ def end_waits(how: str, service: str, system: Deployment, chance: Random) -> str
     with database.primary.postgres.connect() as primary:
         while time.monotonic() < until:
             primary.execute(f"SELECT pg_{how}_backend(pid) {WAITING_FOR_THE_STANDBY}")
-            time.sleep(LOOK_SECONDS)
+            time.sleep(WAIT_SECONDS)
     _replace_primary(database)
     return f"{service} failover: no standby, {how} the waits"
 
