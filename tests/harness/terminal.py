@@ -21,14 +21,14 @@ class Terminal:
         self._started = []
         self._seen = set()
 
-    def run(self, *arguments, env=None):
+    def run(self, *arguments, env=None, timeout=240):
         return subprocess.run(
             [*SECKILL, *map(str, arguments)],
             env={**self.env, **(env or {})},
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=240,
+            timeout=timeout,
         )
 
     def start(self, *arguments, env=None, until):

@@ -14,10 +14,14 @@ from pathlib import Path
 
 import pytest
 
+from sandbox.drill.sale import STANDSTILL_SECONDS
 from sandbox.drill.schedule import draw_rounds
+from sandbox.drill.visits import PATIENCE_SECONDS
 
 ROOT = Path(__file__).parents[2]
 PRODUCT = ("common", "operations", "orders", "payments", "sandbox", "seckill_project")
+# A buyer may be waiting for a stuck order. The drill then waits for that buyer, and only afterwards for the rest.
+DRILL_SECONDS = PATIENCE_SECONDS + STANDSTILL_SECONDS + 240
 
 each_patch = pytest.mark.parametrize("patch", sorted(Path(__file__).parent.glob("*.patch")), ids=lambda path: path.stem)
 
@@ -51,11 +55,12 @@ def test_the_patch_still_fits_the_code_and_the_drill(patch):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(DRILL_SECONDS + 60)
 @each_patch
 def test_the_drill_catches_the_patch(patch, terminal, tmp_path):
     code = patched_copy(patch, tmp_path / "code")
 
-    done = terminal.run("drill", *drill_options(patch), env={"PYTHONPATH": os.fspath(code)})
+    done = terminal.run("drill", *drill_options(patch), env={"PYTHONPATH": os.fspath(code)}, timeout=DRILL_SECONDS)
 
     assert done.returncode == 1, done.stdout + done.stderr
     assert re.search(rf"^{header(patch, 'Finding')}: \d+$", done.stdout, re.MULTILINE), done.stdout + done.stderr
