@@ -14,6 +14,7 @@ from sandbox.drill import comparison
 from sandbox.drill.plan import Buyer, Habit, Item, Plan, draw_plan
 from sandbox.drill.schedule import draw_rounds, every_fault
 from sandbox.drill.visits import Visit
+from tests.harness.terminal import DRILL_SECONDS
 from tests.integration import by_hand
 
 
@@ -46,9 +47,10 @@ def test_too_few_orders_for_the_faults_are_refused(terminal):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(DRILL_SECONDS + 60)
 @pytest.mark.parametrize("how", [["--orders", 2000], ["--orders", 800, "--cards"]])
 def test_a_small_drill_passes_and_leaves_nothing_behind(terminal, how):
-    done = terminal.run("drill", "--seed", 3, "--faults", 8, *how)
+    done = terminal.run("drill", "--seed", 3, "--faults", 8, *how, timeout=DRILL_SECONDS)
     assert done.returncode == 0, done.stdout + done.stderr
     under_way = re.findall(r"^ +\d+ +[\d.]+ s  .+ ([\d,]+) +[\d.]+ s$", done.stdout, re.MULTILINE)
     assert len(under_way) == 8

@@ -9,6 +9,9 @@ import psutil
 from sandbox.embedded.process import Process, is_alive, python_environment
 from sandbox.running.roles import SECKILL
 
+# Time for a drill to tell what is stuck. It waits 240 s for a buyer, and only afterwards 60 s for the rest.
+DRILL_SECONDS = 540
+
 
 class Terminal:
     def __init__(self, folder):

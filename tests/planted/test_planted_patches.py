@@ -14,14 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.drill.sale import STANDSTILL_SECONDS
 from sandbox.drill.schedule import draw_rounds
-from sandbox.drill.visits import PATIENCE_SECONDS
+from tests.harness.terminal import DRILL_SECONDS
 
 ROOT = Path(__file__).parents[2]
 PRODUCT = ("common", "operations", "orders", "payments", "sandbox", "seckill_project")
-# A buyer may be waiting for a stuck order. The drill then waits for that buyer, and only afterwards for the rest.
-DRILL_SECONDS = PATIENCE_SECONDS + STANDSTILL_SECONDS + 240
 
 each_patch = pytest.mark.parametrize("patch", sorted(Path(__file__).parent.glob("*.patch")), ids=lambda path: path.stem)
 
