@@ -10,7 +10,7 @@ from celery import Task, bootsteps, shared_task
 from celery.worker import consumer, state
 from kombu import Connection, Message
 
-from common.messaging import broker, nudge
+from common.messaging import broker, nudge, pool_results
 from common.messaging.inbox import Inbox
 from common.messaging.lanes import Lane, MergedDeliveries
 from common.messaging.routes import QueueRoute
@@ -46,6 +46,7 @@ class Consumer(consumer.Consumer):
         default_steps = [step for step in consumer.Consumer.Blueprint.default_steps if "Delayed" not in step]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pool_results.install()
         # Workers share no revocations or elections, and mingling delays every reconnection.
         super().__init__(*args, **kwargs | {"without_mingle": True, "without_gossip": True})
 

@@ -39,6 +39,9 @@ METHODS = {
     f"{CONSUMER}.on_close": "self",
     f"{CONSUMER}._cancel_connection_timer_entries": "self",
     f"{CONSUMER}.call_soon": "self p args kwargs",
+    "celery.concurrency.asynpool:ResultHandler._recv_message": (
+        "self add_reader fd callback __read__ readcanbuf BytesIO unpack_from load"
+    ),
     "celery.worker.state:maybe_shutdown": "",
     "celery.beat:Scheduler.apply_entry": "self entry producer",
     "django_celery_beat.schedulers:DatabaseScheduler.schedule_changed": "self",
