@@ -35,7 +35,7 @@ BOUND_THE_TRANSACTION = [
     "SET LOCAL jit = off",
 ]
 TRIES = 5
-_JSON_ESCAPE = re.compile(r"\\(?:u....|.)")
+_JSON_ESCAPE = re.compile(r'\\(?:u....|[^"])')  # Not of a quote, which needs no change and fills a column of JSON.
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -72,7 +72,7 @@ def as_json(rows: object) -> str:
 
 def as_array(values: Iterable[object]) -> str:
     """An array literal, made far faster than by psycopg. JSON quotes alike, but for control characters."""
-    elements = orjson.dumps(list(values), default=str).decode()[1:-1]
+    elements = as_json(list(values))[1:-1]
     return f"{{{_JSON_ESCAPE.sub(_as_in_an_array, elements)}}}"
 
 

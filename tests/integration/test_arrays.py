@@ -7,7 +7,8 @@ from common.databases import ORDERS, Columns, as_array, query
 
 
 def test_any_text_arrives_as_it_was(databases):
-    texts = [*map(chr, range(1, 0x100)), "", "NULL", None, "{a,b}", r"\n", "\\\n", r"\u0041", '\\"', " 鞋 😀\u2028"]
+    texts = [*map(chr, range(1, 0x100)), "", "NULL", None, "{a,b}", " 鞋 😀\u2028"]
+    texts += [r"\n", "\\\n", r"\u0041", '\\"', '"\n']
     assert query(ORDERS, "SELECT %(texts)s::text[]", texts=as_array(texts)) == [(texts,)]
 
 
