@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from common.databases import ORDERS, as_array, query
 from common.protocol.records import DisputeStatus
 from common.values import MoneyText, ShipTo
-from orders.json_sql import json_object, moment, quoted, raw, text
+from orders.json_sql import array, json_object, moment, quoted, raw, text
 from orders.line_items import LINE_ITEMS, ONLY_PRICE
 from orders.models import OrderStatus
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
@@ -74,13 +74,13 @@ _STATUS_NAME = f"CASE o.status {' '.join(f'WHEN {status} THEN {name!r}' for stat
 
 # The first branch is only faster. The second would give the same.
 _LINE_ITEMS_JSON = f"""
-    '[', CASE WHEN o.stored_line_items IS NULL
+    CASE WHEN o.stored_line_items IS NULL
     THEN {_line_item_json("o.goods_id", "o.sku", "o.quantity", ONLY_PRICE, "0")} ELSE (
         SELECT string_agg(
             {_line_item_json("li.goods_id", "li.sku", "li.quantity", "li.price", "li.returned")},
             ',' ORDER BY li.position
         ) FROM {LINE_ITEMS} WHERE li.quantity > 0
-    ) END, ']'
+    ) END
 """
 
 # The OrderDocument of the order `o`, as text. It needs the parameter `currency`.
@@ -103,7 +103,7 @@ ORDER_JSON = json_object(
         "refundedAmount": quoted(REFUNDED_AMOUNT_SQL),
         "disputed": raw(f"(o.dispute <> '{DisputeStatus.WON}') IS TRUE"),
         "currency": """coalesce('"' || %(currency)s::text || '"', 'null')""",
-        "lineItems": _LINE_ITEMS_JSON,
+        "lineItems": array(_LINE_ITEMS_JSON),
         "shipping": text("o.shipping::text"),
         "shipTo": raw("o.ship_to"),
         "metadata": "coalesce(o.metadata::text, '{}')",

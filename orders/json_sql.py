@@ -1,18 +1,28 @@
 """SQL that writes JSON as text. It is faster than `row_to_json`, which looks up every type again for each row.
 
-Each function takes SQL for a value and returns arguments for `concat`, which `json_object` puts together.
+Each function takes SQL for a value, and returns what `json_object` takes for a field.
 """
 
-import re
-
-# Each argument of `concat` costs time in every row, so a quote or a bracket joins the name beside it.
-_BETWEEN_LITERALS = re.compile(r"""(?<=[":\]])', '(?=[",\[}])""")
+from typing import NamedTuple
 
 
-def json_object(fields: dict[str, str]) -> str:
-    """An expression of the type text."""
-    members = [f"""'{"," if position else "{"}"{name}":', {fields[name]}""" for position, name in enumerate(fields)]
-    return _BETWEEN_LITERALS.sub("", f"concat({', '.join(members)}, '}}')")
+class Enclosed(NamedTuple):
+    """SQL for some text, which stands between two pieces of JSON's punctuation."""
+
+    before: str
+    sql: str
+    after: str
+
+
+def json_object(fields: dict[str, str | Enclosed]) -> str:
+    """An expression of the type text. Each argument of `concat` costs time in every row, so literals are joined."""
+    arguments: list[str] = []
+    previous = "{"
+    for name, value in fields.items():
+        before, sql, after = value if isinstance(value, Enclosed) else ("", value, "")
+        arguments += [f"""'{previous}{"," if arguments else ""}"{name}":{before}'""", sql]
+        previous = after
+    return f"concat({', '.join(arguments)}, '{previous}}}')"
 
 
 def text(sql: str) -> str:
@@ -25,9 +35,14 @@ def raw(sql: str) -> str:
     return f"coalesce(({sql})::text, 'null')"
 
 
-def quoted(sql: str) -> str:
+def quoted(sql: str) -> Enclosed:
     """Only for a value that is never null and needs no escaping, such as an amount or a UUID."""
-    return f"""'"', {sql}, '"'"""
+    return Enclosed('"', sql, '"')
+
+
+def array(sql: str) -> Enclosed:
+    """From elements that commas already separate."""
+    return Enclosed("[", sql, "]")
 
 
 def moment(sql: str) -> str:
