@@ -170,12 +170,16 @@ def test_buyers_who_walk_away_cause_no_resend_and_no_alert(system):
     shop.stack.add("payments")
     shop.stack.wait_ready()
     shop.put_item(stock=40)
-    for order in [shop.place(f"buyer-{number}") for number in range(40)]:
+    with shop.stripe.account.lock:  # The provider stalls, so calls pile up and arrive together.
+        orders = [shop.place(f"buyer-{number}") for number in range(40)]
+        time.sleep(2)
+    for order in orders:
         shop.wait_for_status(order["orderSn"], "closed")
     assert shop.item()["stock"] == 40
     assert shop.value("orders", "SELECT max(retry_count) FROM local_message") == 0
-    # Two workers, and still one call of each kind for each order, within the limit. The rest are the check's.
+    # Two workers, and still one call of each kind for each order. The rest are the check's.
     calls, checks = shop.stripe.api.calls, len(shop.stripe.account.objects["checkout.session"]) - 40
     assert (calls[OPEN, 200], calls["POST checkout/sessions/ID/expire", 200]) == (40 + 2 * checks, 40 + checks)
-    assert {call: count for call, count in calls.items() if call[1] != 200} == {(REFUND, 404): checks}
+    # Calls that start within the limit can still arrive together. One that gets 429 is made again.
+    assert {call: count for call, count in calls.items() if call[1] not in (200, 429)} == {(REFUND, 404): checks}
     wait_until(lambda: shop.seckill("status", check=False).returncode == 0, interval=1)
