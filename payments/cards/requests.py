@@ -14,7 +14,6 @@ from common.protocol.records import (
     CheckoutRecord,
     ReceiptRecord,
     RefundRecord,
-    RefundStatus,
     ResultRecord,
     ResultStatus,
     ReverseRecord,
@@ -42,9 +41,9 @@ def pay(requests: Sequence[CheckoutRecord]) -> list[ResultRecord]:
         if is_reversed or charging.stored_outcome(history, request.get("attempt") or 1):
             decided.append(request)
             if live and live.revision:  # An orders database that was restored has lost the reports that it had.
-                _answer(batch, live, with_report=True)
+                _answer(batch, live)
         elif live:
-            live.reply_at = batch.now
+            _answer(batch, live)
         else:
             checkouts[order_sn].append(batch.add(_new_checkout(batch, request)))
     batch.save()
@@ -74,7 +73,7 @@ def reverse(requests: Sequence[ReverseRecord], *, orphaned: bool = False) -> lis
             rules.retry_refund(batch, checkout, checkout.retry + 1 if orphaned else request.get("retry") or 0)
         if live:
             rules.end(batch, live, Ending.EXPIRE if request.get("expire") else Ending.REVERSE)
-            _answer(batch, live, with_report=live.refund_status in (RefundStatus.PENDING, RefundStatus.FAILED))
+            _answer(batch, live)
         else:
             others.append(request)
     batch.save()
@@ -93,7 +92,7 @@ def refund(requests: Sequence[RefundRecord]) -> list[ResultRecord]:
     for request in requests:
         if live := _live(checkouts[request["orderSn"]]):
             rules.refund_part(batch, live, request)
-            _answer(batch, live, with_report=True)
+            _answer(batch, live)
         else:
             others.append(request)
     batch.save()
@@ -129,10 +128,10 @@ def _may_be_by_card(order_sns: set[str]) -> bool:
     return takes_cards() or Checkout.objects.filter(order_sn__in=order_sns).exists()
 
 
-def _answer(batch: CheckoutBatch, checkout: Checkout, *, with_report: bool) -> None:
-    """Have the runner send its results. A request that a report answers gets one, also if that had its receipt."""
+def _answer(batch: CheckoutBatch, checkout: Checkout) -> None:
+    """Have the runner send its results, and repeat the report among them until a receipt comes."""
     checkout.reply_at = batch.now
-    if with_report and checkout.revision:
+    if checkout.revision:
         checkout.received = min(checkout.received, checkout.revision - 1)
 
 

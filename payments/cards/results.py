@@ -44,7 +44,8 @@ def _outcome(checkout: Checkout) -> ResultRecord | None:
 
 
 def _report(checkout: Checkout) -> ResultRecord | None:
-    if checkout.revision <= checkout.received:
+    """Also one that has its receipt: requests come on several queues, so a new one can overtake that receipt."""
+    if not checkout.revision:
         return None
     return {
         "orderSn": str(checkout.order_sn),

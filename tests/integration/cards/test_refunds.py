@@ -17,7 +17,7 @@ from payments.models import Checkout
 from payments.providers.base import Hint
 from sandbox.stripe_stand_in import Outage
 from tests.integration import by_hand
-from tests.integration.by_hand import counts, order, status
+from tests.integration.by_hand import adjust, counts, order, status
 
 
 def refunds(shop):
@@ -170,6 +170,23 @@ def test_a_report_is_repeated_until_its_receipt(shop):
     shop.run()
     assert order(order_sn)["disputed"]
     shop.assert_in_order()
+
+
+@pytest.mark.parametrize("kind", ["pay", "adjust", "reverse"])
+def test_a_repeated_request_gets_the_report_although_an_earlier_receipt_comes_after_it(shop, kind):
+    order_sn, _ = shop.buy()
+    adjust(order_sn, "3.00")
+    shop.run()
+    shop.account.new_refunds = "pending"
+    changes.refund([order_sn])
+    shop.run()
+    revision = Checkout.objects.get().revision
+
+    shop.deliver(next(request for request in shop.requests if request[0] == kind))
+    requests.note_receipts([{"orderSn": order_sn, "received": revision}])
+    [report] = shop.take_results()
+    assert (report["revision"], report["refundedAmount"], report["refundStatus"]) == (revision, 3, "pending")
+    assert Checkout.objects.get().reply_at is None
 
 
 def test_a_dispute_that_is_won_brings_the_money_back(shop):
