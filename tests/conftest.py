@@ -46,7 +46,7 @@ def servers(pytestconfig):
 @pytest.fixture(scope="session")
 def django_db_setup(servers, django_db_blocker):
     """Replaces pytest-django's fixture of this name, which would create `test_` databases."""
-    django_db_blocker.unblock()  # For good: the thread that writes tallies also runs between tests.
+    django_db_blocker.unblock()
     return in_process.set_up(servers)
 
 

@@ -14,7 +14,7 @@ from common.databases import ORDERS, query
 from operations.audit import orders_side
 from operations.timeline import trace
 from orders import changes, settlement, tasks
-from orders.models import LocalMessage, MessageStatus, Tally, tallies
+from orders.models import LocalMessage, MessageStatus, tallies
 from orders.outbox import sender
 from tests.faults.rig import PAY, records_in
 from tests.faults.selling import message, open_shop, place, place_together
@@ -25,8 +25,6 @@ WAITING_FOR_ME = "SELECT pid FROM pg_locks WHERE NOT granted AND pg_backend_pid(
 
 @pytest.fixture
 def shop(in_process):
-    tallies.flush()
-    Tally.objects.all().delete()
     open_shop()
     return in_process
 

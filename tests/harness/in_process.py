@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+from importlib import import_module
 
 import django
 from django.core.management import call_command
@@ -31,6 +32,8 @@ def configure_django(servers):
     os.environ.update(servers.environment(NAME), DJANGO_SETTINGS_MODULE="seckill_project.settings")
     with contextlib.chdir(servers.home.path):  # Away from a developer's own `.env`.
         django.setup()
+    # Tests call `flush`. If a thread flushed too, theirs could return before the totals are written.
+    import_module("common.tallies").FLUSH_SECONDS = 86_400
 
 
 def set_up(servers):
@@ -44,6 +47,7 @@ def set_up(servers):
 
 def empty_tables(namespace):
     for service in SERVICES:
+        import_module(f"{service}.models").tallies.flush()  # Or the next test would get this one's counts.
         with namespace.connect(service, superuser=True) as db:
             # DELETE is far quicker than TRUNCATE on small tables. As a replica, no key or trigger objects.
             db.execute("SET session_replication_role = replica; SET lock_timeout = '30s'")

@@ -9,9 +9,8 @@ from common.refusals import Refusal
 from orders import catalog, changes, demand, holdings, intake
 from orders.intake import OrderRequest, place_orders
 from orders.line import serving
-from orders.models import Order, Tally, tallies
+from orders.models import Order, tallies
 from orders.sale_rules import SoldOut
-from tests.harness import wait_until
 from tests.integration import by_hand
 from tests.integration.line.support import at_once, entered, field, item, rows_read_by, told, until_decided, waitlist
 
@@ -122,8 +121,6 @@ def test_a_long_history_is_summed_once_and_its_buyer_then_waits(monkeypatch):
 
 
 def test_refusals_are_counted_by_item_and_code_and_the_first_sell_out_is_kept():
-    tallies.flush()
-    Tally.objects.all().delete()
     by_hand.item(stock=2, limit_per_user=1)
     place_orders([OrderRequest(1, "ann")] * 3 + [OrderRequest(unknown, "ann") for unknown in range(100, 150)])
     assert item().sold_out_at is None
@@ -133,5 +130,5 @@ def test_refusals_are_counted_by_item_and_code_and_the_first_sell_out_is_kept():
     place_orders([OrderRequest(1, "cy")])
 
     tallies.flush()
-    wait_until(lambda: demand.refusals_by_item([1, 2]) == {1: {"sold_out": 3, "limit_reached": 2}})
+    assert demand.refusals_by_item([1, 2]) == {1: {"sold_out": 3, "limit_reached": 2}}
     assert item().sold_out_at == Order.objects.get(pk=last["orderSn"]).created_at

@@ -8,7 +8,6 @@ def place(databases, settings):
     """`place(3)` gives the numbers of three new orders of 10.00 by a buyer who can pay for a thousand."""
     # pytest may load this file before Django is set up.
     from orders import catalog, intake
-    from orders.models import tallies
     from payments import accounts
 
     settings.BROKER_URLS = []  # These tests move the messages themselves.
@@ -20,5 +19,4 @@ def place(databases, settings):
     def place_orders(count=1, **fields):
         return [order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, "ann", **fields)] * count)]
 
-    yield place_orders
-    tallies.flush()
+    return place_orders
