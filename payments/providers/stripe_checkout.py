@@ -1,6 +1,7 @@
 """Stripe Checkout, on Stripe's own SDK."""
 
 import functools
+import itertools
 import logging
 import re
 import time
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -199,14 +201,15 @@ class StripeCheckout(base.Provider):
         intent = session.payment_intent
         charge = intent.latest_charge
         disputes = _all(self._client.v1.disputes, payment_intent=intent.id) if charge.disputed else ()
+        refunds = self._refunds_of(charge)
         return Payment(
             session.id,
             SessionState.PAID,
             intent.id,
             major_units(session.amount_total, session.currency),
             session.currency.upper(),
-            [_refund(refund) for refund in self._refunds_of(charge)],
-            list(filter(None, map(_dispute, disputes))),
+            [_refund(refund) for refund in refunds],
+            list(filter(None, (_dispute(dispute, refunds) for dispute in disputes))),
             paid_at=_time_of(charge),
             ship_to=_ship_to(session),
             deployment=getattr(session.metadata, DEPLOYMENT_KEY, ""),
@@ -267,11 +270,14 @@ def _refund(refund: Any) -> Refund:
     )
 
 
-def _dispute(dispute: Any) -> Dispute | None:
+def _dispute(dispute: Any, refunds: list[Any]) -> Dispute | None:
     """Its money is in its balance transactions. Its `amount` is only what the buyer claims."""
     moves = [each for each in dispute.balance_transactions if each.reporting_category != "fee"]
     out, back = [each for each in moves if each.amount < 0], [each for each in moves if each.amount > 0]
-    withdrawn, returned = (sum((_in_currency_of(dispute, each) for each in way), Decimal(0)) for way in (out, back))
+    withdrawn, returned = (
+        major_units(sum(_unconverted(each, dispute, out, refunds) for each in way), dispute.currency)
+        for way in (out, back)
+    )
     if (state := DISPUTE_STATES.get(dispute.status)) is None:
         if not withdrawn:
             return None
@@ -281,10 +287,24 @@ def _dispute(dispute: Any) -> Dispute | None:
     return Dispute(dispute.id, amount, state, withdrawn, returned, withdrawn_at, returned_at)
 
 
-def _in_currency_of(dispute: Any, transaction: Any) -> Decimal:
-    """The ledger keeps no exchange rates. Money that moved in another currency is the disputed amount, converted."""
-    amount = abs(transaction.amount) if transaction.currency == dispute.currency else dispute.amount
-    return major_units(amount, dispute.currency)
+def _unconverted(move: Any, dispute: Any, withdrawals: list[Any], refunds: list[Any]) -> int:
+    """What a dispute's balance transaction comes to in the charge's currency, which is the ledger's.
+
+    The first withdrawal is the disputed amount, so any other is a share of that, at its own day's rate. Stripe has
+    rounded both, so a share that is that close to the whole, or to the part that was refunded, is exactly that.
+    """
+    if move.currency == dispute.currency:
+        return int(abs(move.amount))
+    first = min(withdrawals, key=lambda each: each.created, default=move)
+    then, now = (getattr(each, "exchange_rate", None) for each in (first, move))
+    unit = Fraction(dispute.amount, abs(first.amount))
+    share = abs(move.amount) * unit * (Fraction(then) / Fraction(now) if then and now else 1)
+    # A refund may have failed since, so each total that the refunds have had is a candidate.
+    made = [each.amount for each in reversed(refunds)]
+    standing = sum(each.amount for each in refunds if REFUND_STATES.get(each.status) is not RefundState.FAILED)
+    parts = [part for part in (standing, *itertools.accumulate(made)) if 0 < part < dispute.amount]
+    nearest = min([dispute.amount, *parts, *(dispute.amount - part for part in parts)], key=lambda to: abs(to - share))
+    return int(nearest if abs(nearest - share) <= 2 * unit or not (then and now) else round(share))
 
 
 def _time_of(subject: Any) -> datetime | None:

@@ -24,7 +24,7 @@ MINIMUMS = {
     code.lower(): int(minimum * (1 if code in ("JPY", "KRW") else 100)) for code, minimum in STRIPE_MINIMUMS.items()
 }
 MOST_LINE_ITEMS = 100
-CHARGED_BACK = ("needs_response", "under_review", "lost")
+CHARGED_BACK = ("needs_response", "under_review", "appeal_needs_response", "appeal_under_review", "lost")
 ADDRESS_FIELDS = ("line1", "line2", "postal_code", "city", "state", "country")
 # For a script that pays without filling in the page.
 TEST_BUYER = {"name": "Test Buyer", "email": "buyer@example.com", "line1": "1 Test Street", "city": "Test City"}
@@ -52,6 +52,8 @@ class Account:
     def __init__(self, url: str, announce: Callable[[Object], None], journal: Path | None = None) -> None:
         self.lock = threading.RLock()
         self.new_refunds = "succeeded"  # Or "pending", or "failed".
+        self.settles_in: str | None = None  # The currency of its balance, if that is not the charges' own.
+        self.exchange_rate = 0.9137  # From a charge's minor units to those of `settles_in`.
         self.objects: dict[str, dict[str, Object]] = defaultdict(dict)  # By kind and id, oldest first.
         self._of_intent: dict[tuple[str, str], list[Object]] = defaultdict(list)
         self._url = url
@@ -166,17 +168,29 @@ class Account:
 
     @_locked
     def close_dispute(self, dispute_id: str, status: str, *, reinstate: bool = True) -> None:
-        dispute = self._change(self.get("dispute", dispute_id), "charge.dispute.closed", status=status)
+        """It may be closed again the other way, after an appeal or a late win."""
+        if status == "lost" and not self._withheld(self.get("dispute", dispute_id)):
+            self.appeal(dispute_id)
+        self._change(self.get("dispute", dispute_id), "charge.dispute.closed", status=status)
         if status == "won" and reinstate:
-            self.reinstate(dispute["id"])
+            self.reinstate(dispute_id)
 
     @_locked
-    def reinstate(self, dispute_id: str) -> None:
-        """Give back what a dispute withdrew. Stripe does this in a step of its own."""
+    def appeal(self, dispute_id: str) -> None:
+        """The buyer's bank opens a dispute again that the shop had won, and takes the money again."""
+        dispute = self._change(self.get("dispute", dispute_id), "charge.dispute.updated", status="appeal_under_review")
+        self._move_disputed_money(dispute, self._withheld(dispute) - dispute["amount"])
+
+    @_locked
+    def reinstate(self, dispute_id: str, *, only_refunded: bool = False) -> None:
+        """Give back what a dispute withdrew. Stripe does this in a step of its own.
+
+        Of a lost dispute it may give back `only_refunded`: the part that the buyer has had twice.
+        """
         dispute = self.get("dispute", dispute_id)
-        if withheld := _withheld(dispute):
-            moves = [*dispute["balance_transactions"], self._move_money(dispute, withheld, "dispute_reversal")]
-            self._change(dispute, "charge.dispute.funds_reinstated", balance_transactions=moves)
+        refunded = self._total("refund", dispute["payment_intent"], ("succeeded",))
+        stays_away = dispute["amount"] - refunded if only_refunded else 0
+        self._move_disputed_money(dispute, max(0, self._withheld(dispute) - stays_away))
 
     @_locked
     def held(self) -> dict[str, int]:
@@ -187,7 +201,7 @@ class Account:
                 held[session["client_reference_id"]] += (
                     session["amount_total"]
                     - self._total("refund", intent_id, ("succeeded",))
-                    - sum(map(_withheld, self.of_intent("dispute", intent_id)))
+                    - sum(map(self._withheld, self.of_intent("dispute", intent_id)))
                 )
         return {order_sn: amount for order_sn, amount in held.items() if amount}
 
@@ -201,8 +215,27 @@ class Account:
         return sum(each["amount"] for each in self.of_intent(kind, intent_id) if each["status"] in statuses)
 
     def _move_money(self, source: Object, amount: int, category: str) -> Object:
-        moved = {"amount": amount, "currency": source["currency"], "source": source["id"]}
-        return self._store(_new("balance_transaction", "txn") | moved | {"reporting_category": category})
+        rate = None if self.settles_in in (None, source["currency"]) else self.exchange_rate
+        transaction = _new("balance_transaction", "txn") | {
+            "amount": round(amount * (rate or 1)),
+            "currency": self.settles_in or source["currency"],
+            "exchange_rate": rate,
+            "source": source["id"],
+            "reporting_category": category,
+            "_presented": amount,
+        }
+        return shown(self._store(transaction))
+
+    def _move_disputed_money(self, dispute: Object, amount: int) -> None:
+        if amount:
+            category, event = ("dispute", "withdrawn") if amount < 0 else ("dispute_reversal", "reinstated")
+            moves = [*dispute["balance_transactions"], self._move_money(dispute, amount, category)]
+            self._change(dispute, f"charge.dispute.funds_{event}", balance_transactions=moves)
+
+    def _withheld(self, dispute: Object) -> int:
+        """In the charge's currency."""
+        moves = (self.get("balance_transaction", each["id"]) for each in dispute["balance_transactions"])
+        return -sum(each.get("_presented", each["amount"]) for each in moves)
 
     def _change(self, subject: Object, event_type: str, **changes: object) -> Object:
         subject = self._store(subject | changes)
@@ -227,8 +260,8 @@ class Account:
 
 
 def shown(subject: Object) -> Object:
-    """A copy, without what Stripe gives only when asked to expand it."""
-    return {name: value for name, value in subject.items() if name != "line_items"}
+    """A copy, without what Stripe gives only when asked to expand it, or never: those names start with `_`."""
+    return {name: value for name, value in subject.items() if name != "line_items" and not name.startswith("_")}
 
 
 def _new(kind: str, prefix: str) -> Object:
@@ -255,10 +288,6 @@ def _collected(session: Object, form: Object) -> Object:
     if address["country"] not in asked["allowed_countries"]:
         raise ApiError(400, "The shop does not ship to that country.")
     return collected | {"collected_information": {"shipping_details": {"name": form.get("name"), "address": address}}}
-
-
-def _withheld(dispute: Object) -> int:
-    return -sum(each["amount"] for each in dispute["balance_transactions"])
 
 
 def _against(intent: Object, amount: int) -> Object:

@@ -2,9 +2,11 @@
 
 import itertools
 import re
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from enum import StrEnum, auto
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -49,6 +51,7 @@ class Outage(StrEnum):
     THROTTLED = auto()  # 429.
     FAILING = auto()  # 500, having done nothing. The idempotency key replays it.
     FAILING_AFTER = auto()  # 500, having done the work.
+    FAILING_LATE = auto()  # 500, and does the work later. The idempotency key still replays the 500.
     ANSWER_LOST = auto()  # Hangs up, having done the work.
 
 
@@ -63,12 +66,14 @@ class Api:
         self.calls_per_second = calls_per_second  # To each endpoint.
         self.latency = latency
         self.slow_seconds = 3.0
+        self.late_seconds: float | None = 3.0  # For FAILING_LATE. With None, the work waits for `catch_up`.
         self.outage: Outage | None = None
         self.outage_at: str | None = None  # The only endpoint that the outage hits, such as "POST refunds".
         self.managed_payments = True  # The account's default for a session, as on Stripe's newer accounts.
         self.forbidden: set[str] = set()  # The endpoints that a restricted key has no permission for.
         self.calls: Counter[tuple[str, int]] = Counter()  # By endpoint and status.
         self._account = account
+        self._late: list[tuple[str, str, Object]] = []
         self._secret_key = secret_key
         self._spent: dict[str, tuple[float, float]] = {}
         self._answers: dict[str, tuple[tuple[str, str], Answer]] = {}
@@ -91,6 +96,21 @@ class Api:
             self.calls[endpoint, answer.status] += 1
         time.sleep(self.slow_seconds if outage == Outage.SLOW else self.latency)
         return None if outage == Outage.ANSWER_LOST else answer
+
+    def catch_up(self) -> None:
+        """Carry out the calls that FAILING_LATE has put off, as far as they still can be."""
+        with self._account.lock:
+            late, self._late = self._late, []
+            for call in late:
+                with suppress(ApiError):
+                    self._do(*call)
+
+    def _put_off(self, endpoint: str, path: str, parameters: Object) -> None:
+        self._late.append((endpoint, path, parameters))
+        if self.late_seconds is not None:
+            timer = threading.Timer(self.late_seconds, self.catch_up)
+            timer.daemon = True
+            timer.start()
 
     def _admit(self, endpoint: str) -> bool:
         """Token buckets that hold one second's calls."""
@@ -115,8 +135,10 @@ class Api:
         if unknown := parameters.keys() - PARAMETERS[endpoint]:
             return _refusal(ApiError(400, f"Received unknown parameter: {min(unknown)}", "parameter_unknown"))
         try:
-            done = None if outage == Outage.FAILING else self._do(endpoint, path, parameters)
-            if outage in (Outage.FAILING, Outage.FAILING_AFTER):
+            if outage == Outage.FAILING_LATE and endpoint.startswith("POST"):
+                self._put_off(endpoint, path, parameters)
+            done = None if outage in (Outage.FAILING, Outage.FAILING_LATE) else self._do(endpoint, path, parameters)
+            if outage in (Outage.FAILING, Outage.FAILING_AFTER, Outage.FAILING_LATE):
                 raise ApiError(500, "An unknown error occurred.", type="api_error")
             answer = Answer(200, orjson.dumps(done))
         except (LookupError, ValueError, TypeError, AttributeError) as error:

@@ -38,6 +38,7 @@ NEXT_STATUSES = {
     "succeeded": ["failed"],
     "needs_response": ["won", "lost"],
     "lost": ["won"],
+    "won": ["lost"],
 }
 
 

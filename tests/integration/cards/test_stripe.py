@@ -47,7 +47,7 @@ def test_the_stand_in_s_objects_have_only_fields_and_states_of_the_sdk(stripe):
     assert account.objects.keys() == RESOURCES.keys()
     for kind, resource in RESOURCES.items():
         for each in account.objects[kind].values():
-            assert each.keys() <= resource.__annotations__.keys()
+            assert {name for name in each if name[0] != "_"} <= resource.__annotations__.keys()
             for field in each.keys() & {"object", "status", "payment_status", "mode", "type", "pending_reason"}:
                 if values := allowed_values(resource, field):
                     assert each[field] in values
@@ -80,6 +80,42 @@ def test_an_idempotency_key_replays_its_answer_even_a_500(stripe):
     for stripe.api.outage in (Outage.FAILING, None):
         with pytest.raises(KeySpent, match="500"):
             provider().open(purchase(), "b")
+
+
+def test_a_call_that_got_a_500_can_be_carried_out_later_and_its_key_still_replays_the_500(stripe):
+    intent = stripe.account.pay(provider().open(purchase(), "a").ref)
+    stripe.api.late_seconds = None
+    for stripe.api.outage, held in ((Outage.FAILING_LATE, 1000), (None, 800), (None, 800)):
+        with pytest.raises(KeySpent, match="500"):
+            provider().refund_part(intent, Decimal(2), "USD", "1", "b")
+        assert stripe.account.held() == {"an-order": held}
+        stripe.api.catch_up()
+
+
+@pytest.mark.parametrize(("settles_in", "rate"), [(None, 1), ("eur", 0.9137), ("kwd", 0.0307), ("jpy", 1.5713)])
+def test_a_dispute_s_money_is_told_in_the_charge_s_currency_while_the_rate_drifts(stripe, settles_in, rate):
+    account = stripe.account
+    account.settles_in, account.exchange_rate = settles_in, rate
+    session = provider().open(purchase("100.00"), "a")
+    account.refund(intent := account.pay(session.ref), 4001)
+    dispute = account.dispute(intent)["id"]
+
+    def stands():
+        account.exchange_rate *= 0.93
+        [found] = provider().look_up(session.ref).disputes
+        return found.state, f"{found.withdrawn:.2f}", f"{found.returned:.2f}"
+
+    account.close_dispute(dispute, "lost")
+    assert stands() == ("lost", "100.00", "0.00")
+    account.reinstate(dispute, only_refunded=True)
+    assert stands() == ("lost", "100.00", "40.01")
+    assert account.held() == {}
+    account.close_dispute(dispute, "won")
+    assert stands() == ("won", "100.00", "100.00")
+    account.appeal(dispute)
+    assert stands() == ("open", "200.00", "100.00")
+    account.close_dispute(dispute, "lost")
+    assert stands() == ("lost", "200.00", "100.00")
 
 
 def test_the_rate_limit_is_for_each_endpoint_and_spends_no_key(stripe):
