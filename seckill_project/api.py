@@ -5,6 +5,7 @@ import functools
 import orjson
 from django.template.loader import render_to_string
 
+from common.version import VERSION
 from common.web import openapi
 from common.web.exchange import JSON, Answer
 from common.web.routing import Access, Routes
@@ -40,7 +41,7 @@ ROUTES = [
 
 INFO = {
     "title": "Seckill",
-    "version": "1",
+    "version": VERSION,
     "description": "Money is a decimal string with two places. Errors are RFC 9457 problem documents with a `code`. "
     "What you try here is real. The examples use an unlisted item and a buyer of their own. "
     "The [OpenAPI document](/api/openapi.json) is for generating a client.",

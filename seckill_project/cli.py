@@ -11,18 +11,22 @@ from django.core.management import execute_from_command_line
 
 from common.discovery import has_server_urls, running_environment, tell_of_fallback
 from common.errors import ExplainedError
+from common.version import VERSION
 from seckill_project.environment import read_env_file
 
 # These end by themselves, so with no server URL they start the embedded servers for as long as they run.
 ONE_SHOT_COMMANDS = {"setup", "audit", "status", "trace", "export", "import_goods", "import_users", "erase_user"}
 # These start servers of their own on purpose, or use none.
-NO_FALLBACK = {"up", "demo", "drill", "rehearse", "verify_draw", "help", "version"}
+NO_FALLBACK = {"up", "demo", "drill", "rehearse", "verify_draw", "help"}
 
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "seckill_project.settings"
     gc.set_threshold(50_000, 10, 10)  # At the default, the collector would scan Django again and again as it loads.
     arguments = sys.argv[1:]
+    if "--version" in arguments or arguments == ["version"]:  # Django would print its own.
+        print(VERSION)
+        return
     try:
         with _embedded_servers(arguments):
             execute_from_command_line(["seckill", *arguments])
@@ -44,7 +48,7 @@ def _embedded_servers(arguments: list[str]) -> AbstractContextManager[None]:
     """With no URL set, a command uses those of a running `up`, or starts the home's own."""
     command = arguments[0] if arguments else "help"
     read_env_file()
-    if has_server_urls() or command in NO_FALLBACK or {"-h", "--help", "--version"} & set(arguments):
+    if has_server_urls() or command in NO_FALLBACK or {"-h", "--help"} & set(arguments):
         return nullcontext()
     if running_environment():
         tell_of_fallback()

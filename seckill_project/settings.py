@@ -73,6 +73,7 @@ BUYER_REQUESTS_PER_SECOND = _env.integer("SECKILL_BUYER_REQUESTS_PER_SECOND", 10
 TIME_ZONE = _env.time_zone("SECKILL_TIME_ZONE")  # For staff. Database connections still return UTC.
 RETENTION_DAYS = _env.integer("SECKILL_RETENTION_DAYS", 7, 0, 36_500)
 ALERT_WEBHOOK_URL = _env.web_url("SECKILL_ALERT_WEBHOOK_URL")
+HEARTBEAT_URL = _env.web_url("SECKILL_HEARTBEAT_URL")
 TRACING = _env.tracing()
 LOGGING = {
     "version": 1,

@@ -5,6 +5,7 @@ import shutil
 import sys
 import zipfile
 
+from common.version import VERSION
 from tests.deployment.support import ROOT, run
 
 
@@ -22,7 +23,7 @@ def test_the_wheel_built_from_dockers_context_holds_every_file_of_every_package(
     files = [ROOT / "celeryconfig.py", *(path for package in packages for path in package.rglob("*"))]
     expected = {str(path.relative_to(ROOT)): path.read_bytes() for path in files if is_source(path)}
     assert {".html", ".css", ".js", ".md"} <= {path.suffix for path in files}
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(next(tmp_path.glob(f"seckill-{VERSION}-*.whl"))) as wheel:
         held = {name: wheel.read(name) for name in wheel.namelist() if ".dist-info/" not in name}
     assert sorted(held) == sorted(expected)
     assert [name for name in held if held[name] != expected[name]] == []
