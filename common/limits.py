@@ -12,6 +12,7 @@ MAX_IMPORT_USERS = 1_000_000  # Their ids stay in memory, to find duplicates.
 MAX_IMPORT_ITEMS = 10_000  # Those that change are locked together.
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024  # RabbitMQ 4's own default.
 MAX_QUANTITY = 10_000  # Units in one line item.
+MAX_DROP_ITEMS = 500  # The drop's public answer has them all, in about 300 kB.
 MAX_LINE_ITEMS = 20  # In one order.
 MAX_METADATA_NAMES = 20
 MAX_METADATA_BYTES = 2000  # Its names and values together, in UTF-8.
