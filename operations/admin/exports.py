@@ -1,7 +1,6 @@
 """A list's export page."""
 
 import codecs
-from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -12,15 +11,16 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponseBase, QueryDict, StreamingHttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils import timezone
 from django.utils.http import content_disposition_header
 
 from common import limits
 from common.databases import query
 from operations.admin.lists import ListAdmin
 from operations.admin.search_text import SearchText
-from operations.exporting import EXPORTS, Export, Period, parse_moment
+from operations.exporting import EXPORTS, FORMATS, Export, Period, parse_moment
 
-XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+_DOWNLOADS = {"xlsx": "xlsx", "download": "csv", "jsonl": "jsonl"}  # From a button's name to its format.
 
 
 class MomentField(forms.CharField):
@@ -50,6 +50,9 @@ class ExportForm(forms.Form):
         )
         if len(exports) == 1:
             del self.fields["rows"]
+        self.withholds_addresses = not with_addresses and any(
+            column.is_address for export in exports.values() for column in export.columns
+        )
         if not any(export.has_item for export in exports.values()):
             del self.fields["goods__id__exact"]
 
@@ -73,17 +76,15 @@ class ExportingAdmin(ListAdmin):
         if not (self.has_view_permission(request) and self.may(request, "export")):
             raise PermissionDenied
         exports = {name: export for name, export in EXPORTS.items() if export.table == self.export.table}
-        form = ExportForm(self._with_buyer(request.GET), exports, request.user.has_perm("orders.view_address"))
+        parameters = _with_period(self._with_buyer(request.GET))
+        form = ExportForm(parameters, exports, request.user.has_perm("orders.view_address"))
         context = self.admin_site.each_context(request)
         context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form}
         if form.is_valid():
-            if "download" in request.GET:
-                # Without the byte order mark, Excel misreads every non-ASCII name.
-                body = chain([codecs.BOM_UTF8], map(str.encode, form.export.csv(form.period)))
-                return self._download(body, "text/csv; charset=utf-8", form, "csv")
-            if "xlsx" in request.GET:
-                return self._download(form.export.xlsx(form.period), XLSX, form, "xlsx")
-            if request.GET.keys() & {"totals", "start", "end"}:
+            for button, extension in _DOWNLOADS.items():
+                if button in parameters:
+                    return self._download(form, extension)
+            if parameters.keys() & {"totals", "start", "end"}:
                 context["totals"] = form.export.totals(form.period).lines()
         return TemplateResponse(request, "admin/seckill/export.html", context)
 
@@ -96,8 +97,21 @@ class ExportingAdmin(ListAdmin):
                 parameters.setdefault("user_id", user_id)
         return parameters
 
-    def _download(self, body: Iterator[bytes], kind: str, form: ExportForm, extension: str) -> StreamingHttpResponse:
+    def _download(self, form: ExportForm, extension: str) -> StreamingHttpResponse:
         """The web role takes the whole body before it sends any, so a failure midway gives no short file."""
         query(self.database, "SELECT 1")  # If the database is down, this fails with a page that says why.
         disposition = content_disposition_header(True, form.export.file_name(form.period, extension))
-        return StreamingHttpResponse(body, content_type=kind, headers={"Content-Disposition": disposition})
+        body = form.export.file(extension, form.period)
+        if extension == "csv":  # Without the byte order mark, Excel misreads every non-ASCII name.
+            body = chain([codecs.BOM_UTF8], body)
+        headers = {"Content-Type": FORMATS[extension].content_type, "Content-Disposition": disposition}
+        return StreamingHttpResponse(body, headers=headers)
+
+
+def _with_period(parameters: QueryDict) -> QueryDict:
+    """A button such as Today sends the whole form, so that it changes the period and keeps every other choice."""
+    month = f"{timezone.localdate():%Y-%m}-01"
+    periods = {"today": ("today", "tomorrow"), "yesterday": ("yesterday", "today"), "month": (month, "")}
+    if chosen := periods.get(parameters.get("period", "")):
+        parameters["start"], parameters["end"] = chosen
+    return parameters

@@ -8,6 +8,7 @@ from typing import NamedTuple
 class Kind(Enum):
     TEXT = auto()  # Someone typed it, so it may look like a formula.
     WORD = auto()  # Our own text, such as an id or a status.
+    JSON = auto()  # The text of a JSON value. JSON Lines has the value itself, and a spreadsheet the text.
     COUNT = auto()
     MONEY = auto()
     TIME = auto()

@@ -1,8 +1,6 @@
 """Reading a table a page at a time. No transaction or cursor outlives a page, so a slow reader holds nothing."""
 
-import csv
-import io
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import chain
@@ -11,18 +9,15 @@ from typing import Any, NamedTuple
 from django.conf import settings
 
 from common.databases import query
-from operations.exporting import cells
-from operations.exporting.columns import Column, Kind
+from operations.exporting.columns import Column
+from operations.exporting.formats import FORMATS
 from operations.exporting.period import Period
 from operations.exporting.totals import Totals
-from operations.exporting.xlsx import workbook
 from operations.snapshots import snapshot
 from orders.numbers import first_order_sn_at
 
 PAGE_ROWS = 2000  # Small, because the web process formats a page between taking orders.
 SUMMED_ROWS = 50_000
-
-_CSV_CELLS: dict[Kind, Callable[[Any], str]] = {Kind.TEXT: cells.text, Kind.TIME: cells.time}
 
 
 class Table(NamedTuple):
@@ -65,21 +60,9 @@ class Export:
     def file_name(self, period: Period, extension: str) -> str:
         return f"{self.name}-{period.in_file_name()}.{extension}"
 
-    def csv(self, period: Period, totals: Totals | None = None) -> Generator[str]:
+    def file(self, extension: str, period: Period, totals: Totals | None = None) -> Iterator[bytes]:
         """The file in pieces. `totals` gathers exactly the rows that were written."""
-        to_cells = [
-            (at, _CSV_CELLS[column.kind]) for at, column in enumerate(self.columns) if column.kind in _CSV_CELLS
-        ]
-        yield _as_csv([[column.heading for column in self.columns]])
-        for rows in self._rows(period, totals):
-            for row in rows:
-                for at, to_cell in to_cells:
-                    row[at] = row[at] and to_cell(row[at])
-            yield _as_csv(rows)
-
-    def xlsx(self, period: Period, totals: Totals | None = None) -> Generator[bytes]:
-        """As `csv`. A workbook's cells have types, so text needs no apostrophe and a time stays a time."""
-        return workbook(self.name, self.columns, chain.from_iterable(self._rows(period, totals)))
+        return FORMATS[extension].pieces(self.name, self.columns, self._rows(period, totals))
 
     def no_totals(self) -> Totals:
         return Totals(self.groups, is_money=self.net is not None)
@@ -130,9 +113,3 @@ class Export:
             page = f"SELECT {selected} FROM {table} {self.joined} WHERE {rest} AND {key} <= %(until)s AND {wanted}"
             yield read(f"{page} {ending}", after=after, until=until)
             after = until
-
-
-def _as_csv(rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()

@@ -23,7 +23,7 @@ ORDERS = Export(
         Column("orderSn", "o.order_sn::text"),
         Column("createdAt", "o.created_at", Kind.TIME),
         _USER,
-        Column("goodsId", "o.goods_id::text"),
+        Column("goodsId", "o.goods_id::text", Kind.JSON),
         Column("quantity", "o.quantity", Kind.COUNT),
         Column("amount", "o.amount", Kind.MONEY),
         Column("status", _ORDER_STATUS),
@@ -34,7 +34,11 @@ ORDERS = Export(
         Column("finishedAt", "o.finished_at", Kind.TIME),
         _CURRENCY,
         Column("refundedAmount", REFUNDED_AMOUNT_SQL, Kind.MONEY),
-        Column("disputed", f"coalesce(o.dispute IN ('{DisputeStatus.OPEN}', '{DisputeStatus.LOST}'), false)::text"),
+        Column(
+            "disputed",
+            f"coalesce(o.dispute IN ('{DisputeStatus.OPEN}', '{DisputeStatus.LOST}'), false)::text",
+            Kind.JSON,
+        ),
         Column("shipping", "o.shipping", Kind.MONEY),
         Column("dispute", "o.dispute"),
         Column("netAmount", NET_AMOUNT_SQL, Kind.MONEY),
@@ -58,7 +62,7 @@ LINE_ITEMS = Export(
         Column("paidAt", "o.paid_at", Kind.TIME),
         _USER,
         Column("reference", "o.reference", Kind.TEXT),
-        Column("goodsId", "li.goods_id::text"),
+        Column("goodsId", "li.goods_id::text", Kind.JSON),
         Column("sku", "coalesce(li.sku, g.sku)", Kind.TEXT),  # The item may have got one since the order.
         Column("name", "g.name", Kind.TEXT),
         Column("quantity", "li.quantity", Kind.COUNT),
@@ -69,7 +73,7 @@ LINE_ITEMS = Export(
         Column("dispute", "o.dispute"),
         Column("version", "o.version", Kind.COUNT),
         *(Column(f"shipTo.{name}", f"o.ship_to ->> '{name}'", Kind.TEXT, True) for name in ShipTo.__annotations__),
-        Column("metadata", "o.metadata::text", Kind.TEXT, True),  # A shop may keep a gift message or a name in it.
+        Column("metadata", "o.metadata::text", Kind.JSON, True),  # A shop may keep a gift message or a name in it.
     ],
     time="o.paid_at",
     group="'all'::text",
@@ -133,7 +137,7 @@ ENTRIES = Export(
         Column("entryId", "entry_id::text"),
         Column("createdAt", "created_at", Kind.TIME),
         _USER,
-        Column("goodsId", "goods_id::text"),
+        Column("goodsId", "goods_id::text", Kind.JSON),
         Column("quantity", "quantity", Kind.COUNT),
         Column("status", _ENTRY_STATUS),
         Column("orderSn", "order_sn::text"),

@@ -92,7 +92,7 @@ def test_a_date_with_an_offset_is_that_zones_midnight_and_today_downloads_a_work
     page.screenshot(path=tmp_path / "export.png", full_page=True)
     assert fits_its_window(page)
 
-    page.get_by_role("link", name="Today").click()
+    press(page, "Today")
     expect(page.get_by_label("From:")).to_have_value("today")
     page.get_by_label("From:").fill("yesterday")  # Midnight may have passed since the top-up.
     with page.expect_download() as download:

@@ -113,7 +113,7 @@ def test_a_dispute_is_in_the_export_and_the_audit_misses_it_when_it_is_gone(data
     shop.account.dispute(intent)
     shop.hear()
     assert audit().findings == []
-    [row] = csv.DictReader("".join(exporting.ORDERS.csv(Period())).splitlines())
+    [row] = csv.DictReader(b"".join(exporting.ORDERS.file("csv", Period())).decode().splitlines())
     order = by_hand.order(order_sn)
     assert [row[name] for name in ("dispute", "netAmount", "version")] == ["open", "-4.00", str(order["version"])]
     assert net_amounts() == ["-4.00", "-4.00"]

@@ -9,11 +9,11 @@ from django.core.management import CommandError, CommandParser
 
 from common.commands import SeckillCommand
 from common.requirements import require
-from operations.exporting import EXPORTS, Period, parse_moment
+from operations.exporting import EXPORTS, FORMATS, Period, parse_moment
 
 
 class Command(SeckillCommand):
-    help = "Write a period's orders, line items, payments or entries as CSV or xlsx, and totals to standard error."
+    help = "Write a period's rows as CSV, xlsx or JSON Lines, and their totals to standard error."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("table", choices=EXPORTS)
@@ -29,7 +29,7 @@ class Command(SeckillCommand):
         parser.add_argument(
             "--no-addresses", action="store_true", help="leave addresses and metadata out of line items"
         )
-        parser.add_argument("--format", choices=["csv", "xlsx"], help="by default csv, unless FILE ends in .xlsx")
+        parser.add_argument("--format", choices=FORMATS, help="by default the ending of FILE, or else csv")
         parser.add_argument(
             "--output",
             type=Path,
@@ -46,7 +46,8 @@ class Command(SeckillCommand):
         if export.goods_id is not None and not export.has_item:
             raise CommandError(f"The {table} export knows no items, so it takes no --item.")
         output = options.get("output") and Path(options["output"])
-        kind = options.get("format") or ("xlsx" if output and output.suffix.lower() == ".xlsx" else "csv")
+        ending = output.suffix.lower().removeprefix(".") if output else ""
+        kind = options.get("format") or (ending if ending in FORMATS else "csv")
         if output and output.is_dir():
             output /= export.file_name(period, kind)
         if kind == "xlsx" and not output and sys.stdout.isatty():
@@ -55,8 +56,7 @@ class Command(SeckillCommand):
         totals = export.no_totals()
         try:
             with _opened(output) as file:
-                pieces = export.xlsx(period, totals) if kind == "xlsx" else map(str.encode, export.csv(period, totals))
-                file.writelines(pieces)
+                file.writelines(export.file(kind, period, totals))
                 file.flush()
         except BrokenPipeError:
             raise

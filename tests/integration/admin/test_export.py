@@ -1,6 +1,7 @@
 import csv
 import html
 import io
+import json
 import re
 import tempfile
 from datetime import datetime, timedelta
@@ -99,7 +100,9 @@ def test_adjoining_periods_hold_every_row_once_across_pages(databases, monkeypat
         halves = []
         for period in (Period(end=cut), Period(start=cut)):
             totals = table.no_totals()
-            halves.append([row[table.columns[0].heading] for row in rows_of("".join(table.csv(period, totals)))])
+            halves.append(
+                [row[table.columns[0].heading] for row in rows_of(b"".join(table.file("csv", period, totals)).decode())]
+            )
             assert totals.lines() == table.totals(period).lines()
             assert sum(total.rows for total in totals.lines()[:-1]) == len(halves[-1])
         assert halves[0] + halves[1] == everything
@@ -124,7 +127,9 @@ def test_card_entries_have_their_providers_id_and_every_type_has_a_total(databas
     [order_sn] = new_order_sns(timezone.now(), 1)
     for kind in REPEATABLE_BY_CARD:
         Pay.objects.create(xid=order_sn, attempt=None, user_id="ann", amount=kind, trantype=kind, provider_ref="pi_1")
-    rows = rows_of("".join(exporting.PAYMENTS.csv(Period(), totals := exporting.PAYMENTS.no_totals())))
+    rows = rows_of(
+        b"".join(exporting.PAYMENTS.file("csv", Period(), totals := exporting.PAYMENTS.no_totals())).decode()
+    )
     assert [row["type"] for row in rows] == ["refund", "late_payment", "failed_refund", "dispute", "dispute_won"]
     assert {(row["providerRef"], row["currency"], row["attempt"]) for row in rows} == {("pi_1", "EUR", "")}
     assert [total.amount for total in totals.lines()[:-1] if total.rows] == [row["amount"] for row in rows]
@@ -132,7 +137,7 @@ def test_card_entries_have_their_providers_id_and_every_type_has_a_total(databas
 
 
 def test_an_empty_table_gives_the_headings(databases):
-    assert "".join(exporting.PAYMENTS.csv(Period())).count("\n") == 1
+    assert b"".join(exporting.PAYMENTS.file("csv", Period())).decode().count("\n") == 1
 
 
 @pytest.mark.parametrize(
@@ -215,7 +220,7 @@ def test_a_failed_export_leaves_the_earlier_file(databases, tmp_path):
 def test_entries_are_exported(databases):
     item(stock=0, line="waitlist")
     [entry] = entering.enter([entering.EntryRequest(1, "ann", 2)])
-    rows = rows_of("".join(exporting.ENTRIES.csv(Period(), totals := exporting.ENTRIES.no_totals())))
+    rows = rows_of(b"".join(exporting.ENTRIES.file("csv", Period(), totals := exporting.ENTRIES.no_totals())).decode())
     shown = [(row["entryId"], row["userId"], row["status"], row["price"]) for row in rows]
     assert shown == [(entry["entryId"], "ann", "waiting", "10.00")]
     assert totals.lines()[0] == exporting.ENTRIES.totals(Period()).lines()[0] == ("waiting", 1, "2")
@@ -244,9 +249,10 @@ def test_an_export_from_one_buyers_list_holds_only_their_rows(operator, monkeypa
     for user_id in ["ann & co", "bob"] * 3:
         paid(user_id)
     shown = operator.get(page, {parameter: "ann & co"})
-    for label in ("Export", "This month"):
-        link = html.unescape(re.search(f'href="([^"]*)">{label}<', shown.text)[1])
-        shown = operator.get(urljoin(shown.request["PATH_INFO"], link))
+    link = html.unescape(re.search('href="([^"]*)">Export<', shown.text)[1])
+    shown = operator.get(urljoin(page, link))
+    shown = operator.get(f"{page}export/", form_of(shown) | {"period": "month"})
+    assert form_of(shown)["start"] == [f"{timezone.localdate():%Y-%m}-01"]
     rows = downloaded(operator, page, **{name: values for name, values in form_of(shown).items() if name != "start"})
     assert [row["userId"] for row in rows] == ["ann & co"] * (6 if page == LEDGER else 3)
 
@@ -288,6 +294,38 @@ def test_the_warehouse_gets_each_paid_line_item_and_addresses_only_by_permission
     assert {name: row[f"shipTo.{name}"] for name in ship_to} == {name: ("s", ship_to[name], None) for name in ship_to}
 
 
+def test_json_lines_has_exact_values_from_the_command_and_the_admin(operator, databases, tmp_path):
+    item(sku="007")
+    accounts.top_up("=茶", Decimal(100))
+    ship_to = {"name": "'Ann\n=1", "line1": "1 Main St", "country": "DE", "phone": "+49 30 1"}
+    metadata = {"note": "a;=b\n+c", "phone": "+1"}
+    order_sn = answer(placed("=茶", extras=intake.Extras(ship_to=ship_to, metadata=metadata)))
+
+    databases.seckill("export", "line-items", "--output", str(file := tmp_path / "rows.JSONL"))
+    [row] = map(json.loads, file.read_bytes().splitlines())
+    assert list(row) == [column.heading for column in exporting.LINE_ITEMS.columns]
+    expected = {"orderSn": order_sn, "userId": "=茶", "goodsId": 1, "sku": "007", "quantity": 1, "price": "10.00"}
+    expected |= {"dispute": None, "metadata": metadata, **{f"shipTo.{name}": ship_to[name] for name in ship_to}}
+    assert {name: row[name] for name in expected} == expected
+    assert datetime.fromisoformat(row["paidAt"]) == Order.objects.get().paid_at
+
+    download = operator.get(f"{ORDERS}export/", {"rows": "line-items", "jsonl": "1"})
+    assert b"".join(download.streaming_content) == file.read_bytes()
+    assert download["Content-Disposition"].endswith('.jsonl"')
+    assert json.loads(databases.seckill("export", "orders", "--format", "jsonl").stdout)["disputed"] is False
+    assert json.loads(b"".join(exporting.PAYMENTS.file("jsonl", Period())).splitlines()[0])["amount"] == "100.00"
+
+
+def test_the_page_keeps_the_rows_for_today_and_says_when_addresses_are_left_out(operator, clerk):
+    shown = operator.get(f"{ORDERS}export/", {"rows": "line-items", "start": "2020-01-01", "period": "today"})
+    assert (form_of(shown)["start"], form_of(shown)["end"]) == (["today"], ["tomorrow"])
+    assert '<option value="line-items" selected>' in shown.text
+    assert "leave out addresses" not in shown.text
+    picker = clerk("orders.view_order", "orders.export_order", "payments.view_pay", "payments.export_pay")
+    assert "leave out addresses" in picker.get(f"{ORDERS}export/").text
+    assert "leave out addresses" not in picker.get(f"{LEDGER}export/").text
+
+
 def test_line_items_go_by_the_day_of_payment(databases):
     item()
     paid()
@@ -305,6 +343,6 @@ def test_the_ledger_goes_by_the_providers_time(databases):
     moved_at = datetime.fromisoformat("2020-01-31T23:59:00Z")
     charge = {"xid": order_sn, "attempt": 1, "user_id": "ann", "amount": 5, "trantype": TranType.CHARGE}
     Pay.objects.create(**charge, provider_ref="pi_1", moved_at=moved_at)
-    [row] = rows_of("".join(exporting.PAYMENTS.csv(Period(end=parse_moment("2020-02-01")))))
+    [row] = rows_of(b"".join(exporting.PAYMENTS.file("csv", Period(end=parse_moment("2020-02-01")))).decode())
     assert datetime.fromisoformat(row["createdAt"]) == moved_at < datetime.fromisoformat(row["recordedAt"])
     assert exporting.PAYMENTS.totals(Period(parse_moment("2020-02-01"))).net == 0
