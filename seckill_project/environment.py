@@ -111,6 +111,10 @@ class Environment:
         expected = "two-letter ISO 3166 codes with commas between, such as DE,AT"
         return self.parsed(name, [], lambda _: [_country(word) for word in self.words(name)], expected)
 
+    def payment_methods(self, name: str) -> list[str]:
+        expected = "card, alipay or wechat_pay, with commas between. A unit cannot wait for a method that confirms late"
+        return self.parsed(name, ["card"], lambda _: _payment_methods(self.words(name)), expected)
+
     def time_zone(self, name: str) -> str:
         return self.parsed(name, "UTC", _time_zone, "an IANA time zone, such as Europe/Berlin")
 
@@ -181,6 +185,12 @@ def _country(code: str) -> str:
     if not re.fullmatch("[A-Za-z]{2}", code):
         raise ValueError
     return code.upper()
+
+
+def _payment_methods(names: list[str]) -> list[str]:
+    if not names or set(names) - {"card", "alipay", "wechat_pay"}:
+        raise ValueError
+    return list(dict.fromkeys(names))
 
 
 def _is_installed(module: str) -> bool:
