@@ -36,7 +36,7 @@ _ANONYMOUS: dict[str, Callable[[Any], bool]] = {
     "firebase": lambda value: type(value) is dict and value.get("sign_in_provider") == "anonymous",
     "amr": lambda value: type(value) is list and "unauthenticated" in value,  # Cognito's identity pools
 }
-_TELLING_CLAIMS = frozenset({*_PURPOSE_CLAIMS, "events", *_ANONYMOUS})
+_TELLING_CLAIMS = frozenset({*_PURPOSE_CLAIMS, "events", "sts", *_ANONYMOUS})
 
 
 class Expected(NamedTuple):
@@ -91,6 +91,8 @@ def _check_that_a_buyer_logged_in(claims: dict[str, Any]) -> None:
             raise _wrong(claim, "is that of a refresh or logout token")
     if "events" in claims:
         raise _wrong("events", "makes it a logout token or another notice")
+    if claims.get("sts") == "pending":  # Clerk counts such a buyer as signed out.
+        raise _wrong("sts", "is pending: the buyer has yet to finish signing in")
     for claim, is_anonymous in _ANONYMOUS.items():
         if claim in claims and is_anonymous(claims[claim]):
             raise _wrong(claim, "is that of an anonymous sign-in")

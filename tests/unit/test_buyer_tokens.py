@@ -88,7 +88,7 @@ def test_another_applications_token_is_refused(claims, named, audiences):
     ("claims", "audiences"),
     [
         ({"aud": None}, []),
-        ({"aud": None, "azp": "https://shop.example"}, []),  # Clerk
+        ({"aud": None, "azp": "https://shop.example", "sts": "active"}, []),  # Clerk
         ({"aud": None, "client_id": "seckill", "token_use": "access"}, ["seckill"]),  # Cognito
         ({"aud": ["seckill", "account"], "azp": "storefront", "typ": "Bearer"}, ["seckill"]),  # Keycloak
         ({"aud": "authenticated", "is_anonymous": False, "amr": [{"method": "otp"}]}, ["authenticated"]),  # Supabase
@@ -112,6 +112,7 @@ def test_the_shops_own_token_passes_in_each_providers_layout(claims, audiences):
         {"headers": {"typ": "logout+jwt"}},
         {"headers": {"typ": "rt+jwt"}},
         {"events": {"http://schemas.openid.net/event/backchannel-logout": {}}},
+        {"sts": "pending"},
         {"is_anonymous": True},
         {"isAnonymous": True},
         {"firebase": {"sign_in_provider": "anonymous"}},
@@ -119,7 +120,7 @@ def test_the_shops_own_token_passes_in_each_providers_layout(claims, audiences):
     ],
     ids=str,
 )
-def test_refresh_tokens_logout_tokens_and_anonymous_sign_ins_are_no_buyers(claims):
+def test_refresh_tokens_logout_tokens_and_unfinished_or_anonymous_sign_ins_are_no_buyers(claims):
     assert verdict(token(**claims)).code == Code.UNAUTHORIZED
 
 
