@@ -16,7 +16,7 @@ GREETING = """\
 Seckill is running at {url}
 
   Admin     {url}/admin/
-  Login     {username} / {password}
+  Login     {login}
   API docs  {url}/api/docs
   Logs      {logs}
 
@@ -47,8 +47,8 @@ CURL = 'curl -H "Authorization: Bearer $KEY" -H "Content-Type: application/json"
 
 def host(stack: Stack, home: Home, servers: Servers | None, say: Callable[[str], None]) -> None:
     """Greet the user and keep the stack running until Ctrl-C. Meanwhile other commands can find it."""
-    password = home.secret("admin_password", ADMIN_PASSWORD_LENGTH)
-    password_works = staff.ensure_superuser(stack, password)
+    # Servers of the user's own may hold a real shop, where nobody has asked for a superuser.
+    login = _generated_login(stack, home) if servers else "your own; `seckill createsuperuser` makes one"
     # A key of the user's own may guard real money, so it stays off the screen.
     key_is_generated = stack.service_key == home.recall("service_key")
     first_order = BY_BALANCE if stack.env.get("SECKILL_PAYMENT_PROVIDER", "balance") == "balance" else BY_CARD
@@ -58,8 +58,7 @@ def host(stack: Stack, home: Home, servers: Servers | None, say: Callable[[str],
         say(
             GREETING.format(
                 url=stack.url,
-                username=staff.USERNAME,
-                password=password if password_works else "(the password you gave it)",
+                login=login,
                 logs=stack.log_dir,
                 first_order=first_order.format(
                     url=stack.url,
@@ -71,3 +70,9 @@ def host(stack: Stack, home: Home, servers: Servers | None, say: Callable[[str],
         )
         keep_running(stack, servers, say)
     say("Stopping...")
+
+
+def _generated_login(stack: Stack, home: Home) -> str:
+    password = home.secret("admin_password", ADMIN_PASSWORD_LENGTH)
+    works = staff.ensure_superuser(stack, password)
+    return f"{staff.USERNAME} / {password if works else '(the password you gave it)'}"

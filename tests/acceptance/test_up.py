@@ -80,7 +80,7 @@ def test_a_first_session_with_up_and_a_second_terminal(terminal):
     assert terminal.leftovers() == []
 
 
-def test_up_uses_the_servers_it_is_given_and_keeps_their_key_off_the_screen(terminal, system):
+def test_up_uses_the_servers_it_is_given_makes_no_login_there_and_keeps_their_key_off_the_screen(terminal, system):
     given = system(roles=[])
     up = terminal.start("up", "--port", given.stack.port, env=given.env, until=READY)
 
@@ -89,6 +89,8 @@ def test_up_uses_the_servers_it_is_given_and_keeps_their_key_off_the_screen(term
     given.wait_for_status(given.place("ann")["orderSn"], "paid")
     assert not (terminal.home / "postgres").exists()
     assert given.service_key not in up.output()
+    assert given.sql("orders", "SELECT username FROM auth_user") == []
+    assert "seckill createsuperuser" in up.output()
 
     up.send_signal(signal.SIGKILL)
     wait_until(lambda: not terminal.leftovers())
