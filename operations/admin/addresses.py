@@ -1,6 +1,9 @@
-"""The address and the metadata of an order or an entry. A shop may keep names in both, so both take a permission."""
+"""Who sees buyers' addresses.
 
-from collections.abc import Iterable
+The permission also covers metadata, where a shop may keep names, and the bodies of messages, which may hold both.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.contrib import admin
@@ -9,11 +12,14 @@ from django.utils.html import format_html_join
 
 from common.values import ShipTo
 
-PERMISSION = "orders.view_address"
+
+def may_see(request: HttpRequest) -> bool:
+    return request.user.has_perm("orders.view_address")
 
 
-def fields_for(request: HttpRequest) -> list[Any]:
-    return [address, metadata] if request.user.has_perm(PERMISSION) else [hidden_address]
+def fields_for(request: HttpRequest, fields: Sequence[Any] = ()) -> list[Any]:
+    """Fields that may show an address, or a notice in their place. By default, those of an order or an entry."""
+    return list(fields or (address, metadata)) if may_see(request) else [hidden]
 
 
 def address(row: Any) -> str:
@@ -25,9 +31,9 @@ def metadata(row: Any) -> str:
     return _lines(sorted((row.metadata or {}).items()))
 
 
-@admin.display(description="address")
-def hidden_address(row: Any) -> str:
-    return "You do not have the permission to see it." if row.ship_to else "-"
+@admin.display(description="address and other content")
+def hidden(row: Any) -> str:
+    return "You do not have the permission to see it."
 
 
 def _lines(values: Iterable[tuple[str, str]]) -> str:

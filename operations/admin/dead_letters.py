@@ -59,7 +59,8 @@ class DeadLetterAdmin(ListAdmin):
         columns.time("last_seen_at", "last seen"),
     ]
     list_display_links = ["id", "queue"]
-    details = [columns.time("first_seen_at", "first seen"), "digest", "body_as_text"]
+    details = [columns.time("first_seen_at", "first seen"), "digest"]
+    body_field = "body_as_text"
     list_filter = ["status"]
     search_help_text = "An exact order number or message id, or a dead letter's id."
     actions = [replay, discard]

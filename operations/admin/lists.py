@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from operations.admin import columns
+from operations.admin import addresses, columns
 from operations.admin.editing import EditingAdmin
 from operations.admin.outages import explaining_outages
 from operations.admin.paging import IndexUse, KeysetList
@@ -29,6 +29,7 @@ class ListAdmin(EditingAdmin):
     searches_names = False  # No index finds a part of a name.
     has_forms_to: tuple[str, ...] = ()  # "add", "change" or both.
     details: list[Any] = []  # What a row's own page shows beyond the list's columns.
+    body_field = ""  # What holds a whole message, and so perhaps a buyer's address.
     import_url_name = ""
 
     @property
@@ -66,7 +67,8 @@ class ListAdmin(EditingAdmin):
         return lookup in named or lookup.removesuffix("__exact").removesuffix("__isnull") in fields
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return [*self.list_display, *self.details] if obj else []
+        body = addresses.fields_for(request, [self.body_field]) if self.body_field else []
+        return [*self.list_display, *self.details, *body] if obj else []
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return self.get_readonly_fields(request, obj)

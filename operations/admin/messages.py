@@ -30,8 +30,8 @@ class LocalMessageAdmin(ListAdmin):
         "see",
         columns.time("created_time", "written"),
     ]
+    body_field = "content"
     details = [
-        "content",
         columns.time("sent_time", "last sent"),
         columns.time("next_retry_time", "next try, if unfinished"),
         columns.time("updated_time", "updated"),

@@ -53,6 +53,13 @@ class GroupAdmin(GrantingAdmin, auth_admin.GroupAdmin):  # type: ignore[misc]
 class StaffAdmin(GrantingAdmin, auth_admin.UserAdmin):  # type: ignore[type-arg]
     readonly_fields = ["last_login", "date_joined"]
 
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        """The password's row is a link to reset it, which Django would also offer to those who may only look."""
+        fieldsets = super().get_fieldsets(request, obj)
+        if obj and not self.has_change_permission(request, obj):
+            return [(None, {"fields": ["username"]}), *fieldsets[1:]]
+        return fieldsets
+
 
 @admin.register(AccessAttempt)
 class FailedLoginAdmin(axes.admin.AccessAttemptAdmin):

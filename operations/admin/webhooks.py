@@ -28,7 +28,8 @@ def discard(webhook: Webhook) -> str | None:
 @admin.register(Webhook)
 class WebhookAdmin(ListAdmin):
     list_display = ["event_id", "event_type", "status", "failures", "last_error", columns.time("queued_at", "queued")]
-    details = ["content", columns.time("next_try_at", "next try, if waiting"), columns.time("finished_at", "finished")]
+    body_field = "content"
+    details = [columns.time("next_try_at", "next try, if waiting"), columns.time("finished_at", "finished")]
     list_filter = ["status"]
     search_help_text = "An exact event id, order number or entry id."
     actions = [replay, discard]
