@@ -30,7 +30,14 @@ WRITE_WITH_A_SHARED_ROW = f"""
     SELECT %(message_id)s, %(key)s, %(kind)s, jsonb_build_object('ids', jsonb_agg(id)) FROM written
 """
 
+# Retention goes by `updated_time`, and must not take events for old that leave only now, as after a long outage.
 EVENTS_OF_SHARED_ROWS = """
+    WITH late AS (
+        UPDATE local_message SET updated_time = now() WHERE id = ANY (ARRAY(
+            SELECT jsonb_array_elements(content -> 'ids')::bigint FROM local_message
+            WHERE id = ANY (%(ids)s::bigint[]) AND created_time < now() - interval '1 hour'
+        ))
+    )
     SELECT shared.id, event.content::text
     FROM local_message AS shared, jsonb_array_elements(shared.content -> 'ids') AS member (id),
         LATERAL (SELECT content FROM local_message WHERE id = member.id::bigint LIMIT 1) AS event

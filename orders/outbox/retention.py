@@ -10,18 +10,20 @@ from django.conf import settings
 from common.databases import ORDERS, query_in_transaction
 from common.messaging.outbox.models import FINISHED, UNSENT
 from orders.models import tallies
-from orders.outbox import event_rows
+from orders.models.housekeeping import marks
+from orders.outbox import event_rows, lost_events
 
 BATCH = 2000  # Rows that one transaction looks at.
 RUN_SECONDS = 2  # Of each ten-second tick, so that a sale keeps most of the worker and the database.
 
 # Ids rise with time, so old rows are at the start of the primary key and need no index of their own.
 # The status is checked again under the lock, since a replay may have reopened the row.
-# Events stay while the shared row that was written with them has yet to send them.
+# Events stay while the shared row that was written with them has yet to send them. They are also all that a wiped
+# broker can be refilled from, so the days count back from when the events queue was last seen empty.
 # It gives how many rows went, the last id seen, and whether any row of the batch was old.
 PURGE_NEXT_BATCH = f"""
     WITH cutoff AS (
-        SELECT least(now() - %(days)s * interval '1 day', min(created_time)) AS at
+        SELECT least(least(now(), %(seen_empty)s::timestamptz) - %(days)s * interval '1 day', min(created_time)) AS at
         FROM local_message WHERE status IN {UNSENT} AND business_type = '{event_rows.SHARED}'
     ),
     batch AS MATERIALIZED (SELECT id, created_time FROM local_message WHERE id > %(after)s ORDER BY id LIMIT {BATCH}),
@@ -44,12 +46,13 @@ def purge_finished_messages() -> int:
     if not (days := settings.RETENTION_DAYS):
         return 0
     stop_at = time.monotonic() + RUN_SECONDS
+    age = {"days": days, "seen_empty": marks.read(lost_events.SEEN_EMPTY) if settings.ORDER_EVENTS else None}
     after, more = 0, True
     with tallies.timed("retention") as purged:
         # Time spent passing rows that must stay does not count, or enough of them would end retention.
         while more:
             began = time.monotonic()
-            [(count, after, more)] = query_in_transaction(ORDERS, PURGE_NEXT_BATCH, after=after, days=days)
+            [(count, after, more)] = query_in_transaction(ORDERS, PURGE_NEXT_BATCH, after=after, **age)
             purged.count += count
             if not count:
                 stop_at += time.monotonic() - began

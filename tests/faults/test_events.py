@@ -16,7 +16,7 @@ from common.protocol import topology
 from orders import changes, events, settlement, tasks
 from orders.models import LocalMessage, MessageStatus
 from orders.models.housekeeping import Mark
-from orders.outbox import retention, sender
+from orders.outbox import lost_events, retention, sender
 from tests.faults.rig import records_in
 from tests.faults.selling import open_shop, place, place_together
 from tests.harness import wait_until
@@ -72,12 +72,28 @@ def test_the_events_of_one_transaction_are_claimed_as_one_row_and_each_can_be_fo
     assert {str(row.business_key) for row in stored} == set(paid)
 
 
-def test_retention_keeps_events_that_have_yet_to_leave(shop):
-    paid = pay(place_together(50))
-    LocalMessage.objects.update(created_time=Now() - timedelta(days=30), updated_time=Now() - timedelta(days=30))
+def purge_a_month_later():
+    """Nothing has looked at the queue in that month, or it was never empty."""
+    month = timedelta(days=30)
+    LocalMessage.objects.update(**{name: F(name) - month for name in ("created_time", "updated_time", "sent_time")})
+    Mark.objects.filter(name=lost_events.SEEN_EMPTY).update(at=F("at") - month)
+    tasks.compensate.run()
     retention.purge_finished_messages()
+
+
+@pytest.mark.parametrize("waiting_in", ["the outbox", "the queue"])
+def test_retention_keeps_events_until_the_queues_consumer_has_taken_them(shop, waiting_in):
+    paid = pay(place()) + pay(place_together(50))
+    if waiting_in == "the queue":
+        send_all()
+    purge_a_month_later()
+    send_all()
+    retention.purge_finished_messages()
+
+    lose_the_queue(shop)
+    tasks.compensate.run()
     assert orders_heard_of(shop) == sorted(paid)
-    retention.purge_finished_messages()
+    purge_a_month_later()
     assert not LocalMessage.objects.filter(business_type="event")
 
 
