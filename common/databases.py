@@ -150,7 +150,7 @@ def transactional(
                         return result
                 except (DatabaseError, InterfaceError) as error:
                     read_only = isinstance(error.__cause__, errors.ReadOnlySqlTransaction)
-                    stale = reused and (read_only or opening.found_connection_dead)
+                    stale = reused and ((read_only and not connection.is_new) or opening.found_connection_dead)
                     if not tries_left or not (stale or lost_a_race(error)):
                         raise
                     if stale:

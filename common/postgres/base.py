@@ -1,5 +1,6 @@
 """Django's PostgreSQL backend, made safe against silent servers, lost standbys and failovers."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from common.postgres.commits import Committer, StandbyWait
 from common.postgres.connection import WatchedConnection
 from common.postgres.outages import OutageWrapper
 from common.postgres.plans import WRITES, KeptPlans
-from common.postgres.primary import PrimaryFinder
+from common.postgres.primary import READ_ONLY_SECONDS, PrimaryFinder
 
 _finders: dict[tuple[str, ...], PrimaryFinder] = {}
 
@@ -28,6 +29,7 @@ def _write_in_a_transaction(execute: Callable[..., Any], sql: Any, *rest: Any) -
 
 class DatabaseWrapper(base.DatabaseWrapper):
     standby_wait = StandbyWait.AFTER_WRITES  # Of the transaction that is open.
+    _connected_at = 0.0
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -42,7 +44,13 @@ class DatabaseWrapper(base.DatabaseWrapper):
         self.isolation_level = connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         self._committer = Committer(connection)
         self.kept_plans = KeptPlans(self)
+        self._connected_at = time.monotonic()
         return connection
+
+    @property
+    def is_new(self) -> bool:
+        """A connection that takes no writes is replaced, in case of a failover, but not while it is this young."""
+        return time.monotonic() < self._connected_at + READ_ONLY_SECONDS
 
     def _set_autocommit(self, autocommit: bool) -> None:
         """Django calls this as each transaction begins and ends."""

@@ -23,6 +23,13 @@ class StandbyWait(IntEnum):
 
 FSYNC_IS_OFF = "the server runs with fsync=off, so a power cut could lose orders: set fsync=on in postgresql.conf"
 
+# Neon runs with fsync=off, because it keeps nothing on the server's disk. Its commits wait, as if for a standby named
+# walproposer, until most of its safekeepers have the log on theirs.
+IS_DURABLE = """(
+    current_setting('fsync') = 'on'
+    OR current_setting('synchronous_standby_names') = 'walproposer' AND current_setting('neon.safekeepers', true) <> ''
+)"""
+
 # PostgreSQL reports a cancelled wait only as a warning, which must therefore reach us.
 _RAISE_SYNCHRONOUS_COMMIT = """
     set_config('client_min_messages', 'warning', true),
@@ -42,7 +49,7 @@ _WRITE_TO_THE_LOG = """
 
 # Each setting lasts for one transaction, so this also works behind a pooler.
 COMMIT = {
-    wait: f"SELECT current_setting('fsync') = 'on', {preparation}; COMMIT"
+    wait: f"SELECT {IS_DURABLE}, {preparation}; COMMIT"
     for wait, preparation in {
         StandbyWait.NEVER: "set_config('synchronous_commit', 'local', true)",
         StandbyWait.NOT_FOR_THE_DISK: f"{_RAISE_SYNCHRONOUS_COMMIT}, {_SKIP_THE_DISK}",
@@ -84,10 +91,10 @@ class Committer:
 
     def commit(self, wait: StandbyWait) -> None:
         self._wait_was_cancelled = False
-        [(fsync, *_)] = self._connection.execute(COMMIT[wait]).fetchall()
-        if self._wait_was_cancelled or not fsync:
+        [(durable, *_)] = self._connection.execute(COMMIT[wait]).fetchall()
+        if self._wait_was_cancelled or not durable:
             self._connection.close()  # Callers already treat a lost connection as a commit that is in doubt.
-            raise psycopg.OperationalError("the wait for the standby was cancelled" if fsync else FSYNC_IS_OFF)
+            raise psycopg.OperationalError("the wait for the standby was cancelled" if durable else FSYNC_IS_OFF)
 
     def _read_notice(self, notice: psycopg.errors.Diagnostic) -> None:
         if notice.source_function == "SyncRepWaitForLSN":

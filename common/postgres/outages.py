@@ -15,7 +15,8 @@ class OutageWrapper(DatabaseErrorWrapper):
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if isinstance(error, psycopg.InternalError | psycopg.NotSupportedError) and (outage := _outage_in(error)):
             self.wrapper.errors_occurred = True
-            self.wrapper.connection.close()
+            if not (isinstance(error, psycopg.errors.ReadOnlySqlTransaction) and self.wrapper.is_new):
+                self.wrapper.connection.close()
             raise OperationalError(outage) from error
         super().__exit__(kind, error, traceback)
 

@@ -13,13 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import psycopg
 
-from common.postgres.commits import FSYNC_IS_OFF
+from common.postgres.commits import FSYNC_IS_OFF, IS_DURABLE
 from common.postgres.deadline import answer_deadline
 
 Result = TypeVar("Result")
 
 SLOW_HOST_SECONDS = 0.3  # How long a primary that has answered waits for the other hosts.
 LOOK_EVERY_SECONDS = 1.0
+# A login costs PostgreSQL far more than an order, so a server that takes no writes is not tried anew for each request.
+READ_ONLY_SECONDS = 0.5
 
 OLD_PRIMARY = (
     "the server is an old primary, since this process has seen a newer timeline; "
@@ -50,6 +52,7 @@ class PrimaryFinder:
         self._connection_class = connection_class
         self._seen: set[Timeline] = set()
         self._next_look = 0.0
+        self._read_only = (0.0, "")  # Until when connecting fails without a try, and why.
 
     def is_replaced(self, timeline: Timeline | None) -> bool:
         return timeline is not None and any(
@@ -57,6 +60,17 @@ class PrimaryFinder:
         )
 
     def connect(self) -> Reached:
+        until, reason = self._read_only
+        if time.monotonic() < until:
+            raise psycopg.OperationalError(reason)
+        try:
+            return self._find()
+        except psycopg.OperationalError as error:
+            if "session is read-only" in str(error):  # libpq's words, for target_session_attrs=read-write.
+                self._read_only = (time.monotonic() + READ_ONLY_SECONDS, str(error))
+            raise
+
+    def _find(self) -> Reached:
         """Asks all hosts at once, so that a silent one delays nobody."""
         if len(self._hosts) == 1:
             return self._reach(self._hosts[0])
@@ -90,7 +104,7 @@ class PrimaryFinder:
         connection = self._connection_class.connect(**host, autocommit=True)
         try:
             with answer_deadline(float(host["connect_timeout"])):
-                if connection.execute("SHOW fsync").fetchall() != [("on",)]:
+                if connection.execute(f"SELECT {IS_DURABLE}").fetchall() != [(True,)]:
                     raise psycopg.OperationalError(FSYNC_IS_OFF)
                 timeline = _timeline_of(connection)
             if self.is_replaced(timeline):

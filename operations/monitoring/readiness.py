@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from django.db import Error, OperationalError, connections
 from psycopg import errors
@@ -86,7 +87,9 @@ def probe_for(requests: Sequence[None]) -> list[Answer]:
         time.sleep(PAUSE_SECONDS)
     if cause := why_no_orders():
         logger.warning("Not ready: %s", cause)
-        connections[ORDERS].close()  # After a failover, a new one may reach the new primary.
+        connection: Any = connections[ORDERS]
+        if not connection.is_new:
+            connection.close()
     return [NOT_READY if cause else READY] * len(requests)
 
 

@@ -63,7 +63,7 @@ def test_a_database_that_turns_read_only_is_an_outage_that_ends_by_itself(rig):
         finally:
             db.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
 
-    assert rig.api.post("/api/orders", json=order).status_code == 202
+    wait_until(lambda: rig.api.post("/api/orders", json=order).status_code == 202)
     rig.assert_new_orders_get_paid()
 
 

@@ -1,12 +1,18 @@
 """Commits on a server whose own settings would lose them."""
 
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 
+import psycopg
 import pytest
 from django.contrib.auth.models import Group
 from django.db import OperationalError, connections, transaction
 
 from common.databases import ORDERS, query, transactional
+from common.postgres import base
+from common.postgres.connection import WatchedConnection
+from common.postgres.primary import READ_ONLY_SECONDS
+from operations.monitoring import readiness
 from sandbox.embedded.home import throwaway_folder
 from sandbox.embedded.ports import free_port
 from sandbox.embedded.postgres import Postgres
@@ -76,7 +82,7 @@ def connected_to(postgres):
         connection.close()
 
 
-def test_a_server_with_fsync_off_is_refused(databases):
+def test_a_server_with_fsync_off_is_refused_unless_it_commits_to_neons_safekeepers(databases):
     with throwaway_folder() as folder:
         postgres = Postgres(
             databases.servers.postgres.programs,
@@ -90,5 +96,50 @@ def test_a_server_with_fsync_off_is_refused(databases):
         try:
             with connected_to(postgres) as connection, pytest.raises(OperationalError, match="set fsync=on"):
                 connection.ensure_connection()
+            # These are the settings of Neon's sample configuration. Neon itself does not run here.
+            postgres.stop(checkpoint=False)
+            postgres.settings["synchronous_standby_names"] = "walproposer"
+            postgres.start()
+            with connected_to(postgres) as connection, pytest.raises(OperationalError, match="set fsync=on"):
+                connection.ensure_connection()
+            postgres.stop(checkpoint=False)
+            postgres.settings["neon.safekeepers"] = "safekeeper1:5454,safekeeper2:5454,safekeeper3:5454"
+            postgres.start()
+            with connected_to(postgres) as connection:
+                connection.set_autocommit(False)
+                connection.cursor().execute("SELECT")
+                connection.commit()
         finally:
             postgres.stop(checkpoint=False)
+
+
+def is_served(request):
+    with suppress(OperationalError):
+        return request() != [readiness.NOT_READY]
+
+
+@pytest.mark.parametrize("options", [{}, {"target_session_attrs": "read-write"}], ids=["plain", "read-write"])
+@pytest.mark.parametrize(
+    "ask", [WRITERS["a service function"], lambda: readiness.probe_for([None])], ids=["write", "probe"]
+)
+def test_a_read_only_database_gets_no_login_for_each_request(databases, monkeypatch, options, ask):
+    logins = []
+
+    def connect(**params):
+        logins.append(params)
+        return psycopg.Connection.connect.__func__(WatchedConnection, **params)
+
+    monkeypatch.setattr(WatchedConnection, "connect", connect)
+    monkeypatch.setattr(base, "_finders", {})
+    given = connections[ORDERS].settings_dict
+    monkeypatch.setitem(given, "OPTIONS", given["OPTIONS"] | options)
+    with databases.servers.postgres.connect() as db:
+        db.execute(f"ALTER DATABASE {given['NAME']} SET default_transaction_read_only = on")
+        try:
+            connections[ORDERS].close()
+            began = time.monotonic()
+            assert not any(is_served(ask) for _ in range(100))
+            assert 1 <= len(logins) <= 2 + (time.monotonic() - began) / READ_ONLY_SECONDS
+        finally:
+            db.execute(f"ALTER DATABASE {given['NAME']} RESET default_transaction_read_only")
+    wait_until(lambda: is_served(ask))
