@@ -58,6 +58,7 @@ def without_secrets(text: str) -> str:
 def _configured_secrets() -> list[str | None]:
     return [
         settings.ALERT_WEBHOOK_URL,  # Its path is often the only credential.
+        settings.HEARTBEAT_URL,
         settings.WEBHOOK_URL,
         *settings.WEBHOOK_SECRETS,
         settings.STRIPE_SECRET_KEY,

@@ -26,6 +26,7 @@ class Post(NamedTuple):
     id: int
     body: bytes
     headers: Mapping[str, str] = {}
+    method: str = "POST"
 
 
 class PostResult(NamedTuple):
@@ -84,7 +85,7 @@ def _session(url: str, connections: int) -> requests.Session:
 def _post(session: requests.Session, url: str, post: Post, seconds: float) -> PostResult:
     deadline = time.monotonic() + seconds
     try:
-        answer = session.post(url, post.body, headers=dict(post.headers), timeout=seconds, stream=True)
+        answer = session.request(post.method, url, data=post.body, headers=post.headers, timeout=seconds, stream=True)
     except requests.Timeout:
         return PostResult(post.id, _too_slow(seconds))
     except (OSError, urllib3.exceptions.HTTPError) as error:

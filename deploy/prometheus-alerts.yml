@@ -87,6 +87,11 @@ groups:
         expr: max by (name) (seckill_problem{name=~"(orders|payments)_replication"}) == 1
         labels: {severity: critical}
         annotations: {summary: "Commits wait for a synchronous standby that is away ({{ $labels.name }})."}
+      - alert: SeckillStandbyMissing
+        expr: max by (name) (seckill_problem{name=~"(orders|payments)_standby_missing"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "A database has fewer standbys than it had ({{ $labels.name }})."}
       - alert: SeckillRefundFailed
         expr: max(seckill_problem{name="refund_failed"}) == 1
         labels: {severity: warning}

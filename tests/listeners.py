@@ -32,6 +32,7 @@ class Listener(ThreadingHTTPServer):
         self.url = f"{self.origin}/hooks/a-secret-path"
         self.connections = 0
         self.answer_headers = {}
+        self.gets = []  # Their paths.
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *exception):
@@ -94,6 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(self.server.receive(self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
 
     def do_GET(self):
+        self.server.gets.append(self.path)
         self._answer(200)
 
     def _answer(self, status):

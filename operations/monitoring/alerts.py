@@ -12,6 +12,7 @@ from django.db.models.functions import Now
 
 from common.databases import ORDERS, StandbyWait, transactional
 from common.leases import Lease
+from common.posting import Post, post_all
 from operations.models import Notice
 from operations.monitoring import history, webhook
 from operations.monitoring.facts import Status
@@ -19,7 +20,8 @@ from operations.monitoring.status import gather
 
 logger = logging.getLogger(__name__)
 
-TIME_LIMIT_SECONDS = 40  # Enough for every server and the webhook to be silent at once.
+TIME_LIMIT_SECONDS = 45  # Enough for every server, the webhook and the heartbeat's URL to be silent at once.
+HEARTBEAT_SECONDS = 55  # The tick after this makes the call, so there is one in every minute.
 NOTICES_KEPT = timedelta(days=30)
 
 # Each alert is the problem of the same name. This is what it says on clearing.
@@ -35,6 +37,8 @@ ALL_CLEAR = {
     "audit_failed": "the audit balances",
     "orders_replication": "the orders database's commits no longer wait for a standby that is away",
     "payments_replication": "the payments database's commits no longer wait for a standby that is away",
+    "orders_standby_missing": "no standby of the orders database is missing",
+    "payments_standby_missing": "no standby of the payments database is missing",
 }
 
 
@@ -47,11 +51,21 @@ def watch() -> None:
                 history.record(status.orders)
                 _announce_changes(status)
                 webhook.deliver_due()
+                _send_heartbeat()
 
 
 def forget_old_notices() -> None:
     old = Notice.objects.filter(at__lt=Now() - NOTICES_KEPT)
     old.exclude(id__in=_latest_notices().values("id")).delete()
+
+
+def _send_heartbeat() -> None:
+    """Tells an outside service that alerts can be raised. The lease is never released, which spaces the calls."""
+    if settings.HEARTBEAT_URL and Lease(ORDERS, "heartbeat", HEARTBEAT_SECONDS, StandbyWait.NEVER).take():
+        call = Post(0, b"", method="GET")
+        [result] = post_all(settings.HEARTBEAT_URL, [call], parallel=1, seconds=webhook.CALL_SECONDS)
+        if result.error:
+            logger.warning("The call to SECKILL_HEARTBEAT_URL failed: %s", result.error)
 
 
 def _announce_changes(status: Status) -> None:
@@ -69,6 +83,7 @@ def _out_of_sight(status: Status) -> set[str]:
     hidden = {
         "payments_dead_letters": status.payments is None,
         "payments_replication": status.payments is None,
+        "payments_standby_missing": status.payments is None,
         "refund_failed": "payments" in status.unreachable,
         "needs_attention": status.orders is None or status.orders.unanswered.capped,
     }

@@ -191,6 +191,10 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
         if service.dead_letters:
             letters = counted(service.dead_letters, "open dead letter", "open dead letters")
             yield f"{name}_dead_letters", f"the {name} service has {letters}"
+        if (connected := service.replication.standbys) < service.expected_standbys:
+            expected = counted(service.expected_standbys, "standby", "standbys")
+            text = f"the {name} database has {connected} of its {expected}"
+            yield f"{name}_standby_missing", f"{text}; a failover to one that is away would lose the newest commits"
 
 
 def _late_draws(orders: OrdersFacts) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
+from common.version import VERSION
 from orders.webhooks.table import Backlog
 from payments.cards.facts import ProviderFacts
 
@@ -35,6 +36,7 @@ class ServiceFacts(Fact):
     dead_letters: int
     unwritable: str | None = None  # Why its database, which answers, takes no writes.
     replication: Replication = Replication()
+    expected_standbys: int = 0  # The most that it has had, since an operator last said to forget them.
 
     def of(self, tally: str) -> Work:
         return self.work.get(tally, Work())
@@ -140,6 +142,7 @@ class Facts(Fact):
 
 
 class Status(Facts):
+    version: str = VERSION  # Of the process that looked.
     healthy: bool
     problems: list[Problem]
     notes: list[str]  # Worth knowing, but possibly meant to be so.

@@ -28,6 +28,7 @@ def exposition(status: Status) -> bytes:
 
 def _metrics(status: Status) -> Iterator[Metric]:
     """What cannot be read is left out. A zero would pass for a counter's reset, or for an empty queue."""
+    yield _gauge("build_info", "1, with the version of the web process that answers.", "version", {status.version: 1})
     up = {server: server not in status.unreachable for server in SERVERS if server not in status.not_configured}
     yield _gauge("server_up", "Whether the server answered.", "server", up)
     problems = dict.fromkeys(ALL_CLEAR, 0) | {problem.name: 1 for problem in status.problems}
@@ -38,6 +39,8 @@ def _metrics(status: Status) -> Iterator[Metric]:
     services = {name: facts for name, facts in (("orders", status.orders), ("payments", status.payments)) if facts}
     letters = {name: facts.dead_letters for name, facts in services.items()}
     yield _gauge("dead_letters", "Open dead letters.", "service", letters)
+    standbys = {name: facts.replication.standbys for name, facts in services.items()}
+    yield _gauge("standbys", "Standbys that are connected to the service's database.", "service", standbys)
     stages = {stage: facts for name, facts in services.items() for stage in STAGES[name]}
     yield from _stage_metrics({stage: facts.of(stage) for stage, facts in stages.items()})
     retried = {s: facts.of(f"{s}.retried").count for s, facts in stages.items() if s in CONSUMING_STAGES}

@@ -25,6 +25,7 @@ def lines(status: Status) -> Iterator[str]:
         [(name, f"{q.ready:,} ready, {q.consumers} consuming" if q else "missing") for name, q in queues.items()],
     )
     yield from _section("Last worked", [(role.name, role.last_worked) for role in summary.roles(status)])
+    yield f"\nSeckill {status.version}"
 
 
 def _orders_sections(orders: OrdersFacts) -> Iterator[str]:

@@ -22,6 +22,8 @@ SECTIONS = {
     "refund_failed": "a-refund-has-failed",
     "orders_replication": "replication-has-stalled",
     "payments_replication": "replication-has-stalled",
+    "orders_standby_missing": "a-standby-is-missing",
+    "payments_standby_missing": "a-standby-is-missing",
     "provider": "card-payments",
     "draw_late": "raffles-and-lines",
     "webhook_failing": "webhooks",

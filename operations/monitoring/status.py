@@ -10,7 +10,7 @@ from common.databases import ORDERS, PAYMENTS, is_configured
 from common.logs import without_secrets
 from common.messaging.broker import BrokerUnavailable
 from common.postgres.deadline import answer_deadline
-from operations.monitoring import diagnosis, periodic
+from operations.monitoring import diagnosis, periodic, standbys
 from operations.monitoring.broker_facts import broker_facts
 from operations.monitoring.database_facts import orders_facts, payments_facts
 from operations.monitoring.facts import ANSWER_SECONDS, Facts, ServiceFacts, Status
@@ -56,7 +56,8 @@ def gather() -> Status:
 
 def _probed(alias: str, read: Callable[[], Service]) -> Service:
     """With the probes of `/readyz`, so that the two agree."""
-    return read().model_copy(update={"unwritable": why_not_writable(alias), "replication": replication_of(alias)})
+    facts = read().model_copy(update={"unwritable": why_not_writable(alias), "replication": replication_of(alias)})
+    return facts.model_copy(update={"expected_standbys": standbys.expected(alias, facts)})
 
 
 def _in_one_line(error: Exception) -> str:

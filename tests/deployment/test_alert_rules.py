@@ -60,6 +60,7 @@ FAULTS = [
     ("SeckillEventsUndelivered", {'seckill_problem{name="events_undelivered"}': "1"}),
     ("SeckillPeriodicTaskHeldBack", {'seckill_problem{name="slowed_down"}': "1"}),
     ("SeckillReplicationStalled", {'seckill_problem{name="payments_replication"}': "1"}),
+    ("SeckillStandbyMissing", {'seckill_problem{name="orders_standby_missing"}': "1"}),
     ("SeckillRefundFailed", {'seckill_problem{name="refund_failed"}': "1"}),
     ("SeckillDrawLate", {'seckill_problem{name="draw_late"}': "1"}),
     ("SeckillAuditFailed", {"seckill_audit_findings": "2"}),

@@ -158,3 +158,23 @@ def test_forgetting_old_notices_does_not_repeat_a_standing_alert(webhook):
     alerts.watch()
     assert Notice.objects.get().firing
     assert webhook.states_of("orders_dead_letters") == ["started"]
+
+
+def test_the_heartbeat_is_called_once_a_minute_while_the_alert_task_runs(webhook, settings, databases):
+    settings.HEARTBEAT_URL = f"{webhook.origin}/ping/1"
+    alerts.watch()
+    alerts.watch()
+    assert webhook.gets == ["/ping/1"]
+    databases.sql("orders", "UPDATE lease SET until = until - interval '1 minute'")
+    alerts.watch()
+    assert webhook.gets == ["/ping/1"] * 2
+
+
+def test_a_heartbeat_that_fails_holds_no_alert_back_and_keeps_its_url_out_of_the_log(webhook, settings, caplog):
+    dead_letter()
+    with dead_port(silent=False) as port:
+        settings.HEARTBEAT_URL = f"http://127.0.0.1:{port}/hunter2"
+        alerts.watch()
+    assert webhook.states_of("orders_dead_letters") == ["started"]
+    assert "SECKILL_HEARTBEAT_URL failed: ConnectionRefusedError" in caplog.text
+    assert "hunter2" not in caplog.text
