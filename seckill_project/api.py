@@ -23,7 +23,7 @@ from orders.web import (
     order_reads,
 )
 from payments import notification_route, user_routes
-from seckill_project import api_examples
+from seckill_project import api_events, api_examples
 
 ROUTES = [
     *new_orders.routes,
@@ -62,7 +62,7 @@ async def docs_page() -> Answer:
 
 @functools.cache
 def _document() -> bytes:
-    document = openapi.document(ROUTES, INFO)
+    document = openapi.document(ROUTES, api_events.EVENTS, INFO)
     api_examples.add_to(document)
     return orjson.dumps(document, option=orjson.OPT_NON_STR_KEYS)
 

@@ -31,6 +31,7 @@ class Problem(BaseModel):
     detail: str
     frozenStock: int | None = Field(None, description="With `sold_out`: units that may come back on sale.")
     goodsId: int | None = Field(None, description="The line item that the refusal is about.")
+    entryId: str | None = Field(None, description="The buyer's entry that waits already, or that is barred.")
 
 
 def unavailable(detail: str = "The database is unavailable or busy.") -> Refusal:

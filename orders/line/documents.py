@@ -23,7 +23,7 @@ STATUS_NAMES: dict[int, Any] = {status.value: status.label for status in EntrySt
 
 
 class EntryDocument(TypedDict):
-    entryId: Annotated[str, Field(json_schema_extra={"format": "uuid"})]
+    entryId: str
     goodsId: int
     userId: str
     quantity: int

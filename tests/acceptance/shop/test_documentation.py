@@ -2,15 +2,20 @@ import os
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import jsonschema_rs
+import pytest
 
 from common.refusals import Code
 from seckill_project.api import ROUTES
 from tests.acceptance.shop import support
+from tests.deployment.support import run
+from tests.harness import wait_until
 
 DOCS = Path(__file__).parents[3] / "docs"
+GENERATOR = "openapi-python-client==0.29.1"
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,"
 CHECKS += "response_headers_conformance,unsupported_method"
 
@@ -44,6 +49,66 @@ def test_the_manual_names_every_route_and_error_code(anonymous):
     manual = (DOCS / "api.md").read_text()
     routes = [route for route, _ in operations(anonymous.get("/api/openapi.json").json())]
     assert [name for name in [*routes, *Code] if f"`{name}`" not in manual] == []
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects_in(inner)
+
+
+def test_a_generated_client_gets_no_default_to_send_and_one_type_for_each_id(anonymous):
+    objects = list(objects_in(anonymous.get("/api/openapi.json").json()))
+    assert [each for each in objects if "default" in each] == []
+    fields = [field for each in objects for field in each.get("properties", {}).items()]
+    fields += [(each["name"], each["schema"]) for each in objects if "in" in each]
+    for name in ("entryId", "orderSn"):
+        schemas = [inner for field, schema in fields if field == name for inner in objects_in(schema)]
+        assert {(each.get("type"), each.get("format")) for each in schemas} - {("null", None), (None, None)} == {
+            ("string", None)
+        }
+
+
+def test_events_and_problems_have_just_the_fields_that_the_document_gives(shop, api, anonymous):
+    document = anonymous.get("/api/openapi.json").json()
+
+    def check(name, value):
+        assert value.keys() <= document["components"]["schemas"][name]["properties"].keys()
+        jsonschema_rs.validate({"$ref": f"#/components/schemas/{name}", **document}, value)
+
+    buyer = support.new_buyer(shop, "10")
+    paid = support.order_in(shop, "paid", support.new_item(shop), buyer)["orderSn"]
+    api.post(f"/api/orders/{paid}/adjustments", json={"refund": "1.00"}).raise_for_status()
+    raffle = support.new_item(shop, line="raffle", startsAt="2099-01-01T00:00:00Z")
+    entry = {"goodsId": raffle, "userId": buyer}
+    api.post("/api/entries", json=entry).raise_for_status()
+    check("Problem", api.post("/api/entries", json=entry).json())
+    api.put(f"/api/goods/{raffle}", json={"startsAt": datetime.now(UTC).isoformat()}).raise_for_status()
+
+    def events_with(field):
+        return shop.sql(
+            "orders", "SELECT content FROM local_message WHERE business_type = 'event' AND content ? %s", [field]
+        )
+
+    for name, field in (("Order", "order"), ("Order", "adjustments"), ("Entry", "entry"), ("Item", "item")):
+        assert f"{name}Event" in document["webhooks"]
+        for (event,) in wait_until(lambda field=field: events_with(field)):
+            check(f"{name}Event", event)
+
+
+@pytest.mark.long
+def test_a_sale_runs_through_a_generated_client(shop, anonymous, tmp_path):
+    # In a folder of its own, because the generator wants an older httpx than the tests use.
+    tools = tmp_path / "tools"
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"--target={tools}", GENERATOR], check=True)
+    (tmp_path / "openapi.json").write_bytes(anonymous.get("/api/openapi.json").content)
+    (tmp_path / "config.yml").write_text("post_hooks: []")
+    options = {"cwd": tmp_path, "env": {"PYTHONPATH": f"{tools}:{tmp_path}"}}
+    generate = ["generate", "--path=openapi.json", "--config=config.yml", "--meta=none", "--fail-on-warning"]
+    run(sys.executable, "-m", "openapi_python_client", *generate, **options)
+    sale = Path(__file__).with_name("generated_sale.py")
+    assert run(sys.executable, sale, shop.url, shop.service_key, 30_000_001, **options).stdout == '"paid"\n'
 
 
 def test_the_docs_page_loads_nothing_from_elsewhere(anonymous):
