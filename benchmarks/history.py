@@ -29,9 +29,10 @@ PAST = f"""
 _ENDED = "at + CASE WHEN closed OR refunded THEN interval '1 minute' ELSE interval '80 milliseconds' END"
 
 WRITE_ORDERS = f"""
-    INSERT INTO orders (order_sn, user_id, goods_id, quantity, amount, status, version, idempotency_key,
-        failure_reason, payment_ref, created_at, close_at, paid_at, finished_at)
-    SELECT sn, user_id, goods_id, 1, {PRICE}, CASE WHEN closed THEN 3 WHEN refunded THEN 5 ELSE 1 END,
+    INSERT INTO orders (order_sn, user_id, goods_id, quantity, item_name_id, price, amount, status, version,
+        idempotency_key, failure_reason, payment_ref, created_at, close_at, paid_at, finished_at)
+    SELECT sn, user_id, goods_id, 1, goods_id, {PRICE}, {PRICE},
+        CASE WHEN closed THEN 3 WHEN refunded THEN 5 ELSE 1 END,
         CASE WHEN closed THEN 3 WHEN refunded THEN 4 ELSE 2 END, 'cart-' || n,
         CASE WHEN closed THEN 'insufficient_balance' END, CASE WHEN NOT closed THEN charge_id::text END,
         at, CASE WHEN closed THEN {_ENDED} END, CASE WHEN NOT closed THEN at + interval '80 milliseconds' END, {_ENDED}
@@ -42,8 +43,8 @@ WRITE_ORDERS = f"""
         SELECT goods_id, 'Old item ' || goods_id, {PRICE}, count(*) FILTER (WHERE status = 3), 0,
             count(paid_at), false
         FROM orders WHERE goods_id BETWEEN {FIRST_ITEM} AND {FIRST_ITEM + ITEMS - 1} GROUP BY goods_id
-        RETURNING id, stock + sold AS units
-    )
+        RETURNING id, name, stock + sold AS units
+    ), named AS (INSERT INTO item_name SELECT id, name FROM stocked)
     INSERT INTO stock_movement (goods_id, quantity, created_at)
     SELECT id, units, to_timestamp(%(start_ms)s / 1000) FROM stocked
 """

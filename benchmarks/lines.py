@@ -65,8 +65,9 @@ SOLD_DURING_THE_DRAW = """
 """
 MAKE_A_DROP = "INSERT INTO drops (id, name, limit_per_user) VALUES (1, 'Drop', 1); UPDATE goods SET drop_id = 1"
 GIVE_A_LONG_HISTORY = """
-    INSERT INTO orders (order_sn, user_id, goods_id, quantity, amount, status, created_at, finished_at)
-    SELECT (lpad(to_hex(n), 12, '0') || '7' || right(md5(n::text), 19))::uuid, 'b0', 1, 1, 9.90, 3, now(), now()
+    INSERT INTO orders (order_sn, user_id, goods_id, quantity, price, amount, status, created_at, finished_at)
+    SELECT (lpad(to_hex(n), 12, '0') || '7' || right(md5(n::text), 19))::uuid, 'b0', 1, 1, 9.90, 9.90, 3,
+        now(), now()
     FROM generate_series(1, %(orders)s) AS n
 """
 PAID_BY_OTHERS = f"{PAID_AND_SPAN} AND user_id <> 'b0'"

@@ -26,6 +26,7 @@ from common import limits
 CENT = Decimal("0.01")
 UUID_PATTERN = r"^[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{12}$"
 _PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+_LINES = r"^[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*$"  # Also tabs and line breaks.
 _DECIMAL = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
 
@@ -97,6 +98,7 @@ GoodsId = Annotated[int, Field(ge=1, le=limits.MAX_ID)]
 Stock = Annotated[int, Field(strict=True, ge=0, le=limits.MAX_STOCK)]
 BuyerLimit = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_STOCK)]
 Text = Annotated[str, StringConstraints(strict=True, max_length=limits.MAX_TEXT_LENGTH, pattern=_PRINTABLE)]
+FreeText = Annotated[str, StringConstraints(strict=True, max_length=limits.MAX_TEXT_LENGTH, pattern=_LINES)]
 Name = Annotated[Text, StringConstraints(min_length=1)]
 
 
@@ -119,9 +121,10 @@ def _small_enough(metadata: dict[str, str]) -> dict[str, str]:
     return metadata
 
 
-_AnyText = Annotated[str, StringConstraints(strict=True, pattern=_PRINTABLE)]
+_AnyName = Annotated[str, StringConstraints(strict=True, pattern=_PRINTABLE)]
+_AnyLines = Annotated[str, StringConstraints(strict=True, pattern=_LINES)]
 Metadata = Annotated[
-    dict[_AnyText, _AnyText],
+    dict[_AnyName, _AnyLines],
     Field(max_length=limits.MAX_METADATA_NAMES),
     AfterValidator(_small_enough),
     WithJsonSchema(

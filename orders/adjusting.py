@@ -19,7 +19,7 @@ from orders.adjustments import AdjustmentDocument, ReturnDocument, by_order, doc
 from orders.catalog import goods_not_found
 from orders.changes import order_not_found
 from orders.holdings import Holdings
-from orders.line_items import LineItem, to_stored
+from orders.line_items import LineItem, replacing
 from orders.locks import wait_for_items
 from orders.models import Adjustment, Order, OrderStatus
 from orders.outbox import writing
@@ -93,6 +93,11 @@ class _State:
     new_line_items: list[LineItem] | None = None
 
     @property
+    def changes(self) -> dict[str, object]:
+        """For its row of the trigger ADJUSTED."""
+        return replacing(self.new_line_items) if self.new_line_items else {}
+
+    @property
     def money_left(self) -> Decimal:
         """A refund that has failed counts in neither figure, so its amount is free again."""
         return max(Decimal("0.00"), self.order.net_amount - self.pending_refunds)
@@ -135,7 +140,7 @@ class _Batch:
     def __init__(self, requests: Sequence[AdjustmentRequest]) -> None:
         order_sns = [request.order_sn for request in requests]
         orders = Order.objects.filter(pk__in=order_sns).order_by("pk").select_for_update(no_key=True)
-        self._states = _read_states(list(orders))
+        self._states = _read_states(list(orders.prefetch_related("item_name")))
         wanted = {"order_sns": as_array(order_sns), "keys": as_array(request.key for request in requests)}
         self._by_key = {(str(a.order_id), a.idempotency_key): a for a in Adjustment.objects.raw(FIND_BY_KEY, wanted)}
         self._made: list[Adjustment] = []
@@ -166,7 +171,7 @@ class _Batch:
             return
         made = by_order(Adjustment.objects.bulk_create(self._made))
         writing.write_refund_requests(sorted({str(each.order_id) for each in self._made if each.refund}))
-        rows = [{"sn": order_sn, **_columns_of(self._states[order_sn].new_line_items)} for order_sn in sorted(made)]
+        rows = [{"sn": order_sn, **self._states[order_sn].changes} for order_sn in sorted(made)]
         transitions.apply(transitions.Trigger.ADJUSTED, rows, adjustments=made)
         stock.move(from_frozen={}, to_stock=self._to_stock)
 
@@ -181,7 +186,7 @@ class _Batch:
             raise Refusal(Code.INVALID_STATE, why)
         replacements = [self._replacement(each.replace_with) for each in request.returns if each.replace_with]
         line_items = state.new_line_items or state.order.all_line_items
-        effect = effect_of(request.returns, line_items, {offer.id: offer.sku for offer in replacements})
+        effect = effect_of(request.returns, line_items, self._offers)
         for offer in replacements:
             if (needed := -effect.to_stock[offer.id]) > 0 and (refusal := offer.refusal_as_replacement(needed)):
                 raise refusal
@@ -251,11 +256,3 @@ def _documents_of(returns: Sequence[Return]) -> list[ReturnDocument]:
         {"goodsId": goods_id, "quantity": quantity, "restock": restock, "replaceWith": replace_with}
         for goods_id, quantity, restock, replace_with in returns
     ]
-
-
-def _columns_of(line_items: list[LineItem] | None) -> dict[str, object]:
-    if line_items is None:
-        return {}
-    only, *others = [item for item in line_items if item.quantity]
-    of_the_only_one = {} if others else {"goods_id": only.goods_id, "quantity": only.quantity}
-    return {"line_items": to_stored(line_items), **of_the_only_one}

@@ -1,8 +1,8 @@
 """Orders as the API and the events show them. PostgreSQL builds the JSON, so that a page needs no work in Python."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_type_hints
 
 import orjson
 from django.conf import settings
@@ -12,8 +12,8 @@ from typing_extensions import TypedDict
 from common.databases import ORDERS, as_array, query
 from common.protocol.records import DisputeStatus
 from common.values import MoneyText, ShipTo
+from orders import line_items
 from orders.json_sql import array, json_object, moment, quoted, raw, text
-from orders.line_items import LINE_ITEMS, ONLY_PRICE
 from orders.models import OrderStatus
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
 
@@ -31,87 +31,77 @@ class LineItemDocument(TypedDict):
     returned: Annotated[int, Field(description="How many of `quantity` have come back.")]
 
 
+def _line_item_json(li: Mapping[str, str]) -> str:
+    return json_object(
+        {
+            "goodsId": li["goods_id"],
+            "sku": text(li["sku"]),
+            "quantity": li["quantity"],
+            "price": quoted(li["price"]),
+            "returned": li["returned"],
+        }
+    )
+
+
+_STATUS_NAME = f"CASE o.status {' '.join(f'WHEN {status} THEN {name!r}' for status, name in STATUS_NAMES.items())} END"
+_OF_THE_ONLY_ONE = Field(description="Null if there are several line items.", examples=[1])
+
+
+# The last annotation of each field is the SQL that writes it, over the order `o`.
 class OrderDocument(TypedDict):
     orderSn: Annotated[
-        str, Field(json_schema_extra={"format": "uuid"}, examples=["019b5683-2f00-7000-8d41-6c1f0a52be97"])
+        str,
+        Field(json_schema_extra={"format": "uuid"}, examples=["019b5683-2f00-7000-8d41-6c1f0a52be97"]),
+        quoted("o.order_sn"),
     ]
-    userId: Annotated[str, Field(examples=["u-17"])]
-    goodsId: Annotated[int | None, Field(description="Null if there are several line items.", examples=[1])]
-    quantity: Annotated[int | None, Field(description="Null if there are several line items.", examples=[1])]
-    amount: MoneyText
-    status: StatusName
-    failureReason: str | None
-    reference: str | None
-    paymentRef: str | None
-    createdAt: TimeText
-    closeAt: TimeText | None
-    paidAt: TimeText | None
-    finishedAt: TimeText | None
-    paymentUrl: Annotated[str | None, Field(description="Where the buyer pays, for as long as they can.")]
-    refundedAmount: MoneyText
-    disputed: bool
-    currency: Annotated[str | None, Field(description="ISO 4217, if the deployment has one.", examples=["EUR"])]
-    lineItems: list[LineItemDocument]
-    shipping: Annotated[MoneyText | None, Field(description="Part of `amount`. Null if nothing ships.")]
-    shipTo: ShipTo | None
-    metadata: dict[str, str]
-    version: Annotated[int, Field(description="Rises with every change.")]
-    dispute: Literal["open", "won", "lost"] | None
-    netAmount: Annotated[str, Field(pattern=r"^-?[0-9]+\.[0-9]{2}$", description="The money that the shop holds now.")]
+    userId: Annotated[str, Field(examples=["u-17"]), text("o.user_id")]
+    goodsId: Annotated[int | None, _OF_THE_ONLY_ONE, raw("o.goods_id")]
+    quantity: Annotated[int | None, _OF_THE_ONLY_ONE, raw("o.quantity")]
+    amount: Annotated[MoneyText, quoted("o.amount")]
+    status: Annotated[StatusName, quoted(_STATUS_NAME)]
+    failureReason: Annotated[str | None, text("o.failure_reason")]
+    reference: Annotated[str | None, text("o.reference")]
+    paymentRef: Annotated[str | None, text("o.payment_ref")]
+    createdAt: Annotated[TimeText, moment("o.created_at")]
+    closeAt: Annotated[TimeText | None, moment("o.close_at")]
+    paidAt: Annotated[TimeText | None, moment("o.paid_at")]
+    finishedAt: Annotated[TimeText | None, moment("o.finished_at")]
+    paymentUrl: Annotated[
+        str | None,
+        Field(description="Where the buyer pays, for as long as they can."),
+        text("CASE WHEN o.close_at > now() THEN o.payment_url END"),
+    ]
+    refundedAmount: Annotated[MoneyText, quoted(REFUNDED_AMOUNT_SQL)]
+    disputed: Annotated[bool, raw(f"(o.dispute <> '{DisputeStatus.WON}') IS TRUE")]
+    currency: Annotated[
+        str | None,
+        Field(description="ISO 4217, if the deployment has one.", examples=["EUR"]),
+        raw("""'"' || %(currency)s::text || '"'"""),
+    ]
+    lineItems: Annotated[list[LineItemDocument], array(line_items.joined(_line_item_json))]
+    shipping: Annotated[
+        MoneyText | None, Field(description="Part of `amount`. Null if nothing ships."), text("o.shipping::text")
+    ]
+    shipTo: Annotated[ShipTo | None, raw("o.ship_to")]
+    metadata: Annotated[dict[str, str], raw("coalesce(o.metadata, '{}')")]
+    version: Annotated[int, Field(description="Rises with every change."), raw("o.version")]
+    dispute: Annotated[Literal["open", "won", "lost"] | None, text("o.dispute")]
+    netAmount: Annotated[
+        str,
+        Field(pattern=r"^-?[0-9]+\.[0-9]{2}$", description="The money that the shop holds now."),
+        quoted(NET_AMOUNT_SQL),
+    ]
+
+
+# The OrderDocument of the order `o`, as text. It needs the parameter `currency`.
+ORDER_JSON = json_object(
+    {name: hint.__metadata__[-1] for name, hint in get_type_hints(OrderDocument, include_extras=True).items()}
+)
 
 
 def time_text(time: datetime) -> str:
     return time.isoformat(timespec="microseconds")
 
-
-def _line_item_json(goods_id: str, sku: str, quantity: str, price: str, returned: str) -> str:
-    return json_object(
-        {"goodsId": goods_id, "sku": text(sku), "quantity": quantity, "price": quoted(price), "returned": returned}
-    )
-
-
-_STATUS_NAME = f"CASE o.status {' '.join(f'WHEN {status} THEN {name!r}' for status, name in STATUS_NAMES.items())} END"
-
-# The first branch is only faster. The second would give the same.
-_LINE_ITEMS_JSON = f"""
-    CASE WHEN o.stored_line_items IS NULL
-    THEN {_line_item_json("o.goods_id", "o.sku", "o.quantity", ONLY_PRICE, "0")} ELSE (
-        SELECT string_agg(
-            {_line_item_json("li.goods_id", "li.sku", "li.quantity", "li.price", "li.returned")},
-            ',' ORDER BY li.position
-        ) FROM {LINE_ITEMS} WHERE li.quantity > 0
-    ) END
-"""
-
-# The OrderDocument of the order `o`, as text. It needs the parameter `currency`.
-ORDER_JSON = json_object(
-    {
-        "orderSn": quoted("o.order_sn"),
-        "userId": text("o.user_id"),
-        "goodsId": raw("o.goods_id"),
-        "quantity": raw("o.quantity"),
-        "amount": quoted("o.amount"),
-        "status": quoted(_STATUS_NAME),
-        "failureReason": text("o.failure_reason"),
-        "reference": text("o.reference"),
-        "paymentRef": text("o.payment_ref"),
-        "createdAt": moment("o.created_at"),
-        "closeAt": moment("o.close_at"),
-        "paidAt": moment("o.paid_at"),
-        "finishedAt": moment("o.finished_at"),
-        "paymentUrl": text("CASE WHEN o.close_at > now() THEN o.payment_url END"),
-        "refundedAmount": quoted(REFUNDED_AMOUNT_SQL),
-        "disputed": raw(f"(o.dispute <> '{DisputeStatus.WON}') IS TRUE"),
-        "currency": """coalesce('"' || %(currency)s::text || '"', 'null')""",
-        "lineItems": array(_LINE_ITEMS_JSON),
-        "shipping": text("o.shipping::text"),
-        "shipTo": raw("o.ship_to"),
-        "metadata": "coalesce(o.metadata::text, '{}')",
-        "version": "o.version",
-        "dispute": text("o.dispute"),
-        "netAmount": quoted(NET_AMOUNT_SQL),
-    }
-)
 
 # A held request polls with this. The LIMIT keeps it one index probe for each order, whatever the statistics say.
 READ_ORDERS = f"""

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 
 from common import tracing
 from common.databases import ORDERS, StandbyWait, ignoring_lock_timeout, keeping_plans, query, transactional
 from common.refusals import Refusal
 from common.web.batcher import Later
-from orders import demand, offers, placing
+from orders import demand, offers, placing, pricing
 from orders.catalog import goods_not_found
 from orders.documents import OrderDocument
 from orders.holdings import Holdings, Pacing
@@ -15,8 +16,8 @@ from orders.locks import BusyItems, take_free_items, wait_for_items
 from orders.models import tallies
 from orders.offers import CAN_SELL as CAN_SELL
 from orders.repeats import OrdersByKey
-from orders.requests import Extras as Extras
 from orders.requests import OrderRequest as OrderRequest
+from orders.requests import Wanted as Wanted
 from orders.sale_rules import naming
 
 LOCK_TIMEOUT_MS = 100  # The longest that one locked item holds up requests for the others.
@@ -79,8 +80,7 @@ def _place(requests: Sequence[OrderRequest], ids: set[int], busy: set[int]) -> t
 
 
 def _items_of(requests: Sequence[OrderRequest]) -> set[int]:
-    in_carts = {goods_id for request in requests if request.extras for goods_id, _ in request.extras.other_items}
-    return in_carts.union([request.goods_id for request in requests])
+    return {each.goods_id for request in requests for each in request.wanted}
 
 
 class _Batch:
@@ -92,16 +92,17 @@ class _Batch:
 
         can_sell = offers.CAN_SELL_DIRECTLY if direct else CAN_SELL
         locks = [wait_for_items(can_sell, "quiet"), *([take_free_items(can_sell, "busy")] if busy else [])]
-        self.locked, self._offers = offers.lock_and_read(ids, locks, direct=direct, quiet=[*ids - busy], busy=[*busy])
-        self._quotes = placing.Quotes(self._offers)
+        early = _items_of([request for request in requests if request.early])
+        self.locked, self._offers = offers.lock_and_read(
+            ids, locks, direct=direct, quiet=[*ids - busy], busy=[*busy], early=[*early]
+        )
+        self._quotes: dict[tuple[tuple[Wanted, ...], Decimal | None], pricing.Quote | Refusal] = {}
 
-        locked_offers = [self._offers[goods_id] for goods_id in self.locked]
-        self._limited = {offer.id: offer for offer in locked_offers if offer.limits_buyers}
-        self._open = {offer.id: offer for offer in locked_offers if offer.listed and not offer.refusal_for_anyone(1)}
-        user_ids = {r.user_id for r in requests if r.goods_id in self._limited or r.extras} if self._limited else set()
+        self._limited = {id: self._offers[id] for id in self.locked if self._offers[id].limits_buyers}
+        user_ids = {r.user_id for r in requests for each in r.wanted if each.goods_id in self._limited}
         self.holdings = Holdings(user_ids, self._limited.values())
 
-        # Most of a crowd has no order yet and asks once. Such a buyer repeats no key, and one unit passes any limit.
+        # Most of a crowd has no order yet and asks once. Such a buyer repeats no key.
         ask_again = {user_id for user_id, times in Counter([r.user_id for r in requests]).items() if times > 1}
         self._newcomers = user_ids - self.holdings.orders_read.keys() - ask_again
 
@@ -112,55 +113,52 @@ class _Batch:
 
     def place(self) -> list[Placement]:
         outcomes = [self._decide(request) for request in self._requests]
-        placing.write(self.accepted)
+        if self.accepted:
+            placing.write(self.accepted, next(iter(self._offers.values())).now)
         for offer in self._offers.values():
             if offer.id in self.locked and not offer.stock:
                 query(ORDERS, NOTE_FIRST_SELL_OUT, id=offer.id, now=offer.now)
         return outcomes
 
     def _decide(self, request: OrderRequest) -> Placement:
-        goods_id, user_id, quantity, _, key, _, _, extras = request
-        is_newcomer = user_id in self._newcomers
-        if key is not None and not is_newcomer and (answer := self._by_key.answer_to(request)):
+        user_id, wanted = request.user_id, request.wanted
+        may_repeat = request.idempotency_key is not None and user_id not in self._newcomers
+        if may_repeat and (answer := self._by_key.answer_to(request)) is not None:
             return answer
-        within_limits = (is_newcomer and quantity == 1) or goods_id not in self._limited
-        if within_limits and extras is None and (offer := self._open.get(goods_id)) and quantity <= offer.stock:
-            quote = self._quotes.for_one_item(goods_id, quantity)
-            if not isinstance(quote, Refusal):
-                offer.freeze(quantity)
-                return self._accept(request, quote)
-        return self._check_all_then_take(request)
-
-    def _check_all_then_take(self, request: OrderRequest) -> Placement:
-        line_items, user_id = request.line_items, request.user_id
-        for goods_id, quantity in line_items:
+        for goods_id, quantity, _ in wanted:
             if obstacle := self._obstacle(request, goods_id, quantity):
                 return obstacle
-        quote = self._quotes.for_request(request)
+        terms = wanted, request.shipping
+        if (quote := self._quotes.get(terms)) is None:
+            quote = self._quotes[terms] = pricing.price(*terms, self._offers)
         if isinstance(quote, Refusal):
             return quote
-        if limited := [(self._limited[id], quantity) for id, quantity in line_items if id in self._limited]:
-            refusal = self.holdings.over_a_limit(user_id, limited) or self.holdings.too_many_unpaid(user_id, limited)
-            if refusal:
-                return refusal
-            self.holdings.add(user_id, limited, unpaid_orders=1)
-        for goods_id, quantity in line_items:
+        if self._limited and (refusal := self._count_against_limits(user_id, wanted)):
+            return refusal
+        for goods_id, quantity, _ in wanted:
             self._offers[goods_id].freeze(quantity)
-        return self._accept(request, quote)
+        order = placing.NewOrder(request, quote, {})
+        self.accepted.append(order)
+        if may_repeat:
+            self._by_key.add(order)
+        document: OrderDocument = order.document
+        return document
+
+    def _count_against_limits(self, user_id: str, wanted: Sequence[Wanted]) -> Refusal | None:
+        if user_id in self._newcomers and len(wanted) == 1 == wanted[0].quantity:
+            return None  # One unit passes any limit, and this buyer asks no more in this batch.
+        limited = [(self._limited[id], quantity) for id, quantity, _ in wanted if id in self._limited]
+        refusal = self.holdings.over_a_limit(user_id, limited) or self.holdings.too_many_unpaid(user_id, limited)
+        if refusal is None:
+            self.holdings.add(user_id, limited, unpaid_orders=1)
+        return refusal
 
     def _obstacle(self, request: OrderRequest, goods_id: int, quantity: int) -> Refusal | Later | None:
         offer = self._offers.get(goods_id)
         if offer is None or (request.by_buyer and not offer.listed):
             return naming(goods_id, goods_not_found(goods_id))
         if goods_id in self.locked:
-            return offer.refusal_for_anyone(quantity)
+            return offer.refusal_for_anyone(quantity, request.early)
         # Whoever holds the lock may be committing the order that this key repeats.
-        may_be_a_repeat = request.idempotency_key is not None and offer.may_have_a_sale_in_flight
-        return Later.LATER if may_be_a_repeat else offer.refusal_for_anyone(quantity) or Later.LATER
-
-    def _accept(self, request: OrderRequest, quote: placing.Quote) -> OrderDocument:
-        order = placing.new_document(request, quote)
-        self.accepted.append((request, quote, order))
-        if request.idempotency_key is not None and request.user_id not in self._newcomers:
-            self._by_key.add(request, order)
-        return order
+        may_be_a_repeat = request.idempotency_key is not None and offer.may_have_a_sale_in_flight(request.early)
+        return Later.LATER if may_be_a_repeat else offer.refusal_for_anyone(quantity, request.early) or Later.LATER

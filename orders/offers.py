@@ -8,13 +8,18 @@ from orders.sale_rules import Offer
 
 # An item that cannot sell is not locked, so refusals never queue. One that has ended is: an order placed at
 # the last moment may still be committing, and a repeat of its key must find it.
-CAN_SELL = "stock > 0 AND NOT paused AND (starts_at IS NULL OR starts_at <= statement_timestamp())"
-CAN_SELL_DIRECTLY = f"{CAN_SELL} AND (stock >= smallest_entry) IS NOT TRUE AND line IS DISTINCT FROM '{Line.RAFFLE}'"
+_HAS_STARTED = "starts_at IS NULL OR starts_at <= statement_timestamp()"
+CAN_SELL = f"stock > 0 AND NOT paused AND ({_HAS_STARTED})"
+# The parameter `early` has the items that some request may buy before their start.
+CAN_SELL_DIRECTLY = f"""
+    stock > 0 AND NOT paused AND ({_HAS_STARTED} OR id = ANY (%(early)s::bigint[]))
+    AND (stock >= smallest_entry) IS NOT TRUE AND line IS DISTINCT FROM '{Line.RAFFLE}'
+"""
 
 # The clock is read once, after the wait for the lock. Before a draw, any of a raffle's units may go to an entry.
 READ_OFFERS = f"""
-    SELECT id, price, sku, shipping, stock, frozen_stock, limit_per_user, max_unpaid_orders, paused, starts_at, ends_at,
-        (SELECT clock_timestamp()), listed, drop_id, (SELECT limit_per_user FROM drops WHERE id = drop_id),
+    SELECT id, name, price, sku, shipping, stock, frozen_stock, limit_per_user, max_unpaid_orders, paused, starts_at,
+        ends_at, (SELECT clock_timestamp()), listed, drop_id, (SELECT limit_per_user FROM drops WHERE id = drop_id),
         %(direct)s AND line IS NOT DISTINCT FROM '{Line.RAFFLE}',
         CASE WHEN NOT %(direct)s THEN NULL WHEN line = '{Line.RAFFLE}' AND drawn_at IS NULL AND waiting > 0 THEN 1
             ELSE smallest_entry END

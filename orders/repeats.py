@@ -5,20 +5,16 @@ from decimal import Decimal
 
 from common.databases import ORDERS, as_array, query, wait_for_standby
 from common.refusals import Refusal, key_reused
+from orders.addresses import is_address
 from orders.documents import OrderDocument, read_orders
-from orders.line_items import LINE_ITEMS
-from orders.requests import Extras, OrderRequest, Wanted
+from orders.models import Order
+from orders.placing import NewOrder
+from orders.pricing import Quote
+from orders.requests import OrderRequest
 
 FIND_BY_KEY = """
-    SELECT wanted.user_id, wanted.key, o.order_sn::text
-    FROM unnest(%(user_ids)s::text[], %(keys)s::text[]) AS wanted (user_id, key),
+    SELECT o.order_sn::text FROM unnest(%(user_ids)s::text[], %(keys)s::text[]) AS wanted (user_id, key),
     LATERAL (SELECT order_sn FROM orders WHERE user_id = wanted.user_id AND idempotency_key = wanted.key LIMIT 1) AS o
-"""
-
-# A swap may since have changed what the order shows.
-AS_ORDERED = f"""
-    SELECT o.order_sn::text, ARRAY(SELECT ARRAY[li.goods_id, li.ordered] FROM {LINE_ITEMS} WHERE li.ordered > 0)
-    FROM orders AS o WHERE order_sn = ANY (%(order_sns)s::uuid[])
 """
 
 
@@ -26,36 +22,49 @@ class OrdersByKey:
     """The orders that one batch's keys belong to. Make it inside the batch's transaction."""
 
     def __init__(self, keyed: Sequence[OrderRequest]) -> None:
-        # With each order, what was ordered: as a request if this batch placed it.
-        self._orders: dict[tuple[str, str | None], tuple[OrderDocument, OrderRequest | Wanted]] = {}
+        self._orders: dict[tuple[str, str | None], NewOrder] = {}
         if not keyed:
             return
         user_ids, keys = as_array([r.user_id for r in keyed]), as_array([r.idempotency_key or "" for r in keyed])
-        if found := query(ORDERS, FIND_BY_KEY, user_ids=user_ids, keys=keys):
+        if found := {order_sn for (order_sn,) in query(ORDERS, FIND_BY_KEY, user_ids=user_ids, keys=keys)}:
             wait_for_standby(ORDERS)  # The first try may have committed on the primary alone.
-            orders = read_orders({order_sn for _, _, order_sn in found})
-            ordered = dict(query(ORDERS, AS_ORDERED, order_sns=as_array(orders)))
-            self._orders = {(user_id, key): (orders[sn], ordered[sn]) for user_id, key, sn in found}
+            documents = read_orders(found)
+            for order in Order.objects.filter(pk__in=found).select_related("item_name"):
+                self.add(_as_placed(order, documents[str(order.pk)]))
 
-    def add(self, request: OrderRequest, order: OrderDocument) -> None:
-        self._orders[request.user_id, request.idempotency_key] = order, request
+    def add(self, order: NewOrder) -> None:
+        self._orders[order.request.user_id, order.request.idempotency_key] = order
 
     def answer_to(self, request: OrderRequest) -> OrderDocument | Refusal | None:
         """None if the key is new."""
         if (earlier := self._orders.get((request.user_id, request.idempotency_key))) is None:
             return None
-        order, ordered = earlier
-        line_items = ordered.line_items if isinstance(ordered, OrderRequest) else ordered
-        return order if _asks_for_the_same(request, order, line_items) else key_reused()
+        is_repeat = _has_the_same_terms(request, earlier.quote) and _has_the_same_details(request, earlier.request)
+        return earlier.document if is_repeat else key_reused()
 
 
-def _asks_for_the_same(request: OrderRequest, order: OrderDocument, ordered: Wanted) -> bool:
-    """Line items may come in any order. An address that the request lacks may have come from the provider's page."""
-    extras = request.extras or Extras()
+def _as_placed(order: Order, document: OrderDocument) -> NewOrder:
+    """A swap may since have changed what the order shows."""
+    details = {"ship_to": order.ship_to, "metadata": order.metadata}
+    request = OrderRequest(order.user_id, (), order.reference, order.idempotency_key, **details)
+    ordered = [item for item in order.all_line_items if item.ordered]
+    return NewOrder(request, Quote(ordered, order.shipping, order.amount), document)
+
+
+def _has_the_same_terms(request: OrderRequest, quote: Quote) -> bool:
+    """Line items may come in any order. The items' own prices may have changed since."""
+    prices = {item.goods_id: {item.price, item.price if item.price_is_given else None} for item in quote.line_items}
     return (
-        dict(request.line_items) == dict(ordered)
-        and request.reference == order["reference"]
-        and (extras.metadata or {}) == order["metadata"]
-        and (not extras.ship_to or extras.ship_to == order["shipTo"])
-        and (extras.shipping is None or extras.shipping == Decimal(order["shipping"] or 0))
+        {each.goods_id: each.quantity for each in request.wanted} == {i.goods_id: i.ordered for i in quote.line_items}
+        and all(each.price in prices[each.goods_id] for each in request.wanted)
+        and request.shipping in (None, quote.shipping or Decimal(0))
+    )
+
+
+def _has_the_same_details(request: OrderRequest, earlier: OrderRequest) -> bool:
+    may_be_from_the_pay_page = not request.ship_to or (is_address(earlier.ship_to) and not is_address(request.ship_to))
+    return (
+        request.reference == earlier.reference
+        and (request.metadata or {}) == (earlier.metadata or {})
+        and (request.ship_to == earlier.ship_to or may_be_from_the_pay_page)
     )

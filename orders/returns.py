@@ -7,6 +7,7 @@ from typing import NamedTuple
 from common import limits
 from common.refusals import Code, Refusal
 from orders.line_items import LineItem
+from orders.sale_rules import Offer
 
 
 class Return(NamedTuple):
@@ -22,8 +23,8 @@ class Effect(NamedTuple):
     held: Counter[int]  # What the buyer gains, or gives back if negative.
 
 
-def effect_of(returns: Sequence[Return], line_items: Sequence[LineItem], skus: Mapping[int, str | None]) -> Effect:
-    """Raises a Refusal if the order lacks the units. `skus` has those of the replacements."""
+def effect_of(returns: Sequence[Return], line_items: Sequence[LineItem], offers: Mapping[int, Offer]) -> Effect:
+    """Raises a Refusal if the order lacks the units. `offers` has both items of each swap."""
     effect = Effect(list(line_items), Counter(), Counter())
     for goods_id, quantity, restock, replace_with in returns:
         if quantity > (left := sum(item.kept for item in effect.line_items if item.goods_id == goods_id)):
@@ -40,10 +41,16 @@ def effect_of(returns: Sequence[Return], line_items: Sequence[LineItem], skus: M
                 quantity -= units
                 _take_back(effect.line_items, position, units, restock, is_swap=replace_with is not None)
                 if replace_with is not None:
-                    _add(effect.line_items, LineItem(replace_with, skus[replace_with], units, item.price))
+                    _add(effect.line_items, _replacement(item, units, offers[goods_id], offers[replace_with]))
     if sum(item.quantity > 0 for item in effect.line_items) > limits.MAX_LINE_ITEMS:
         raise Refusal(Code.INVALID_STATE, f"An order may have {limits.MAX_LINE_ITEMS} line items.")
     return effect
+
+
+def _replacement(item: LineItem, units: int, old: Offer, new: Offer) -> LineItem:
+    """It keeps the price that was paid. If the old item ships only because its order said so, the new one does too."""
+    ships = new.shipping is not None or (item.ships and old.shipping is None)
+    return LineItem(new.id, new.sku, new.name, ships, units, item.price, item.price_is_given)
 
 
 def _take_back(line_items: list[LineItem], position: int, units: int, restock: bool, *, is_swap: bool) -> None:

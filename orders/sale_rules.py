@@ -1,6 +1,6 @@
 """Who may have a unit. No database here: the caller reads the facts under the item's lock and asks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 
@@ -41,6 +41,7 @@ class Offer:
     """An item as a buyer meets it at `now`, the database's time."""
 
     id: int
+    name: str
     price: Decimal
     sku: str | None
     shipping: Decimal | None
@@ -58,7 +59,8 @@ class Offer:
     # Neither holds back the line's own orders.
     needs_an_entry: bool
     smallest_entry: int | None  # The least quantity that a waiting entry wants.
-    _refusal: Refusal | None = None  # Of any quantity. One serves the rest of the batch.
+    # Of any quantity, by whether the request is early. One serves the rest of the batch.
+    _refusals: dict[bool, Refusal] = field(default_factory=dict)
 
     @property
     def limits_buyers(self) -> bool:
@@ -70,16 +72,19 @@ class Offer:
         return self.smallest_entry is not None and self.smallest_entry <= self.stock
 
     @property
-    def may_have_a_sale_in_flight(self) -> bool:
-        """True after the end too: an order placed at the last moment may still be committing."""
-        has_started = self.starts_at is None or self.starts_at <= self.now
-        return self.stock > 0 and has_started and not (self.paused or self.needs_an_entry or self.is_kept_for_its_line)
+    def has_started(self) -> bool:
+        return self.starts_at is None or self.starts_at <= self.now
 
-    def refusal_for_anyone(self, quantity: int) -> Refusal | None:
-        self._refusal = self._refusal or self._refusal_of_any_quantity()
-        if self._refusal is None and quantity > self.stock:
-            return self._sold_out(f"Only {self.stock} left.")
-        return self._refusal
+    def may_have_a_sale_in_flight(self, early: bool) -> bool:
+        """True after the end too: an order placed at the last moment may still be committing."""
+        is_held_back = self.paused or self.needs_an_entry or self.is_kept_for_its_line
+        return self.stock > 0 and (early or self.has_started) and not is_held_back
+
+    def refusal_for_anyone(self, quantity: int, early: bool = False) -> Refusal | None:
+        if refusal := self._refusals.get(early) or self._refusal_of_any_quantity(early):
+            self._refusals[early] = refusal
+            return refusal
+        return self._sold_out(f"Only {self.stock} left.") if quantity > self.stock else None
 
     def refusal_as_replacement(self, quantity: int) -> Refusal | None:
         """A swap needs free units and no more: a window, a pause or a raffle does not bar it."""
@@ -91,8 +96,8 @@ class Offer:
         self.stock -= quantity
         self.frozen_stock += quantity
 
-    def _refusal_of_any_quantity(self) -> Refusal | None:
-        code = why_not_on_sale(self.paused, self.starts_at, self.ends_at, self.now)
+    def _refusal_of_any_quantity(self, early: bool) -> Refusal | None:
+        code = why_not_on_sale(self.paused, None if early else self.starts_at, self.ends_at, self.now)
         if self.needs_an_entry and code is not Code.SALE_ENDED:
             detail = "The item is sold by raffle. Make an entry instead of an order."
             return Refusal(Code.ENTRY_REQUIRED, detail, goodsId=self.id)
@@ -102,8 +107,9 @@ class Offer:
             return None
         others_wait = self.smallest_entry is not None
         detail = "The item is sold out, and others wait in its line." if others_wait else "The item is sold out."
-        # The web role gives a SoldOut to everyone who asks next, which would reveal an unlisted item.
-        return self._sold_out(detail, SoldOut if self.listed else Refusal)
+        # The web role gives a SoldOut to everyone who asks next. Of an item that is unlisted, or that early
+        # orders have emptied before its start, others must hear something else.
+        return self._sold_out(detail, SoldOut if self.listed and self.has_started else Refusal)
 
     def _sold_out(self, detail: str, kind: type[Refusal] = Refusal) -> Refusal:
         return kind(Code.SOLD_OUT, detail, frozenStock=self.frozen_stock, goodsId=self.id)

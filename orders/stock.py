@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import orjson
-
 from common.databases import ORDERS, as_array, as_json, query, transactional
 from orders.line.nudge import nudge_after_commit
-from orders.line_items import LINE_ITEMS, from_stored
+from orders.line_items import LINE_ITEMS, joined
 
 
 class Moved(NamedTuple):
@@ -17,14 +15,15 @@ class Moved(NamedTuple):
     order_sn: str
     status: int
     attempt: int
-    goods_id: int  # These two count only if there are no stored line items.
-    quantity: int
-    stored_line_items: str | None
+    units: str  # See UNITS.
     was_paid: bool
     restock: bool
     has_close_at: bool
     shared_row: int | None  # For the outbox alone: see `shared_rows.ROW_JUST_LEFT`.
 
+
+# SQL over the order `o`, such as "7:2,8:1": each line item's item and units, less those that have come back.
+UNITS = joined(lambda li: f"concat({li['goods_id']}, ':', {li['quantity']} - {li['returned']})")
 
 MOVE_UNITS = """
     UPDATE goods SET stock = stock + m.to_stock, frozen_stock = frozen_stock - m.from_frozen,
@@ -73,9 +72,8 @@ def orders_on_locked_items(order_sns: Iterable[str]) -> set[str]:
 def _units(orders: Iterable[Moved]) -> Counter[int]:
     """Without those that an adjustment has taken back: they were counted then."""
     units: Counter[int] = Counter()
-    alike = Counter((order.goods_id, order.quantity, order.stored_line_items) for order in orders)
-    for (goods_id, quantity, stored), orders_alike in alike.items():
-        kept = [(i.goods_id, i.kept) for i in from_stored(orjson.loads(stored))] if stored else [(goods_id, quantity)]
-        for id, count in kept:
-            units[id] += count * orders_alike
+    for text, orders_alike in Counter(order.units for order in orders).items():
+        for line_item in text.split(","):
+            goods_id, kept = map(int, line_item.split(":"))
+            units[goods_id] += kept * orders_alike
     return units

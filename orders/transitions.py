@@ -17,7 +17,7 @@ from django.utils import timezone
 from common import limits
 from common.databases import ORDERS, as_json, query
 from common.protocol.records import DisputeStatus, RefundStatus
-from orders import events, stock
+from orders import addresses, events, line_items, stock
 from orders.line_items import shortest_time_to_pay
 from orders.models.order import FINAL, OrderStatus
 from orders.outbox import kinds, shared_rows, writing
@@ -94,7 +94,7 @@ _FIRST_REF = {"payment_ref": "coalesce(o.payment_ref, r.ref)"}
 _REASON = {"failure_reason": "r.reason"}
 _NO_REASON = {"failure_reason": "NULL"}
 _NOT_HELD_UP = _NO_REASON | {"refund_status": "NULL"}
-_PAID = _REF | _NO_REASON | {"paid_at": "now()", "ship_to": "coalesce(o.ship_to, r.ship_to)"}
+_PAID = _REF | _NO_REASON | {"paid_at": "now()", "ship_to": addresses.completed_by("r.ship_to")}
 _CHARGED_LATE = _REF | {"charged_while_unpaid": "true"}
 _DECLINED = _REASON | _close_at("%(close_delay_ms)s")
 _OPENED = _REF | {"payment_url": "r.url"} | _close_at("%(pay_within_ms)s")
@@ -124,11 +124,7 @@ _REFUND = _NOT_HELD_UP | _ASKED
 _NO_URL = {"payment_url": "NULL"}
 _NEXT_ATTEMPT = _NO_REASON | {"attempt": "o.attempt + 1"}
 _RETRIED = _NOT_HELD_UP | {"refund_retries": "o.refund_retries + 1"}
-_UNITS = {
-    "stored_line_items": "coalesce(r.line_items, o.stored_line_items)",
-    "goods_id": "CASE WHEN r.line_items IS NULL THEN o.goods_id ELSE r.goods_id END",
-    "quantity": "CASE WHEN r.line_items IS NULL THEN o.quantity ELSE r.quantity END",
-}
+_UNITS = line_items.REPLACE
 
 T, SELL, RELEASE = Trigger, stock.sell, stock.release
 # fmt: off
@@ -173,8 +169,8 @@ _ROW_FIELDS = {
     "jsonb": ("ship_to", "line_items"),
 }
 _RETURNING_MOVED = f"""
-    RETURNING o.order_sn::text, o.status, o.attempt, o.goods_id, o.quantity,
-        o.stored_line_items::text, o.paid_at IS NOT NULL, o.restock, o.close_at IS NOT NULL, {shared_rows.ROW_JUST_LEFT}
+    RETURNING o.order_sn::text, o.status, o.attempt, {stock.UNITS},
+        o.paid_at IS NOT NULL, o.restock, o.close_at IS NOT NULL, {shared_rows.ROW_JUST_LEFT}
 """
 
 

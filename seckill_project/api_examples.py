@@ -9,10 +9,9 @@ from typing import Any
 
 from django.conf import settings
 
+from orders.documents import OrderDocument, time_text
 from orders.item_documents import item_document
-from orders.line_items import LineItem
 from orders.models import Goods
-from orders.placing import pending_document
 
 _ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"
 _ITEM_ID = 9_000_000_000_000_001
@@ -25,8 +24,21 @@ _GOODS = Goods(
 )
 _ITEM = {**item_document(_GOODS), "serverTime": _NOW, "currency": "EUR"}
 _NEW_ORDER = {"userId": _BUYER, "goodsId": _ITEM_ID, "quantity": 1, "reference": "cart-1042"}
-_PENDING = pending_document([LineItem(_ITEM_ID, _GOODS.sku, 1, _PRICE)], None, _PRICE, _NOW)
-_ORDER = {**_PENDING, **_NEW_ORDER, "orderSn": _ORDER_SN, "currency": "EUR"}
+_ORDER = {
+    **dict.fromkeys(OrderDocument.__annotations__),
+    "orderSn": _ORDER_SN,
+    **_NEW_ORDER,
+    "amount": "89.90",
+    "status": "pending",
+    "createdAt": time_text(_NOW),
+    "refundedAmount": "0.00",
+    "disputed": False,
+    "currency": "EUR",
+    "lineItems": [{"goodsId": _ITEM_ID, "sku": _GOODS.sku, "quantity": 1, "price": "89.90", "returned": 0}],
+    "metadata": {},
+    "version": 1,
+    "netAmount": "0.00",
+}
 _NEW_ADJUSTMENT = {"refund": "10.00", "note": "Scratched lid"}
 _ADJUSTMENT: dict[str, object] = {
     "orderSn": _ORDER_SN,

@@ -8,7 +8,7 @@ from django import forms
 from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q
+from django.db.models import Q, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
@@ -31,8 +31,9 @@ from operations.admin.filters import (
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.display import money
-from operations.timeline import trace, wording
+from operations.timeline import trace
 from orders import adjusting, changes
+from orders.line_items import LineItem
 from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
 from orders.transitions import UNPAID
@@ -118,16 +119,8 @@ def _named_by(search: SearchText) -> Q:
     return Q(order_sn__in=search.order_sns) | Q(user_id__in=search.texts) | Q(reference__in=search.texts)
 
 
-def _names(order: Any) -> wording.ItemNames:
-    """A list has read them for its whole page."""
-    if not hasattr(order, "item_names"):
-        order.item_names = wording.item_names(each.goods_id for each in order.line_items)
-    names: wording.ItemNames = order.item_names
-    return names
-
-
-def _link(order: Order, goods_id: int) -> str:
-    return columns.item_link(goods_id, _names(order).get(goods_id))
+def _link(line_item: LineItem) -> str:
+    return columns.item_link(line_item.goods_id, line_item.name)
 
 
 @admin.register(Order)
@@ -175,12 +168,10 @@ class OrderAdmin(ExportingAdmin):
         return list(Order.objects.filter(_named_by(search)).values_list("pk", flat=True)[: self.list_per_page])
 
     def prepare_page(self, request: HttpRequest, rows: list[Any]) -> None:
-        names = wording.item_names(each.goods_id for row in rows for each in row.line_items)
-        for row in rows:
-            row.item_names = names
+        prefetch_related_objects(rows, "item_name")
 
     def items(self, order: Order) -> str:
-        rows = [(each.quantity, _link(order, each.goods_id)) for each in order.line_items]
+        rows = [(each.quantity, _link(each)) for each in order.line_items]
         return format_html_join("", '<div class="line-item">{}&nbsp;×&nbsp;{}</div>', rows)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
@@ -188,7 +179,7 @@ class OrderAdmin(ExportingAdmin):
         return [*addresses.fields_for(request), *shown]
 
     def describe(self, row: Order) -> str:
-        units = ", ".join(f"{each.quantity} of {wording.item(each.goods_id, _names(row))}" for each in row.line_items)
+        units = ", ".join(f"{each.quantity} of item {each.goods_id} ({each.name})" for each in row.line_items)
         return f"{row}: {row.get_status_display()}, {money(row.amount)} for {units}, user {row.user_id}"
 
     @admin.display(description="see")
@@ -206,7 +197,7 @@ class OrderAdmin(ExportingAdmin):
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
         order = context["original"]
         context["timeline"] = trace(str(order.order_sn))
-        context["line_items"] = [(_link(order, each.goods_id), each, money(each.price)) for each in order.line_items]
+        context["line_items"] = [(_link(each), each, money(each.price)) for each in order.line_items]
         if self.may(request, "adjust"):
             context.setdefault("adjustment", adjustments.AdjustmentForm(order))
         return super().render_change_form(request, context, *args, **kw)

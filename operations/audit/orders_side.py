@@ -6,7 +6,7 @@ from typing import Any
 from common.databases import ORDERS, query
 from common.protocol.records import RefundStatus
 from operations.audit.report import Finding
-from orders.line_items import FROZEN_UNITS, LINE_ITEMS, SOLD_UNITS
+from orders.line_items import FROZEN_UNITS, IS_PLAIN, LINE_ITEMS, SOLD_UNITS
 from orders.models import OrderStatus
 from orders.outbox.reading import LACKS_A_REQUEST
 
@@ -33,14 +33,12 @@ ORDERS_THAT_NOTHING_MOVES = f"""
     ORDER BY o.order_sn LIMIT %(page)s
 """
 
-# A swap keeps the price that was paid, so the sum holds after any adjustment. The only line item of an order that has
-# no stored ones gets its price from the amount, and cannot disagree with it.
+# A swap keeps the price that was paid, so the sum holds after any adjustment.
 ORDERS_THAT_DO_NOT_ADD_UP = f"""
     SELECT o.order_sn::text, o.amount, parts.amount FROM orders AS o, LATERAL (
         SELECT coalesce(sum(li.quantity * li.price), 0) + coalesce(o.shipping, 0) AS amount FROM {LINE_ITEMS}
     ) AS parts
-    WHERE o.order_sn > %(after)s AND (o.stored_line_items IS NOT NULL OR o.goods_id IS NULL)
-        AND parts.amount <> o.amount
+    WHERE o.order_sn > %(after)s AND parts.amount <> o.amount
     ORDER BY o.order_sn LIMIT %(page)s
 """
 
@@ -51,7 +49,7 @@ LINE_ITEMS_UNLIKE_THEIR_ADJUSTMENTS = f"""
             jsonb_to_recordset(a.returns) AS r ("goodsId" bigint, quantity int, restock bool, "replaceWith" bigint)
     ), differences (order_sn, goods_id, swapped_in, returned, written_off) AS (
         SELECT o.order_sn, li.goods_id, li.quantity - li.ordered, li.returned, li.written_off
-        FROM orders AS o, {LINE_ITEMS} WHERE o.stored_line_items IS NOT NULL
+        FROM orders AS o, {LINE_ITEMS} WHERE NOT {IS_PLAIN}
         UNION ALL
         SELECT order_sn, "goodsId", CASE WHEN "replaceWith" IS NULL THEN 0 ELSE quantity END,
             CASE WHEN "replaceWith" IS NULL THEN -quantity ELSE 0 END, CASE WHEN restock THEN 0 ELSE -quantity END

@@ -15,7 +15,7 @@ from operations.monitoring import history, periodic, wording
 from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Work
 from orders import demand
 from orders.line import draw
-from orders.line_items import LINE_ITEMS
+from orders.line_items import LINE_ITEMS, READS
 from orders.models import Goods, MessageStatus, Order, OrderStatus
 from orders.models.order import in_status
 from orders.outbox.kinds import REFUND_AGAIN, REVERSE
@@ -67,8 +67,7 @@ NEWEST_MESSAGES_BY_STATUS = f"""
 # In a rush the very newest orders are all pending, so the search reaches past them, but only so far.
 _NEWEST_ANSWERED = f"""
     SELECT * FROM (
-        SELECT status, attempt, failure_reason, refund_status, created_at, close_at, paid_at,
-            goods_id, sku, quantity, amount, shipping, stored_line_items
+        SELECT status, attempt, failure_reason, refund_status, created_at, close_at, paid_at, {READS}
         FROM orders ORDER BY order_sn DESC LIMIT {COUNT_CAP}
     ) AS newest WHERE status <> {OrderStatus.PENDING} LIMIT {RECENT}
 """

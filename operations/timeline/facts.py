@@ -12,7 +12,7 @@ from common.messaging.outbox.models import message_id
 from common.postgres.deadline import answer_deadline
 from operations import failed_refunds
 from operations.snapshots import snapshot
-from operations.timeline import wording
+from operations.timeline.wording import ItemNames
 from orders.models import Adjustment, DeadLetter, LocalMessage, Order
 from orders.outbox import kinds, reading
 from payments import models as payments
@@ -31,7 +31,7 @@ class Facts:
     operator_actions: list[LogEntry]
     adjustments: list[Adjustment]
     failed_refunds: list[Adjustment]
-    item_names: wording.ItemNames
+    item_names: ItemNames
     ledger: list[payments.Pay] = field(default_factory=list)
     why_no_payments: str | None = None
     checkouts: list[payments.Checkout] = field(default_factory=list)
@@ -59,7 +59,7 @@ def gather(order_sn: str) -> Facts:
             list(actions.select_related("user")),
             list(Adjustment.objects.filter(order_id=order_sn)),
             list(failed_refunds.adjustments().filter(order_id=order_sn)),
-            wording.item_names(each.goods_id for each in (order.all_line_items if order else ())),
+            {each.goods_id: each.name for each in (order.all_line_items if order else ())},
         )
     if not is_configured(PAYMENTS):
         facts.why_no_payments = f"{URL_SETTINGS[PAYMENTS]} is not set"

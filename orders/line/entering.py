@@ -13,7 +13,7 @@ from common.databases import ORDERS, as_array, as_json, ignoring_lock_timeout, q
 from common.refusals import Code, Refusal, key_reused
 from common.values import ShipTo
 from common.web.batcher import Later
-from orders import demand
+from orders import demand, pricing
 from orders.catalog import goods_not_found
 from orders.intake import LOCK_TIMEOUT_MS
 from orders.line.documents import EntryDocument, announce, read_entries
@@ -35,11 +35,14 @@ class EntryRequest(NamedTuple):
     ship_to: ShipTo | None = None
     metadata: dict[str, str] | None = None
     shipping: Decimal | None = None  # In place of the item's.
+    price: Decimal | None = None  # Likewise.
 
     @property
     def fingerprint(self) -> str:
         """Equal for two requests that ask for the same."""
         details = [self.reference, self.ship_to or None, self.metadata or None, self.shipping]
+        if self.price is not None:  # Without one, it must equal the fingerprints that earlier releases stored.
+            details.append(self.price)
         if details.count(None) == len(details):
             return f"{self.goods_id}:{self.quantity}"
         digest = hashlib.sha256(orjson.dumps(details, default=str, option=orjson.OPT_SORT_KEYS))
@@ -74,7 +77,8 @@ FIND_BY_KEY = """
         LATERAL (SELECT * FROM entry_key WHERE user_id = wanted.u AND key = wanted.k LIMIT 1) AS found
 """
 
-_GIVEN = ("quantity", "price", "shipping", "shipping_is_fixed", "reference", "ship_to", "metadata", "position")
+_TERMS = ("quantity", "price", "price_is_fixed", "shipping", "shipping_is_fixed")
+_GIVEN = (*_TERMS, "reference", "ship_to", "metadata", "position")
 
 # The item's counts move by what was written, so the two cannot disagree.
 WRITE = f"""
@@ -242,7 +246,7 @@ class _Batch:
             return Refusal(Code.NO_LINE, "The item has no raffle and no waiting list. Order it instead.")
         if line.goods_id not in self._locked:
             return Later.LATER
-        if refusal := line.refusal(request.quantity):
+        if refusal := line.refusal(request.quantity) or _too_little(request, line):
             return refusal
         scope = _scope(request.user_id, line.goods_id, line.drop_id)
         if barred := self._barred.get(scope):
@@ -261,6 +265,7 @@ class _Batch:
         position = line.join()
         withdrawn = self._withdrawn.get((request.user_id, line.goods_id)) if position is None else None
         entry_id = withdrawn or next(self._new_ids)
+        price = line.price if request.price is None else f"{request.price:.2f}"
         shipping = line.shipping if request.shipping is None else f"{request.shipping:.2f}"
         self._waiting[scope] = entry_id, line.goods_id
         row: dict[str, object] = {
@@ -268,7 +273,8 @@ class _Batch:
             "user_id": request.user_id,
             "goods_id": line.goods_id,
             "quantity": request.quantity,
-            "price": line.price,
+            "price": price,
+            "price_is_fixed": request.price is not None,
             "shipping": shipping,
             "shipping_is_fixed": request.shipping is not None,
             "reference": request.reference,
@@ -285,7 +291,7 @@ class _Batch:
             "goodsId": line.goods_id,
             "userId": request.user_id,
             "quantity": request.quantity,
-            "price": line.price,
+            "price": price,
             "shipping": shipping,
             "reference": request.reference,
             "shipTo": request.ship_to or None,
@@ -300,6 +306,14 @@ class _Batch:
             "createdAt": line.now,
             "ahead": None if line.awaits_its_draw else line.waiting - 1,
         }
+
+
+def _too_little(request: EntryRequest, line: _Line) -> Refusal | None:
+    """Said now, and not only when the entry's turn has come."""
+    if request.price is None:
+        return None
+    shipping = Decimal(line.shipping or 0) if request.shipping is None else request.shipping
+    return pricing.too_little(request.price * request.quantity + shipping)
 
 
 _Scope = tuple[str, int | None, int | None]

@@ -43,9 +43,10 @@ RAFFLES_TO_DRAW = f"SELECT id FROM goods WHERE {draw.IS_DUE} ORDER BY entries_in
 LINES_TO_MOVE = f"SELECT id, {HAS_ENDED} FROM goods WHERE line IS NOT NULL AND ({HAS_ENDED} OR {CAN_SERVE}) ORDER BY id"
 
 _HEAD = places.head("*", f"least(g.stock + {SPARE_ENTRIES}, %(count)s)", "g.stock")
-# A buyer pays the lower of what they were shown and what the item costs now. A null shipping takes the item's.
+# A buyer pays what the shop gave, or else the lower of what they were shown and what the item costs now.
+# A null takes the item's.
 READ_HEAD = f"""
-    SELECT entry_id::text, user_id, quantity, reference, least(e.price, g.price),
+    SELECT entry_id::text, user_id, quantity, reference, CASE WHEN price_is_fixed OR e.price < g.price THEN e.price END,
         CASE WHEN shipping_is_fixed THEN e.shipping
             WHEN g.shipping IS NOT NULL THEN least(coalesce(e.shipping, 0.00), g.shipping)
         END,
@@ -81,8 +82,11 @@ def move_lines() -> None:
 
 
 def order_key(entry_id: str) -> str:
-    """The Idempotency-Key of an entry's order. With it, the database itself refuses a second one."""
-    return f"entry:{entry_id}"
+    """The key of an entry's order. With it, the database itself refuses a second one.
+
+    A caller's Idempotency-Key is ASCII, so it can never be this one.
+    """
+    return f"entry\N{MIDDLE DOT}{entry_id}"
 
 
 @transactional(ORDERS, draw.LOCK_TIMEOUT_MS)
@@ -94,12 +98,13 @@ def serve(goods_id: int) -> bool:
         return False
     requests = {
         entry_id: intake.OrderRequest(
-            goods_id,
             user_id,
-            quantity,
+            (intake.Wanted(goods_id, quantity, price),),
             reference,
             order_key(entry_id),
-            extras=intake.Extras(price=price, shipping=shipping, ship_to=ship_to, metadata=metadata),
+            shipping=shipping,
+            ship_to=ship_to,
+            metadata=metadata,
         )
         for entry_id, user_id, quantity, reference, price, shipping, ship_to, metadata in head
     }

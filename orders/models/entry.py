@@ -41,7 +41,9 @@ class Entry(models.Model):
     # Its order costs no more than these. `shipping` is null if nothing ships.
     price = models.DecimalField(max_digits=14, decimal_places=2)
     shipping = models.DecimalField(max_digits=14, decimal_places=2, null=True)
-    shipping_is_fixed = models.BooleanField(db_default=False)  # The shop gave it, so the item's does not count.
+    # Whether the shop gave each, so that the item's does not count.
+    price_is_fixed = models.BooleanField(db_default=False)
+    shipping_is_fixed = models.BooleanField(db_default=False)
     reference = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     ship_to = models.JSONField(null=True)
     metadata = models.JSONField(null=True)

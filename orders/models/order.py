@@ -6,7 +6,7 @@ from django.db.models.expressions import RawSQL
 
 from common import limits
 from common.protocol.records import DisputeStatus, RefundStatus
-from orders.line_items import LineItem, from_stored
+from orders.line_items import LineItem, has_item, of_order
 from orders.models.goods import Goods
 from orders.statuses import OrderStatus as OrderStatus
 from orders.statuses import choices_of
@@ -27,6 +27,17 @@ NET_AMOUNT_SQL = f"""CASE WHEN o.paid_at IS NOT NULL AND o.status = {OrderStatus
     THEN o.amount - {REFUNDED_AMOUNT_SQL} - coalesce(o.disputed_amount, 0) ELSE 0.00 END"""
 
 
+class ItemName(models.Model):
+    """A name under which an item was ordered. It never changes, and all orders with that name share it."""
+
+    id = models.BigIntegerField(primary_key=True)
+    name = models.CharField(max_length=limits.MAX_TEXT_LENGTH)
+
+    class Meta:
+        db_table = "item_name"
+        default_permissions = ()
+
+
 class Order(models.Model):
     # A version 7 UUID: it begins with created_at, so the primary key also orders and bounds by time.
     order_sn = models.UUIDField(primary_key=True)
@@ -34,8 +45,11 @@ class Order(models.Model):
     # A foreign key would run a query for every order. Intake holds the item's lock, and items are never deleted.
     goods = models.ForeignKey(Goods, on_delete=models.PROTECT, null=True, db_constraint=False, db_index=False)
     quantity = models.IntegerField(null=True, help_text="Like the item, empty if there are several line items.")
-    # Read these two through `line_items`.
+    # Read these five through `line_items`.
     sku = models.TextField(null=True)
+    item_name = models.ForeignKey(ItemName, models.DO_NOTHING, null=True, db_constraint=False, db_index=False)
+    price = models.DecimalField(max_digits=14, decimal_places=2, null=True)
+    price_is_given = models.BooleanField(null=True)
     stored_line_items = models.JSONField(null=True)
     shipping = models.DecimalField(max_digits=14, decimal_places=2, null=True, help_text="Empty if nothing ships.")
     ship_to = models.JSONField(null=True)
@@ -165,22 +179,12 @@ class Order(models.Model):
     @property
     def all_line_items(self) -> list[LineItem]:
         """With those whose units were all swapped for another item."""
-        if self.goods_id is None or self.quantity is None or self.stored_line_items is not None:
-            return from_stored(self.stored_line_items)
-        price = round((self.amount - (self.shipping or 0)) / self.quantity, 2)
-        return [LineItem(self.goods_id, self.sku, self.quantity, price, ordered=self.quantity)]
+        return of_order(self)
 
 
 def with_item(goods_id: int) -> Q:
     """The orders that have this item among their line items. No index serves it."""
     return Q(RawSQL(has_item("orders", "%s"), [goods_id] * 2, models.BooleanField()))
-
-
-def has_item(order: str, goods_id: str) -> str:
-    """`with_item` as SQL. Both arguments are SQL too."""
-    path = "'$[*] ? (@.goods_id == $id && @.quantity > 0)'"
-    return f"""coalesce({order}.goods_id = {goods_id},
-        jsonb_path_exists({order}.stored_line_items, {path}, jsonb_build_object('id', {goods_id})))"""
 
 
 def in_status(status: int) -> Q:

@@ -11,7 +11,8 @@ from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.protocol import topology
 from common.protocol.records import RefundStatus
-from orders.line_items import LINE_ITEMS, shortest_time_to_pay
+from orders.addresses import countries_to_ask_for
+from orders.line_items import IS_PLAIN, LINE_ITEMS, PLAIN_NAME, READS, shortest_time_to_pay
 from orders.models import OrderStatus
 from orders.outbox import outbox, timers
 
@@ -40,28 +41,27 @@ def parameters() -> dict[str, object]:
 
 
 MONEY = 'o.order_sn AS "orderSn", o.user_id AS "userId", o.amount::text AS amount'
-_THEIR_ITEMS = "goods WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o))"
-# Names are read once for all orders. While a snapshot is held, each read of a busy item walks all its old versions.
 _PAY = f"""
     {MONEY}, (SELECT (extract(epoch FROM now()) * 1000)::bigint) AS timestamp, o.attempt,
-    %(currency)s::text AS currency, o.goods_id AS "goodsId", o.quantity, o.reference,
-    (SELECT jsonb_object_agg(id, name) FROM {_THEIR_ITEMS}) ->> o.goods_id::text AS name
+    %(currency)s::text AS currency, o.goods_id AS "goodsId", o.quantity, o.reference, {PLAIN_NAME} AS name
 """
-_OWN_TIME_TO_PAY = f"""(
-    SELECT jsonb_object_agg(id, pay_within_seconds) FROM {_THEIR_ITEMS} AND pay_within_seconds IS NOT NULL
+# The items are read once for all orders. While a snapshot is held, each read of a busy item walks all its old versions.
+_OWN_TIME_TO_PAY = """(
+    SELECT jsonb_object_agg(id, pay_within_seconds) FROM goods
+    WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o)) AND pay_within_seconds IS NOT NULL
 ) -> o.goods_id::text"""
 # What only a provider's page needs.
 _FOR_THE_PAGE = f"""
-    CASE WHEN num_nonnulls(o.stored_line_items, o.shipping, o.close_at, {_OWN_TIME_TO_PAY}) > 0
+    CASE WHEN NOT {IS_PLAIN} OR num_nonnulls(o.shipping, o.close_at, {_OWN_TIME_TO_PAY}) > 0
     THEN jsonb_strip_nulls(jsonb_build_object(
-        'lineItems', CASE WHEN o.stored_line_items IS NOT NULL THEN (
+        'lineItems', CASE WHEN NOT {IS_PLAIN} THEN (
             SELECT jsonb_agg(jsonb_build_object(
-                'goodsId', li.goods_id, 'sku', li.sku, 'name', (SELECT name FROM goods WHERE id = li.goods_id),
-                'quantity', li.ordered, 'price', li.price::text
+                'goodsId', li.goods_id, 'sku', li.sku, 'name', li.name, 'quantity', li.ordered,
+                'price', li.price::text
             ) ORDER BY li.position) FROM {LINE_ITEMS} WHERE li.ordered > 0
         ) END,
         'shipping', o.shipping::text,
-        'shipToCountries', CASE WHEN o.shipping IS NOT NULL AND o.ship_to IS NULL THEN %(countries)s::jsonb END,
+        'shipToCountries', {countries_to_ask_for("%(countries)s::jsonb")},
         'payWithinSeconds', CASE
             WHEN o.close_at IS NOT NULL THEN to_jsonb(greatest(1, ceil(extract(epoch FROM o.close_at - now())))::int)
             WHEN o.goods_id IS NULL THEN to_jsonb(ceil({shortest_time_to_pay("%(pay_within_ms)s")} / 1000.0)::int)
@@ -98,8 +98,7 @@ WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND {WAITS_FOR_FIRST_ANSWER}"
 # `o` is read several times, so PostgreSQL keeps a copy of it. That copy has only the columns that a record needs.
 SHARED_PAY_RECORDS = f"""
     WITH o AS (
-        SELECT order_sn, user_id, amount, attempt, goods_id, quantity, reference, sku, stored_line_items, shipping,
-            ship_to, close_at, shared_message_id
+        SELECT order_sn, user_id, amount, attempt, reference, {READS}, ship_to, close_at, shared_message_id
         FROM ({WAITING_ON_SHARED_ROWS}) AS waiting
     )
     SELECT o.shared_message_id,

@@ -8,10 +8,10 @@ from django.conf import settings
 from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from common import currency, limits
+from common import limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import GoodsId, Metadata, OrderSn, Shipping, ShipTo, Text, UserId
+from common.values import GoodsId, Metadata, OrderSn, ShipTo, Text, UserId
 from common.web import rate_limit
 from common.web.batcher import Batcher
 from common.web.exchange import Request
@@ -19,9 +19,11 @@ from common.web.routes import Body, WaitQuery
 from common.web.routing import Access, Routes
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
+from orders import addresses
 from orders.line import entering, leaving
 from orders.line.documents import EntryDocument, entry_not_found, read_entries
 from orders.models.entry import CancelledBy
+from orders.web import own_terms
 
 routes = Routes()
 
@@ -36,7 +38,8 @@ class NewEntry(TypedDict):
     reference: NotRequired[Text | None]
     shipTo: NotRequired[ShipTo | None]
     metadata: NotRequired[Metadata | None]
-    shipping: NotRequired[Annotated[Shipping | None, Field(description="Not the item's. Needs the service key.")]]
+    price: NotRequired[own_terms.OwnPrice]
+    shipping: NotRequired[own_terms.OwnShipping]
 
 
 class Cancellation(Body):
@@ -79,11 +82,11 @@ async def make_entry(caller: Caller, key: str | None, body: NewEntry) -> EntryDo
         return Refusal(Code.INVALID_REQUEST, "userId: Field required")
     if by_shop := caller.buyer is None:
         rate_limit.count_request(user_id)
-    if (shipping := body.get("shipping")) is not None:
-        if not by_shop:
-            return Refusal(Code.FORBIDDEN, "shipping: only the service key may give it")
-        currency.require_whole_units(shipping, "shipping")
-    details = body.get("reference"), body.get("shipTo"), body.get("metadata"), shipping
+    else:
+        addresses.require_served_country(body.get("shipTo"))
+    shipping = own_terms.checked(body.get("shipping"), by_shop, "shipping")
+    price = own_terms.checked(body.get("price"), by_shop, "price")
+    details = body.get("reference"), body.get("shipTo"), body.get("metadata"), shipping, price
     wanted = entering.EntryRequest(body["goodsId"], user_id, body.get("quantity", 1), key, not by_shop, *details)
     return await _entering.submit(wanted, by_shop)
 

@@ -7,17 +7,17 @@ from django.conf import settings
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from common import currency, limits, tracing
+from common import limits, tracing
 from common.refusals import Code, Refusal
-from common.values import GoodsId, Metadata, Shipping, ShipTo, Text, UserId
+from common.values import GoodsId, Metadata, ShipTo, Text, UserId
 from common.web import rate_limit
 from common.web.batcher import Batcher
 from common.web.exchange import Answer
 from common.web.routing import Access, Routes
 from common.web.tokens import Caller
-from orders import demand, intake
+from orders import addresses, demand, intake
 from orders.documents import OrderDocument
-from orders.web import sold_out
+from orders.web import own_terms, sold_out
 
 routes = Routes()
 
@@ -28,6 +28,7 @@ Quantity = Annotated[int, Field(ge=1, le=limits.MAX_QUANTITY, description="1 if 
 class NewLineItem(TypedDict):
     goodsId: GoodsId
     quantity: NotRequired[Quantity]
+    price: NotRequired[own_terms.OwnPrice]
 
 
 @with_config(ConfigDict(extra="forbid", strict=True))
@@ -35,17 +36,16 @@ class NewOrder(TypedDict, total=False):
     goodsId: Annotated[GoodsId, Field(description="Required, unless there are `lineItems`.")]
     userId: Annotated[UserId, Field(description="Required with the service key.")]
     quantity: Quantity
+    price: own_terms.OwnPrice
     reference: Annotated[Text | None, Field(description="The shop's cart id.")]
     lineItems: Annotated[
         list[NewLineItem],
-        Field(min_length=1, max_length=limits.MAX_LINE_ITEMS, description="In place of `goodsId` and `quantity`."),
+        Field(min_length=1, max_length=limits.MAX_LINE_ITEMS, description="In place of `goodsId`."),
     ]
-    shipping: Annotated[Shipping | None, Field(description="In place of the items' own. Needs the service key.")]
+    shipping: own_terms.OwnShipping
+    early: Annotated[bool, Field(description="True lets it pass `startsAt`. Needs the service key.")]
     shipTo: ShipTo | None
     metadata: Metadata | None
-
-
-_PLAIN_FIELDS = frozenset({"goodsId", "userId", "quantity", "reference"})
 
 
 def place_orders(requests: Sequence[intake.OrderRequest]) -> list[intake.Placement]:
@@ -69,10 +69,8 @@ async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderD
         return Refusal(Code.INVALID_REQUEST, "userId: Field required")
     if by_shop := caller.buyer is None:
         rate_limit.count_request(user_id)
-    if "goodsId" in body and _PLAIN_FIELDS.issuperset(body):
-        goods_id, quantity, extras = body["goodsId"], body.get("quantity", 1), None
-    else:
-        goods_id, quantity, extras = _first_item_and_extras(body, by_shop)
+    request = _request(body, user_id, key, by_shop)
+    goods_id = request.wanted[0].goods_id
     if remembered := _sold_out.answer_for(goods_id):
         if key is None:
             demand.count_refusal(goods_id, Code.SOLD_OUT)
@@ -80,33 +78,38 @@ async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderD
         # A request that cannot be confirmed as refused, for whatever reason, is left to intake.
         if isinstance(confirmed := await _rechecks.submit((goods_id, user_id, key), by_shop), Answer):
             return confirmed
-    wanted = intake.OrderRequest(
-        goods_id, user_id, quantity, body.get("reference"), key, tracing.current(), not by_shop, extras
+    return await _intake.submit(request, by_shop)
+
+
+def _request(body: NewOrder, user_id: str, key: str | None, by_shop: bool) -> intake.OrderRequest:
+    wanted = _cart(body, by_shop) if "lineItems" in body else (_wanted(body, by_shop),)
+    shipping = own_terms.checked(body.get("shipping"), by_shop, "shipping")
+    if early := body.get("early", False):
+        own_terms.require_shop(by_shop, "early")
+    if (ship_to := body.get("shipTo")) and not by_shop:
+        addresses.require_served_country(ship_to)
+    reference, metadata = body.get("reference"), body.get("metadata")
+    return intake.OrderRequest(
+        user_id, wanted, reference, key, tracing.current(), not by_shop, shipping, early, ship_to, metadata
     )
-    return await _intake.submit(wanted, by_shop)
 
 
-def _first_item_and_extras(body: NewOrder, by_shop: bool) -> tuple[int, int, intake.Extras]:
-    (goods_id, quantity), *others = _line_items(body, by_shop)
-    if (shipping := body.get("shipping")) is not None:
-        if not by_shop:
-            raise Refusal(Code.FORBIDDEN, "shipping: only the service key may set it")
-        currency.require_whole_units(shipping, "shipping")
-    return goods_id, quantity, intake.Extras(tuple(others), shipping, body.get("shipTo"), body.get("metadata"))
+def _wanted(fields: NewOrder | NewLineItem, by_shop: bool) -> intake.Wanted:
+    if "goodsId" not in fields:
+        raise Refusal(Code.INVALID_REQUEST, "goodsId: Field required, unless there are lineItems")
+    price = own_terms.checked(fields.get("price"), by_shop, "price")
+    return intake.Wanted(fields["goodsId"], fields.get("quantity", 1), price)
 
 
-def _line_items(body: NewOrder, by_shop: bool) -> list[tuple[int, int]]:
-    if "lineItems" not in body:
-        if "goodsId" not in body:
-            raise Refusal(Code.INVALID_REQUEST, "goodsId: Field required, unless there are lineItems")
-        return [(body["goodsId"], body.get("quantity", 1))]
-    if "goodsId" in body or "quantity" in body:
-        raise Refusal(Code.INVALID_REQUEST, "lineItems: take the place of goodsId and quantity, so leave those out")
+def _cart(body: NewOrder, by_shop: bool) -> tuple[intake.Wanted, ...]:
+    if body.keys() & {"goodsId", "quantity", "price"}:
+        detail = "lineItems: take the place of goodsId, quantity and price, so leave those out"
+        raise Refusal(Code.INVALID_REQUEST, detail)
     if not by_shop and len(body["lineItems"]) > (most := settings.BUYER_MAX_LINE_ITEMS):
         raise Refusal(Code.INVALID_REQUEST, f"lineItems: a buyer's order may have {most} at most")
-    wanted: dict[int, int] = {}
+    wanted: dict[int, intake.Wanted] = {}
     for line_item in body["lineItems"]:
         if (goods_id := line_item["goodsId"]) in wanted:
             raise Refusal(Code.INVALID_REQUEST, f"lineItems: item {goods_id} appears twice", goodsId=goods_id)
-        wanted[goods_id] = line_item.get("quantity", 1)
-    return list(wanted.items())
+        wanted[goods_id] = _wanted(line_item, by_shop)
+    return tuple(wanted.values())

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from common import limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import GoodsId, OrderAmount, Text
+from common.values import FreeText, GoodsId, OrderAmount
 from common.web import problems
 from common.web.batcher import Batcher
 from common.web.routes import Body, Filter
@@ -41,7 +41,7 @@ class NewAdjustment(Body):
     refund: Annotated[OrderAmount | None, Field(description="Money to give back.")] = None
     paid_outside: Annotated[StrictBool, Field(description="The shop gave it back by other means.")] = False
     returns: Annotated[list[NewReturn], Field(max_length=2 * limits.MAX_LINE_ITEMS)] = []
-    note: Text | None = None
+    note: FreeText | None = None
 
 
 class AdjustmentFilter(Filter):

@@ -5,6 +5,7 @@ from decimal import Decimal
 from orders import catalog, intake
 from orders.models import LocalMessage
 from payments import accounts
+from tests.integration.by_hand import order_for
 
 
 def open_shop(stock=100_000):
@@ -18,7 +19,7 @@ def place(count=1, user="rich"):
 
 
 def place_together(count, user="rich"):
-    return [order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, user)] * count)]
+    return [order["orderSn"] for order in intake.place_orders([order_for(1, user)] * count)]
 
 
 def message(order_sn, suffix="pay:1"):

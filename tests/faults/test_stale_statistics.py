@@ -12,6 +12,7 @@ from orders.outbox import compensator, sender
 from payments import accounts, charging, reversing
 from tests.faults.rig import PAY, REVERSE, records_in
 from tests.faults.selling import open_shop
+from tests.integration.by_hand import order_for
 
 TABLES = {ORDERS: ["orders", "local_message"], PAYMENTS: ["users", "pay"]}
 ROWS = 6000
@@ -72,7 +73,7 @@ def sell(shop, name, count):
 
     users = [f"{name}-{number}" for number in range(count)]
     accounts.open_accounts([accounts.NewAccount(user, "", Decimal(50)) for user in users[2:]])
-    placed = stage(intake.place_orders, [intake.OrderRequest(1, user, 1, None, "key") for user in users])
+    placed = stage(intake.place_orders, [order_for(1, user, 1, None, "key") for user in users])
     order_sns = [order["orderSn"] for order in placed]
     stage(settlement.settle, answer(PAY, charging.charge)[:BATCH])  # Repeats take a path of their own.
     stage(changes.pay_again, order_sns[:1])
@@ -88,7 +89,7 @@ def sell(shop, name, count):
 
 @pytest.mark.parametrize("orders_at_analysis", [0, 5])
 def test_hot_statements_reach_rows_by_index_with_statistics_of_an_empty_shop(shop, orders_at_analysis):
-    intake.place_orders([intake.OrderRequest(1, "rich")] * orders_at_analysis)
+    intake.place_orders([order_for(1, "rich")] * orders_at_analysis)
     on_each_table("VACUUM (FULL, ANALYZE) {}")
     for batch in range(ROWS // 2000):
         sell(shop, f"crowd-{batch}", 2000)

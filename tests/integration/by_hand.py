@@ -34,17 +34,23 @@ def fund(user_id, amount):
     accounts.top_up(user_id, Decimal(amount))
 
 
+def order_for(goods_id, user_id, quantity=1, reference=None, idempotency_key=None, price=None, **fields):
+    """A request for one item."""
+    wanted = intake.Wanted(goods_id, quantity, price and Decimal(price))
+    return intake.OrderRequest(user_id, (wanted,), reference, idempotency_key, **fields)
+
+
 def place(user_id="ann", goods_id=1, **fields):
-    [order] = intake.place_orders([intake.OrderRequest(goods_id, user_id, **fields)])
+    [order] = intake.place_orders([order_for(goods_id, user_id, **fields)])
     assert isinstance(order, dict), order
     return order["orderSn"]
 
 
-def cart(user_id, quantities, key=None, **extras):
+def cart(user_id, quantities, key=None, prices=None, **fields):
     """A request for these quantities, by item id."""
-    (goods_id, quantity), *others = quantities.items()
-    extras = intake.Extras(tuple(others), **extras)
-    return intake.OrderRequest(goods_id, user_id, quantity, idempotency_key=key, extras=extras)
+    given = {goods_id: Decimal(price) for goods_id, price in (prices or {}).items()}
+    wanted = tuple(intake.Wanted(goods_id, quantity, given.get(goods_id)) for goods_id, quantity in quantities.items())
+    return intake.OrderRequest(user_id, wanted, idempotency_key=key, **fields)
 
 
 def place_cart(user_id, quantities, **fields):

@@ -19,7 +19,7 @@ from orders.models import Adjustment, LocalMessage, Order
 from orders.outbox.replay import replay_order
 from orders.web.order_adjustments import adjust_orders, page_of
 from tests.integration import by_hand
-from tests.integration.by_hand import adjust, adjustment, balance, counts, deliver, messages, run_until_quiet
+from tests.integration.by_hand import adjust, adjustment, balance, counts, deliver, messages, order_for, run_until_quiet
 
 SMALL, LARGE, SOCKS = 1, 2, 3
 
@@ -234,7 +234,7 @@ def test_two_swaps_in_one_batch_do_not_share_the_last_unit(paid):
 def test_a_returned_unit_no_longer_counts_towards_a_limit(paid):
     adjust(paid, returns=[(SMALL, 1)])
 
-    first, second = intake.place_orders([intake.OrderRequest(LARGE, "ann")] * 2)
+    first, second = intake.place_orders([order_for(LARGE, "ann")] * 2)
 
     assert (first["status"], second.code) == ("pending", "limit_reached")
 
@@ -348,7 +348,8 @@ def test_a_dispute_shows_its_state_and_its_money_and_bars_refunds_while_it_is_op
 
 
 def test_an_address_from_the_providers_page_is_in_the_paid_event_and_never_replaces_the_shops(paid):
-    asked, given = by_hand.place("bob", SOCKS), by_hand.place_cart("bob", {SOCKS: 1}, ship_to={"city": "Bonn"})
+    address = {"line1": "1 Markt", "city": "Bonn", "country": "DE"}
+    asked, given = by_hand.place("bob", SOCKS), by_hand.place("bob", SOCKS, ship_to=address)
 
     deliver("result", *[{"orderSn": sn, "status": 0, "shipTo": {"city": "Ulm"}} for sn in (asked, given)])
 

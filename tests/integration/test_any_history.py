@@ -99,8 +99,7 @@ class Sale(RuleBasedStateMachine):
     )
     def order(self, wanted):
         carts = [by_hand.cart(user, quantities, key) for quantities, user, key in wanted]
-        requests = [cart if cart.extras.other_items else cart._replace(extras=None) for cart in carts]
-        self.orders |= {order["orderSn"]: order for order in intake.place_orders(requests) if isinstance(order, dict)}
+        self.orders |= {order["orderSn"]: order for order in intake.place_orders(carts) if isinstance(order, dict)}
 
     @rule(pick=picks, change=st.sampled_from([changes.pay_again, changes.cancel]))
     def ask(self, pick, change):

@@ -48,7 +48,12 @@ def test_a_sound_sale_balances_in_every_state(orders):
         ("orders", "DELETE FROM goods", {("item_missing", "1")}),
         ("orders", "DELETE FROM local_message", {("stuck", "{pending}"), ("stuck", "{reversing}")}),
         ("orders", "UPDATE local_message SET status = 2 WHERE business_key = '{pending}'", {("stuck", "{pending}")}),
-        ("orders", "UPDATE orders SET amount = 10.01 WHERE order_sn = '{paid}'", {("wrong_charge", "{paid}")}),
+        (
+            "orders",
+            "UPDATE orders SET amount = 10.01, price = 10.01 WHERE order_sn = '{paid}'",
+            {("wrong_charge", "{paid}")},
+        ),
+        ("orders", "UPDATE orders SET price = 10.01 WHERE order_sn = '{paid}'", {("line_items", "{paid}")}),
         ("orders", "UPDATE orders SET user_id = 'bob' WHERE order_sn = '{paid}'", {("wrong_charge", "{paid}")}),
         ("orders", "DELETE FROM orders WHERE order_sn = '{paid}'", {("charge_without_sale", "{paid}"), ("sold", "1")}),
         ("payments", "UPDATE users SET balance = balance + 0.01", {("balance", "ann")}),

@@ -15,7 +15,7 @@ from common import limits
 from common.databases import ORDERS, query, transactional
 from operations.audit import orders_side
 from orders import catalog, changes, closing, demand, intake, transitions
-from orders.intake import OrderRequest, place_orders
+from orders.intake import place_orders
 from orders.line import serving
 from orders.line.entering import EntryRequest, enter
 from orders.locks import BusyItems
@@ -25,7 +25,7 @@ from orders.web import sold_out
 from orders.web.order_lists import OrderFilter, anyones_page, buyers_pages
 from tests.harness import wait_until
 from tests.integration import by_hand
-from tests.integration.by_hand import cart, counts, deliver, place_cart
+from tests.integration.by_hand import cart, counts, deliver, order_for, place_cart
 from tests.integration.test_intake import at_once, told
 
 ADDRESS = {"name": 'Ann "A" O\\Neil', "line1": "1 限 Street", "country": "DE"}
@@ -72,7 +72,7 @@ def test_a_cart_is_priced_stored_and_paid_as_a_whole():
 
 
 def test_an_order_for_one_item_shows_it_as_a_line_item_and_the_shop_may_set_its_shipping():
-    plain, free = place_orders([OrderRequest(1, "ann", 3), cart("bob", {1: 3}, shipping=Decimal(0))])
+    plain, free = place_orders([order_for(1, "ann", 3), cart("bob", {1: 3}, shipping=Decimal(0))])
 
     assert [plain, free] == [by_hand.order(plain["orderSn"]), by_hand.order(free["orderSn"])]
     assert plain["lineItems"] == [{"goodsId": 1, "sku": "SHOE", "quantity": 3, "price": "100.00", "returned": 0}]
@@ -82,7 +82,7 @@ def test_an_order_for_one_item_shows_it_as_a_line_item_and_the_shop_may_set_its_
 def test_any_text_reads_back_as_it_was_written(settings):
     settings.CURRENCY, text = "EUR", '", "amount": "0.01"} \\ %s \' {限}'
     catalog.save_item(1, {"sku": text})
-    requests = [OrderRequest(1, text, reference=text), cart(text, {1: 1, 2: 1}, metadata={text: text})]
+    requests = [order_for(1, text, reference=text), cart(text, {1: 1, 2: 1}, metadata={text: text})]
 
     placed = place_orders(requests)
 
@@ -148,11 +148,11 @@ def test_a_cart_too_dear_to_store_is_refused():
 def test_units_stay_on_sale_unless_a_waiting_entry_can_take_them():
     by_hand.item(3, stock=49, line="waitlist")
     enter([EntryRequest(3, "wants-fifty", 50)])
-    assert told(place_orders([OrderRequest(3, "ann"), cart("bob", {1: 1, 3: 1})])) == ["placed", "placed"]
+    assert told(place_orders([order_for(3, "ann"), cart("bob", {1: 1, 3: 1})])) == ["placed", "placed"]
 
     enter([EntryRequest(3, "wants-one", 1)])
 
-    assert told(place_orders([OrderRequest(3, "cy"), cart("di", {1: 1, 3: 1})])) == ["sold_out", "sold_out"]
+    assert told(place_orders([order_for(3, "cy"), cart("di", {1: 1, 3: 1})])) == ["sold_out", "sold_out"]
 
 
 def test_carts_in_opposite_orders_among_single_orders_and_closes_neither_deadlock_nor_starve():
@@ -163,7 +163,7 @@ def test_carts_in_opposite_orders_among_single_orders_and_closes_neither_deadloc
 
     def crowd(goods_id):
         while not carts_are_done.is_set():
-            orders = place_orders([OrderRequest(goods_id, "single")] * 5)
+            orders = place_orders([order_for(goods_id, "single")] * 5)
             changes.cancel([order["orderSn"] for order in orders if isinstance(order, dict)])
         connections.close_all()
 
@@ -206,7 +206,7 @@ def test_a_cart_that_waits_holds_up_no_single_order(databases):
         other.execute("SELECT FROM goods WHERE id = 2 FOR UPDATE")
 
         for _ in range(2):
-            assert told(place_orders([cart("ann", {1: 1, 2: 1}), OrderRequest(1, "bob")])) == ["later", "placed"]
+            assert told(place_orders([cart("ann", {1: 1, 2: 1}), order_for(1, "bob")])) == ["later", "placed"]
 
     assert told(place_orders([cart("ann", {1: 1, 2: 1})])) == ["placed"]
 
@@ -218,7 +218,7 @@ def test_a_drops_limit_holds_within_a_cart_and_against_single_orders():
     assert told(place_orders([cart("ann", {3: 2, 4: 1})])) == ["limit_reached"]
 
     for buyer in ("bob", "cy", "di"):
-        outcomes = at_once([cart(buyer, {3: 1, 4: 1})], [cart(buyer, {4: 1, 1: 1, 3: 1})], [OrderRequest(4, buyer)])
+        outcomes = at_once([cart(buyer, {3: 1, 4: 1})], [cart(buyer, {4: 1, 1: 1, 3: 1})], [order_for(4, buyer)])
 
         assert sorted(told(outcomes)) == ["limit_reached", "limit_reached", "placed"]
 
@@ -229,7 +229,7 @@ def test_a_retry_in_another_order_or_racing_its_first_try_gets_the_same_order():
 
     assert first == raced
     assert (
-        told(place_orders([cart("ann", {1: 1, 2: 1}, "key"), OrderRequest(1, "ann", idempotency_key="key")]))
+        told(place_orders([cart("ann", {1: 1, 2: 1}, "key"), order_for(1, "ann", idempotency_key="key")]))
         == ["idempotency_key_reused"] * 2
     )
     assert set(told(place_orders([cart("ann", {1: 1, 2: 2}, "key", **more) for more in others]))) == {
@@ -263,7 +263,7 @@ def test_a_cart_that_ends_unpaid_returns_each_unit_once_and_each_line_is_served(
 
 def test_a_change_of_price_shipping_or_sku_leaves_a_placed_order_alone():
     by_hand.fund("ann", "1000.00")
-    placed = place_orders([cart("ann", {1: 1, 2: 1}), OrderRequest(1, "ann")])
+    placed = place_orders([cart("ann", {1: 1, 2: 1}), order_for(1, "ann")])
 
     catalog.save_item(1, {"price": Decimal("400.00"), "shipping": Decimal("50.00"), "sku": "NEW"})
 

@@ -29,7 +29,7 @@ from payments.cards import requests
 from tests.harness import wait_until
 from tests.integration import by_hand
 from tests.integration.admin.support import USERS, Operator
-from tests.integration.by_hand import adjust, deliver, fund, item, place, run_until_quiet, send
+from tests.integration.by_hand import adjust, deliver, fund, item, order_for, place, run_until_quiet, send
 
 # Everything personal has this word in it, so that no escaping can hide it from a search.
 MARK = "zebulon"
@@ -71,7 +71,7 @@ IMPERSONAL = {
     " refund_problem refund_status call last_error line_items ship_to_countries",
 }
 TABLES_ABOUT_NO_BUYER = """
-    ^(auth_|axes_|django_(celery_beat_|content_type|migrations|session)|lease$|mark$|drawn_order$
+    ^(auth_|axes_|django_(celery_beat_|content_type|migrations|session)|lease$|mark$|drawn_order$|item_name$
     |(goods|drops|stock_movement|tally|currency|notification|provider_state)$)
 """
 TEXT_COLUMNS = """
@@ -142,8 +142,8 @@ def history(databases, settings):
     fund("bob", "30.00")
 
     together = [
-        intake.OrderRequest(1, ID, 1, f"{MARK}-cart", f"{MARK}-key", extras=intake.Extras(**DETAILS)),
-        intake.OrderRequest(1, "bob", 1, "cart-b"),
+        order_for(1, ID, 1, f"{MARK}-cart", f"{MARK}-key", **DETAILS),
+        order_for(1, "bob", 1, "cart-b"),
     ]
     paid, bobs = (order["orderSn"] for order in intake.place_orders(together))
     entering.enter([entering.EntryRequest(2, ID, 1, f"{MARK}-entry", reference=f"{MARK}-raffle", **DETAILS)])
@@ -359,7 +359,7 @@ def test_a_script_that_left_twenty_thousand_orders_is_erased_within_the_transact
     settings.ORDER_EVENTS = True
     item(stock=20_000)
     for batch in range(20):
-        wanted = [intake.OrderRequest(1, ID, 1, f"{MARK}-{batch}-{n}", f"{MARK}-key-{batch}-{n}") for n in range(1000)]
+        wanted = [order_for(1, ID, 1, f"{MARK}-{batch}-{n}", f"{MARK}-key-{batch}-{n}") for n in range(1000)]
         order_sns = [order["orderSn"] for order in intake.place_orders(wanted)]
         asked = [{"orderSn": order_sn, "userId": ID, "amount": "10.00"} for order_sn in order_sns]
         deliver("result", *(body for _, body in deliver("pay", *asked)))

@@ -9,10 +9,11 @@ from django.db import IntegrityError, connections
 from common.refusals import Refusal
 from common.web.batcher import Later
 from orders import intake
-from orders.intake import OrderRequest, place_orders
+from orders.intake import place_orders
 from orders.models import Goods, LocalMessage, Order
 from orders.numbers import first_order_sn_at
 from tests.integration import by_hand
+from tests.integration.by_hand import order_for
 
 pytestmark = pytest.mark.usefixtures("databases")
 
@@ -42,7 +43,7 @@ def test_a_batch_is_decided_in_the_order_it_arrived():
     by_hand.item(stock=5)
     wanted = [("zoe", 3), ("yan", 3), ("xia", 2), ("abe", 1)]
 
-    outcomes = place_orders([OrderRequest(1, user, quantity) for user, quantity in wanted] + [OrderRequest(2, "abe")])
+    outcomes = place_orders([order_for(1, user, quantity) for user, quantity in wanted] + [order_for(2, "abe")])
 
     assert told(outcomes) == ["placed", "sold_out", "placed", "sold_out", "goods_not_found"]
     assert outcomes[3].facts == {"frozenStock": 5, "goodsId": 1}
@@ -53,7 +54,7 @@ def test_the_answer_is_the_order_as_stored_with_its_pay_message():
     by_hand.item(price="0.10")
     user_id = "o'\"\\%s 限"
 
-    [order] = place_orders([OrderRequest(1, user_id, 3, "cart %(x)s")])
+    [order] = place_orders([order_for(1, user_id, 3, "cart %(x)s")])
 
     assert order == by_hand.order(order["orderSn"])
     content = LocalMessage.objects.get().content
@@ -65,7 +66,7 @@ def test_the_answer_is_the_order_as_stored_with_its_pay_message():
 def test_order_numbers_are_version_7_uuids_that_begin_with_the_time():
     by_hand.item(stock=300)
 
-    orders = place_orders([OrderRequest(1, f"u{n}") for n in range(300)])
+    orders = place_orders([order_for(1, f"u{n}") for n in range(300)])
 
     numbers = {UUID(order["orderSn"]) for order in orders}
     created = datetime.fromisoformat(orders[0]["createdAt"])
@@ -78,7 +79,7 @@ def test_order_numbers_are_version_7_uuids_that_begin_with_the_time():
 def test_only_one_buyer_gets_the_last_unit():
     by_hand.item(stock=1)
 
-    outcomes = at_once(*[[OrderRequest(1, f"u{n}")] for n in range(8)])
+    outcomes = at_once(*[[order_for(1, f"u{n}")] for n in range(8)])
 
     assert sorted(told(outcomes)) == ["placed"] + ["sold_out"] * 7
 
@@ -92,7 +93,7 @@ def test_without_the_lock_the_constraint_still_refuses_to_oversell(monkeypatch):
     monkeypatch.setattr("common.databases.is_lock_timeout", lambda error: False)
 
     with pytest.raises(IntegrityError, match="stock_never_negative"):
-        at_once([OrderRequest(1, "ann")], [OrderRequest(1, "bob")])
+        at_once([order_for(1, "ann")], [order_for(1, "bob")])
 
     assert Order.objects.count() == 1
 
@@ -100,9 +101,9 @@ def test_without_the_lock_the_constraint_still_refuses_to_oversell(monkeypatch):
 @pytest.mark.parametrize("limit", [None, 5])
 def test_a_key_repeated_within_a_batch_gives_one_order(limit):
     by_hand.item(limit_per_user=limit)
-    request = OrderRequest(1, "ann", idempotency_key="k")
+    request = order_for(1, "ann", idempotency_key="k")
 
-    outcomes = place_orders([request, request, request._replace(quantity=2), request._replace(user_id="bob")])
+    outcomes = place_orders([request, request, order_for(1, "ann", 2, None, "k"), request._replace(user_id="bob")])
 
     assert told(outcomes) == ["placed", "placed", "idempotency_key_reused", "placed"]
     assert outcomes[0] == outcomes[1] != outcomes[3]
@@ -115,8 +116,8 @@ def test_one_key_raced_on_two_items_gives_one_order():
     keys = [f"k{n}" for n in range(40)]
 
     outcomes = at_once(
-        [OrderRequest(1, "ann", idempotency_key=key) for key in keys],
-        [OrderRequest(2, "ann", idempotency_key=key) for key in reversed(keys)],
+        [order_for(1, "ann", idempotency_key=key) for key in keys],
+        [order_for(2, "ann", idempotency_key=key) for key in reversed(keys)],
     )
 
     assert sorted(told(outcomes)) == ["idempotency_key_reused"] * 40 + ["placed"] * 40
@@ -128,7 +129,7 @@ def test_a_limit_counts_units_within_a_batch_and_across_batches():
     by_hand.item(2, limit_per_user=1)
     by_hand.place("ann", quantity=2)
 
-    outcomes = place_orders([OrderRequest(1, "ann", 2), *[OrderRequest(1, "ann")] * 2, OrderRequest(2, "ann")])
+    outcomes = place_orders([order_for(1, "ann", 2), *[order_for(1, "ann")] * 2, order_for(2, "ann")])
 
     assert told(outcomes) == ["limit_reached", "placed", "limit_reached", "placed"]
 
@@ -136,7 +137,7 @@ def test_a_limit_counts_units_within_a_batch_and_across_batches():
 def test_a_buyer_with_no_order_yet_is_held_to_the_limit_too():
     by_hand.item(limit_per_user=1)
 
-    outcomes = place_orders([OrderRequest(1, "ann", 2), *[OrderRequest(1, "bob")] * 2, OrderRequest(1, "cy")])
+    outcomes = place_orders([order_for(1, "ann", 2), *[order_for(1, "bob")] * 2, order_for(1, "cy")])
 
     assert told(outcomes) == ["limit_reached", "placed", "limit_reached", "placed"]
 
@@ -155,7 +156,7 @@ def test_a_repeat_finds_its_order_after_the_item_stopped_selling(terms, code):
     order_sn = by_hand.place(idempotency_key="k")
     Goods.objects.update(**terms)
 
-    repeat, newcomer = place_orders([OrderRequest(1, "ann", idempotency_key="k"), OrderRequest(1, "bob")])
+    repeat, newcomer = place_orders([order_for(1, "ann", idempotency_key="k"), order_for(1, "bob")])
 
     assert repeat["orderSn"] == order_sn
     assert newcomer.code == code
@@ -168,15 +169,15 @@ def test_a_locked_item_holds_up_no_other_and_sold_out_needs_no_lock(databases):
     with databases.connect("orders") as other, other.transaction():
         other.execute("SELECT FROM goods WHERE id IN (1, 3) FOR UPDATE")
 
-        assert told(place_orders([OrderRequest(id, "ann") for id in (1, 2, 3)])) == ["later", "placed", "sold_out"]
-        assert told(place_orders([OrderRequest(1, "ann")])) == ["later"]
-        assert told(place_orders([OrderRequest(3, "ann")])) == ["sold_out"]
+        assert told(place_orders([order_for(id, "ann") for id in (1, 2, 3)])) == ["later", "placed", "sold_out"]
+        assert told(place_orders([order_for(1, "ann")])) == ["later"]
+        assert told(place_orders([order_for(3, "ann")])) == ["sold_out"]
 
 
 def test_a_repeat_just_after_the_end_waits_for_whoever_holds_the_item(databases):
     by_hand.item(1, ends_at=datetime.now(UTC) - timedelta(seconds=1))
     by_hand.item(2)
-    batch = [OrderRequest(1, "ann", idempotency_key="k"), OrderRequest(1, "bob"), OrderRequest(2, "bob")]
+    batch = [order_for(1, "ann", idempotency_key="k"), order_for(1, "bob"), order_for(2, "bob")]
     with databases.connect("orders") as first_request, first_request.transaction():
         first_request.execute("SELECT FROM goods WHERE id = 1 FOR NO KEY UPDATE")
 

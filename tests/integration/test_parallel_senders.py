@@ -2,16 +2,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connections
 
-from orders.intake import OrderRequest, place_orders
+from orders.intake import place_orders
 from orders.models import LocalMessage, MessageStatus
 from orders.outbox import sender
 from tests.integration import by_hand
+from tests.integration.by_hand import order_for
 
 
 def test_parallel_senders_claim_each_message_once_and_never_keep_each_other_from_marking(databases, settings):
     settings.RECORDS_PER_MESSAGE = 1
     by_hand.item(stock=4000)
-    place_orders([OrderRequest(1, f"u{n}") for n in range(4000)])
+    place_orders([order_for(1, f"u{n}") for n in range(4000)])
 
     def send_all(_):
         ids = []

@@ -49,6 +49,7 @@ def strict(shop, private_key):
         "SECKILL_JWT_PUBLIC_KEY": support.public_pem(private_key),
         "SECKILL_JWT_AUDIENCE": "seckill",
         "SECKILL_CORS_ORIGINS": "",
+        "SECKILL_SHIP_TO_COUNTRIES": "AT,DE",
         "SECKILL_INTAKE_QUEUE_SIZE": "5",
         "SECKILL_BUYER_REQUESTS_PER_SECOND": "2",
     }

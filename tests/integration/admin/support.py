@@ -14,6 +14,7 @@ from orders import catalog, intake, settlement
 from orders.models import LocalMessage, Order
 from orders.outbox import sender
 from payments import accounts, charging, reversing
+from tests.integration.by_hand import order_for
 
 ORDERS, MESSAGES, ITEMS = "/admin/orders/order/", "/admin/orders/localmessage/", "/admin/orders/goods/"
 USERS, LEDGER, SEARCH = "/admin/payments/user/", "/admin/payments/pay/", "/admin/search/"
@@ -88,7 +89,7 @@ def item(id=1, stock=10, **terms):
 
 
 def placed(user="ann", goods_id=1, **fields):
-    [order] = intake.place_orders([intake.OrderRequest(user_id=user, goods_id=goods_id, **fields)])
+    [order] = intake.place_orders([order_for(user_id=user, goods_id=goods_id, **fields)])
     return order["orderSn"]
 
 

@@ -18,13 +18,14 @@ from operations import exporting
 from operations.audit import audit
 from operations.exporting import Period, cells, export, parse_moment, xlsx
 from operations.exporting.columns import Column, Kind
-from orders import adjusting, changes, intake
+from orders import adjusting, changes
 from orders.line import entering
 from orders.models import Order
 from orders.numbers import new_order_sns
 from payments import accounts
 from payments.models import REPEATABLE_BY_CARD, Pay, TranType
 from tests.integration.admin.support import LEDGER, ORDERS, answer, declined, form_of, item, paid, placed
+from tests.integration.by_hand import place_cart
 
 
 def rows_of(text):
@@ -268,7 +269,7 @@ def test_the_warehouse_gets_each_paid_line_item_and_addresses_only_by_permission
         "phone": "+49 30 1",
         "city": "http://a",
     }
-    cart = answer(placed(extras=intake.Extras(other_items=((2, 3),), ship_to=ship_to, metadata={"gift": "yes"})))
+    cart = answer(place_cart("ann", {1: 1, 2: 3}, ship_to=ship_to, metadata={"gift": "yes"}))
     returns = (adjusting.Return(1, 1, replace_with=3), adjusting.Return(2, 1))
     adjusting.adjust([adjusting.AdjustmentRequest(cart, "key", returns=returns)])
     declined()
@@ -299,7 +300,7 @@ def test_json_lines_has_exact_values_from_the_command_and_the_admin(operator, da
     accounts.top_up("=茶", Decimal(100))
     ship_to = {"name": "'Ann\n=1", "line1": "1 Main St", "country": "DE", "phone": "+49 30 1"}
     metadata = {"note": "a;=b\n+c", "phone": "+1"}
-    order_sn = answer(placed("=茶", extras=intake.Extras(ship_to=ship_to, metadata=metadata)))
+    order_sn = answer(placed("=茶", ship_to=ship_to, metadata=metadata))
 
     databases.seckill("export", "line-items", "--output", str(file := tmp_path / "rows.JSONL"))
     [row] = map(json.loads, file.read_bytes().splitlines())

@@ -22,6 +22,7 @@ from orders import models as orders
 from payments import accounts
 from payments import models as payments
 from tests.integration.admin.support import ITEMS, LEDGER, MESSAGES, ORDERS, USERS, declined, item, paid, placed
+from tests.integration.by_hand import order_for
 
 MARKUP = "<script>alert(1)</script>"
 SALE_MODELS = [
@@ -195,7 +196,7 @@ def test_no_two_lists_have_one_name():
 
 def test_each_order_of_a_shared_message_finds_it_and_is_found_by_it(operator):
     item()
-    ann, bob, cat = (order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, u) for u in "abc"]))
+    ann, bob, cat = (order["orderSn"] for order in intake.place_orders([order_for(1, u) for u in "abc"]))
     shared = orders.LocalMessage.objects.get()
     for term in (cat, f"{cat}:pay:1", "c"):
         assert operator.listed(MESSAGES, q=term) == [shared.message_id]

@@ -22,6 +22,7 @@ from payments.providers import provider
 from sandbox.stripe_stand_in.account import ApiError
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand
+from tests.integration.by_hand import order_for
 from tests.integration.cards.shop import RECEIVERS, Shop
 from tests.integration.test_any_history import picks, run_histories
 
@@ -67,7 +68,7 @@ class CardSale(RuleBasedStateMachine):
 
     @rule(count=st.integers(1, 2))
     def order(self, count):
-        placed = intake.place_orders([intake.OrderRequest(1, "ann")] * count)
+        placed = intake.place_orders([order_for(1, "ann")] * count)
         self.orders |= {order["orderSn"]: order for order in placed if isinstance(order, dict)}
 
     @rule(pick=picks, change=st.sampled_from([changes.pay_again, changes.cancel, changes.refund]))

@@ -62,9 +62,30 @@ def test_the_answer_to_a_repeated_request_brings_the_address_too(shipping):
 
 
 def test_no_address_is_asked_for_if_nothing_ships_or_the_shop_gave_one(shipping):
-    order_sns = [by_hand.place(goods_id=3), by_hand.place_cart("bob", {2: 1}, ship_to={"city": "Graz"})]
+    order_sns = [by_hand.place(goods_id=3), by_hand.place("bob", 2, ship_to=SHIP_TO)]
     shipping.run()
     assert [shipping.session(order_sn)["shipping_address_collection"] for order_sn in order_sns] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("given", "offered", "kept"),
+    [
+        ({"email": "shop@example.com"}, ["AT", "DE"], {"email": "shop@example.com"}),
+        (
+            {"line1": " ", "country": "", "email": "", "state": "Tyrol", "phone": "+43 1"},
+            ["AT", "DE"],
+            {"phone": "+43 1"},
+        ),
+        ({"country": "DE"}, ["DE"], {}),
+    ],
+)
+def test_the_page_completes_what_is_no_address_and_a_retry_still_finds_the_order(shipping, given, offered, kept):
+    order_sn = shipping.check_out(goods_id=2, ship_to=given, idempotency_key="k")
+    assert shipping.session(order_sn)["shipping_address_collection"] == {"allowed_countries": offered}
+    shipping.pay(order_sn, form=FORM | {"country": "DE"})
+    shipping.hear()
+    assert address(order(order_sn)) == SHIP_TO | kept
+    assert by_hand.place(goods_id=2, ship_to=given, idempotency_key="k") == order_sn
 
 
 def test_an_erased_address_leaves_the_payments_database_and_no_look_up_brings_it_back(shipping):

@@ -7,11 +7,12 @@ import pytest
 from common.databases import ORDERS, query
 from common.refusals import Refusal
 from orders import catalog, changes, demand, holdings, intake
-from orders.intake import OrderRequest, place_orders
+from orders.intake import place_orders
 from orders.line import serving
 from orders.models import Order, tallies
 from orders.sale_rules import SoldOut
 from tests.integration import by_hand
+from tests.integration.by_hand import order_for
 from tests.integration.line.support import at_once, entered, field, item, rows_read_by, told, until_decided, waitlist
 
 SIZES = range(1, 9)
@@ -29,17 +30,17 @@ def test_the_limit_counts_units_of_all_items_within_a_batch_and_across_batches()
     by_hand.place("ann", 20, quantity=5)
     by_hand.place("ann", 1, quantity=2)
 
-    outcomes = place_orders([OrderRequest(2, "ann", 2), OrderRequest(3, "ann"), OrderRequest(4, "ann")])
+    outcomes = place_orders([order_for(2, "ann", 2), order_for(3, "ann"), order_for(4, "ann")])
 
     assert told(outcomes) == ["limit_reached", "pending", "limit_reached"]
     assert outcomes[0].detail == "A buyer may have 3 of this drop's items together."
-    assert told(place_orders([OrderRequest(2, "bob", 4), OrderRequest(2, "bob", 3)])) == ["limit_reached", "pending"]
+    assert told(place_orders([order_for(2, "bob", 4), order_for(2, "bob", 3)])) == ["limit_reached", "pending"]
 
 
 def test_an_items_own_limit_applies_beside_the_drops():
     shoe(limit=2, limit_per_user=1)
 
-    outcomes = place_orders([OrderRequest(size, "ann") for size in (1, 1, 2, 3)])
+    outcomes = place_orders([order_for(size, "ann") for size in (1, 1, 2, 3)])
 
     assert told(outcomes) == ["pending", "limit_reached", "pending", "limit_reached"]
 
@@ -47,17 +48,17 @@ def test_an_items_own_limit_applies_beside_the_drops():
 def test_an_order_that_closed_no_longer_counts():
     shoe()
     changes.cancel([by_hand.place("ann", 1)])
-    assert told(place_orders([OrderRequest(2, "ann")])) == ["limit_reached"]
+    assert told(place_orders([order_for(2, "ann")])) == ["limit_reached"]
 
     by_hand.run_until_quiet()
 
-    assert told(place_orders([OrderRequest(2, "ann")])) == ["pending"]
+    assert told(place_orders([order_for(2, "ann")])) == ["pending"]
 
 
 def test_one_buyer_ordering_every_size_at_once_gets_one():
     shoe()
     for buyer in ("ann", "bob", "cy"):
-        orders = [functools.partial(until_decided, place_orders, OrderRequest(size, buyer)) for size in SIZES]
+        orders = [functools.partial(until_decided, place_orders, order_for(size, buyer)) for size in SIZES]
 
         assert sorted(told(at_once(*orders))) == ["limit_reached"] * 7 + ["pending"]
 
@@ -68,7 +69,7 @@ def test_a_buyer_who_wins_one_size_while_ordering_another_gets_one():
     for buyer in ("ann", "bob", "cy", "di"):
         entry = entered(buyer, goods_id=9)
 
-        order, _ = at_once(functools.partial(until_decided, place_orders, OrderRequest(1, buyer)), serving.move_lines)
+        order, _ = at_once(functools.partial(until_decided, place_orders, order_for(1, buyer)), serving.move_lines)
 
         serving.move_lines()
         assert told([order]) + field("status", entry) in (["pending", "passed"], ["limit_reached", "served"])
@@ -81,8 +82,8 @@ def test_a_locked_drop_holds_up_no_other_item(databases):
     with databases.connect("orders") as other, other.transaction():
         other.execute("SELECT FROM drops FOR NO KEY UPDATE")
 
-        assert told(place_orders([OrderRequest(1, "ann"), OrderRequest(20, "ann")])) == ["later", "pending"]
-        assert told(place_orders([OrderRequest(1, "ann")])) == ["later"]
+        assert told(place_orders([order_for(1, "ann"), order_for(20, "ann")])) == ["later", "pending"]
+        assert told(place_orders([order_for(1, "ann")])) == ["later"]
 
 
 def test_an_unknown_drop_and_a_drop_without_a_name_are_refused():
@@ -95,7 +96,7 @@ def test_an_unknown_drop_and_a_drop_without_a_name_are_refused():
 def test_an_unlisted_item_is_found_only_with_the_service_key():
     by_hand.item(stock=1, listed=False)
 
-    outcomes = place_orders([OrderRequest(1, "ann", by_buyer=True), OrderRequest(1, "bob"), OrderRequest(1, "cy")])
+    outcomes = place_orders([order_for(1, "ann", by_buyer=True), order_for(1, "bob"), order_for(1, "cy")])
 
     assert told(outcomes) == ["goods_not_found", "pending", "sold_out"]
     assert not isinstance(outcomes[2], SoldOut)  # Which the web role would repeat to buyers.
@@ -107,10 +108,10 @@ def test_a_long_history_is_summed_once_and_its_buyer_then_waits(monkeypatch):
     monkeypatch.setattr(holdings.time, "monotonic", lambda: clock)
     clock = 0.0
     by_hand.item(stock=10_000)
-    place_orders([OrderRequest(1, "whale")] * history)
+    place_orders([order_for(1, "whale")] * history)
     catalog.save_item(1, {"limit_per_user": history + 30})
     query(ORDERS, "ANALYZE orders")
-    batch = [OrderRequest(1, "whale")] * 20 + [OrderRequest(1, "ann")]
+    batch = [order_for(1, "whale")] * 20 + [order_for(1, "ann")]
 
     assert history <= rows_read_by(place_orders, batch) < history + 200
     assert rows_read_by(place_orders, batch) < 200
@@ -122,12 +123,12 @@ def test_a_long_history_is_summed_once_and_its_buyer_then_waits(monkeypatch):
 
 def test_refusals_are_counted_by_item_and_code_and_the_first_sell_out_is_kept():
     by_hand.item(stock=2, limit_per_user=1)
-    place_orders([OrderRequest(1, "ann")] * 3 + [OrderRequest(unknown, "ann") for unknown in range(100, 150)])
+    place_orders([order_for(1, "ann")] * 3 + [order_for(unknown, "ann") for unknown in range(100, 150)])
     assert item().sold_out_at is None
 
-    last, *_ = place_orders([OrderRequest(1, buyer) for buyer in ("bob", "cy", "di", "ed")])
+    last, *_ = place_orders([order_for(1, buyer) for buyer in ("bob", "cy", "di", "ed")])
     catalog.restock(1, 1)
-    place_orders([OrderRequest(1, "cy")])
+    place_orders([order_for(1, "cy")])
 
     tallies.flush()
     assert demand.refusals_by_item([1, 2]) == {1: {"sold_out": 3, "limit_reached": 2}}

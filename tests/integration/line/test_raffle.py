@@ -10,13 +10,14 @@ import pytest
 from common.databases import ORDERS, query
 from common.refusals import Refusal
 from orders import catalog
-from orders.intake import OrderRequest, place_orders
+from orders.intake import place_orders
 from orders.item_documents import item_document
 from orders.line import draw, leaving, places, serving
 from orders.line.documents import read_entries
 from orders.line.entering import EntryRequest, enter
 from orders.models import Entry, Order
 from tests.harness import wait_until
+from tests.integration.by_hand import order_for
 from tests.integration.line.support import (
     TABLES,
     at_once,
@@ -78,7 +79,7 @@ def test_winners_and_positions_follow_the_published_rule(monkeypatch):
     assert field("position", [*drawn, *late, *entered("later"), withdrawn]) == [*range(1, 502), None]
     drawn.remove(leaves_later)
     assert field("status", drawn) == ["served"] * 20 + ["waiting"] * 478
-    assert told(place_orders([OrderRequest(1, "script")])) == ["entry_required"]
+    assert told(place_orders([order_for(1, "script")])) == ["entry_required"]
 
 
 @pytest.mark.usefixtures("of_either_size")
@@ -199,7 +200,7 @@ def test_a_raffle_is_called_off_by_ending_it_now(clock_ahead):
     assert (item_document(item())["calledOff"], item().draw_seed, item().stock) == (True, None, 10)
     assert not draw.overdue(in_hours(1)).exists()
     catalog.save_item(1, {"line": None, "ends_at": None})
-    assert told(place_orders([OrderRequest(1, "ann")])) == ["pending"]
+    assert told(place_orders([order_for(1, "ann")])) == ["pending"]
 
 
 def test_a_line_is_served_in_order_past_the_entries_that_were_placed_with_the_draw(monkeypatch):
@@ -320,7 +321,7 @@ def test_a_raffle_can_be_postponed_and_what_it_leaves_over_sold_directly():
 
     catalog.save_item(1, {"line": None})
 
-    assert told(place_orders([OrderRequest(1, "bob")])) == ["pending"]
+    assert told(place_orders([order_for(1, "bob")])) == ["pending"]
     assert (published(), field("position", line), item().draw_commitment) == (line, [1], commitment)
     with pytest.raises(Refusal, match="cannot become a raffle"):
         catalog.save_item(1, {"line": "raffle"})

@@ -9,11 +9,12 @@ from django.db.models.functions import Now
 
 from common import limits
 from orders import catalog, changes, closing
-from orders.intake import OrderRequest, place_orders
+from orders.intake import place_orders
 from orders.line import documents, leaving, serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Entry, Goods, Order
 from tests.integration import by_hand
+from tests.integration.by_hand import order_for
 from tests.integration.line.support import (
     at_once,
     buyers,
@@ -61,7 +62,7 @@ def test_a_unit_that_comes_back_goes_to_the_next_in_line_and_not_to_a_script(bri
     by_hand.run_until_quiet()
 
     assert item().stock == 1
-    assert told(place_orders([OrderRequest(1, "script"), OrderRequest(1, "script", idempotency_key="k")])) == [
+    assert told(place_orders([order_for(1, "script"), order_for(1, "script", idempotency_key="k")])) == [
         "sold_out",
         "sold_out",
     ]
@@ -76,22 +77,22 @@ def test_the_item_sells_directly_again_once_nobody_waits():
     entered("ann")
     serving.move_lines()
 
-    assert told(place_orders([OrderRequest(1, "bob")])) == ["pending"]
+    assert told(place_orders([order_for(1, "bob")])) == ["pending"]
 
 
 def test_units_that_no_waiting_entry_can_take_stay_on_sale():
     waitlist(stock=49)
     big = entered("big", quantity=50)
     serving.move_lines()
-    assert told(place_orders([OrderRequest(1, "ann"), OrderRequest(1, "bob", idempotency_key="k")])) == ["pending"] * 2
+    assert told(place_orders([order_for(1, "ann"), order_for(1, "bob", idempotency_key="k")])) == ["pending"] * 2
 
     small = entered("small")
-    assert told(place_orders([OrderRequest(1, "script")])) == ["sold_out"]
+    assert told(place_orders([order_for(1, "script")])) == ["sold_out"]
     leaving.cancel(small)
-    assert told(place_orders([OrderRequest(1, "cy")])) == ["pending"]
+    assert told(place_orders([order_for(1, "cy")])) == ["pending"]
 
     catalog.restock(1, 4)
-    assert told(place_orders([OrderRequest(1, "script")])) == ["sold_out"]
+    assert told(place_orders([order_for(1, "script")])) == ["sold_out"]
     serving.move_lines()
     assert field("status", big) == ["served"]
 

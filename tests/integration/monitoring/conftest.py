@@ -2,6 +2,8 @@ from decimal import Decimal
 
 import pytest
 
+from tests.integration.by_hand import order_for
+
 
 @pytest.fixture
 def place(databases, settings):
@@ -17,6 +19,6 @@ def place(databases, settings):
     settings.RECORDS_PER_MESSAGE = 1  # A row for each order.
 
     def place_orders(count=1, **fields):
-        return [order["orderSn"] for order in intake.place_orders([intake.OrderRequest(1, "ann", **fields)] * count)]
+        return [order["orderSn"] for order in intake.place_orders([order_for(1, "ann", **fields)] * count)]
 
     return place_orders

@@ -14,6 +14,7 @@ from orders.models import Goods, LocalMessage, tallies
 from orders.models.webhook import Webhook
 from orders.outbox import retention
 from tests.integration import by_hand
+from tests.integration.by_hand import order_for
 
 ROWS_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
@@ -88,7 +89,7 @@ def test_neither_the_facts_nor_an_idle_purge_read_the_big_tables_whole(place, da
 
 def test_refusals_and_the_first_sell_out_reach_the_status_and_the_metrics(place):
     catalog.save_item(2, {"name": "Rare", "price": Decimal(10)}, 1)
-    intake.place_orders([intake.OrderRequest(2, "ann")] * 4)
+    intake.place_orders([order_for(2, "ann")] * 4)
     tallies.flush()
     status = gather()
     sold_out_at = Goods.objects.get(id=2).sold_out_at

@@ -12,11 +12,11 @@ from common.web.batcher import Later
 from common.web.tokens import SHOP, Caller
 from operations.monitoring import readiness
 from orders import catalog, changes, intake
-from orders.intake import OrderRequest
 from orders.web.order_changes import REFUNDS, Asked, change_orders
 from orders.web.order_lists import OrderFilter, anyones_page, buyers_pages
 from payments.accounts import Deposit
 from payments.user_routes import make_deposits
+from tests.integration.by_hand import order_for
 
 
 def told(outcomes, field):
@@ -26,7 +26,7 @@ def told(outcomes, field):
 @pytest.fixture
 def place(databases):
     catalog.save_item(1, {"name": "Lamp", "price": Decimal("5.00")}, 1000)
-    return lambda *buyers, **more: told(intake.place_orders([OrderRequest(1, b, **more) for b in buyers]), "orderSn")
+    return lambda *buyers, **more: told(intake.place_orders([order_for(1, b, **more) for b in buyers]), "orderSn")
 
 
 def test_top_ups_of_one_batch_are_decided_in_turn_and_once_for_each_key(databases):
