@@ -13,6 +13,8 @@ bootstrap:
     ttl: 20
     loop_wait: 2
     retry_timeout: 9
+    # A leader whose PostgreSQL has crashed hands over at once. By default it would try to restart it for 300 s.
+    primary_start_timeout: 0
     # If etcd fails, the leader goes on for as long as it reaches all the other members.
     failsafe_mode: true
     postgresql:
@@ -28,6 +30,11 @@ bootstrap:
   initdb:
     - encoding: UTF8
     - data-checksums
+
+# A Patroni that dies or hangs cannot stop its PostgreSQL. The kernel then resets the leader's machine, 5 s before
+# another may be promoted. A machine with no usable /dev/watchdog does not become the leader.
+watchdog:
+  mode: required
 
 postgresql:
   authentication:

@@ -20,7 +20,7 @@ from sandbox.embedded import guardian
 from sandbox.embedded.home import throwaway_folder
 from sandbox.embedded.install import installed_programs
 from sandbox.embedded.process import Process
-from tests.deployment.support import DEPLOY, ROOT
+from tests.deployment.support import DEPLOY, ROOT, edited
 from tests.failover.sale import sale_in
 from tests.failover.support import running
 from tests.harness import System, wait_until
@@ -53,7 +53,8 @@ class Machine:
             "/usr/lib/postgresql/15/bin": str(programs),
         }
         self.folder.mkdir()
-        shutil.copy(DEPLOY / "patroni.yml", self.folder)
+        # A watchdog would reset the machine that runs the tests.
+        (self.folder / "patroni.yml").write_text(edited(DEPLOY / "patroni.yml", {"mode: required": "mode: 'off'"}))
         if ACCOUNT:
             for path in (folder, self.folder):
                 shutil.chown(path, ACCOUNT["user"])
@@ -77,6 +78,9 @@ class Machine:
     def lose_power(self):
         self.patroni.kill()
         self.etcd.kill()
+        self.crash_postgres()
+
+    def crash_postgres(self):
         if postmaster := self.postmaster():
             for process in (postmaster, *postmaster.children()):
                 with suppress(psutil.NoSuchProcess):
@@ -135,7 +139,7 @@ def report_the_pause(event, sale, began, new_leader):
     print(f"{event}: no order for {pause:.1f} s, and the first {resumed - promoted:.1f} s after the promotion.")
 
 
-def test_a_sale_survives_a_switchover_a_killed_leader_and_the_loss_of_the_last_standby(machines, servers):
+def test_a_sale_survives_a_switchover_a_crash_a_killed_leader_and_the_loss_of_the_last_standby(machines, servers):
     leader, standby, _ = wait_for_roles(machines, "Leader", "Sync Standby", "Replica")
     urls = dict(re.findall(r"^(SECKILL_\w+)='(.*)'$", leader.run(CREATE_DATABASES), re.MULTILINE))
     assert len(urls) == 2
@@ -146,6 +150,14 @@ def test_a_sale_survives_a_switchover_a_killed_leader_and_the_loss_of_the_last_s
         began = time.monotonic()
         assert "Successfully switched over" in leader.run(SWITCH_OVER, STANDBY=standby.name)
         report_the_pause("Switchover", sale, began, standby)
+
+        leader, standby, _ = wait_for_roles(machines, "Leader", "Sync Standby", "Replica")
+        began = time.monotonic()
+        leader.crash_postgres()
+        # By default, Patroni would restart it as the leader, however long its recovery took.
+        wait_until(lambda: wait_for_roles(machines, "Leader") == [standby], timeout=120, interval=1)
+        wait_until(lambda: max(sale.accepted_at.values()) > began + 2, timeout=120)
+        report_the_pause("Crashed PostgreSQL", sale, began, standby)
 
         leader, standby, last = wait_for_roles(machines, "Leader", "Sync Standby", "Replica")
         began = time.monotonic()
