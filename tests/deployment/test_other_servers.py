@@ -6,8 +6,10 @@ import shutil
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
+from sandbox.embedded.broker import PortMapper
 from sandbox.embedded.home import throwaway_folder
 from sandbox.embedded.ports import free_port
 from sandbox.embedded.process import Process
@@ -21,6 +23,7 @@ from tests.deployment.support import (
     edited,
     hold_small_sale,
     listening,
+    run,
 )
 from tests.harness import wait_until
 
@@ -84,3 +87,26 @@ def test_a_sale_runs_on_debians_postgresql_15_and_rabbitmq():
         assert system.value("orders", "SHOW server_version").startswith("15.")
         # Only the TTL queue's own timers arrive here; the sweep would hide their absence.
         wait_until(lambda: system.sql("orders", "SELECT 1 FROM tally WHERE name = 'close'"))
+
+
+def test_the_shipped_file_keeps_debians_rabbitmq_on_loopback_where_its_tools_reach_it(tmp_path):
+    server = debian_program("/usr/lib/rabbitmq/bin/rabbitmq-server", "rabbitmq-server")
+    mapper, port = PortMapper(server.parent, port=free_port(), log=tmp_path / "epmd.log"), free_port()
+    env = {
+        "PATH": os.defpath,
+        "HOME": str(tmp_path),
+        "ERL_EPMD_PORT": str(mapper.port),
+        "RABBITMQ_CONF_ENV_FILE": str(DEPLOY / "rabbitmq-env.conf"),
+        "RABBITMQ_NODE_PORT": str(port),
+        "RABBITMQ_DIST_PORT": str(free_port()),
+        "RABBITMQ_ALLOW_INPUT": "1",  # The script then becomes the server.
+        **{f"RABBITMQ_{name}": str(tmp_path / name) for name in ("MNESIA_BASE", "LOG_BASE", "ENABLED_PLUGINS_FILE")},
+    }
+    broker = Process("RabbitMQ", [server, "-noinput"], env=env, log=tmp_path / "log", cwd=tmp_path)
+    with listening(mapper._process, mapper.port), listening(broker, port):
+        sockets = psutil.Process(broker.pid).net_connections()
+        assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"] * 2
+        assert (
+            "rabbit@localhost"
+            in run(server.with_name("rabbitmqctl"), "list_vhosts", "name", "cluster_state", env=env).stdout
+        )
