@@ -16,6 +16,7 @@ from django.utils.http import content_disposition_header
 
 from common import limits
 from common.databases import query
+from operations.admin import addresses
 from operations.admin.lists import ListAdmin
 from operations.admin.search_text import SearchText
 from operations.exporting import EXPORTS, FORMATS, Export, Period, parse_moment
@@ -77,7 +78,7 @@ class ExportingAdmin(ListAdmin):
             raise PermissionDenied
         exports = {name: export for name, export in EXPORTS.items() if export.table == self.export.table}
         parameters = _with_period(self._with_buyer(request.GET))
-        form = ExportForm(parameters, exports, request.user.has_perm("orders.view_address"))
+        form = ExportForm(parameters, exports, addresses.may_see(request))
         context = self.admin_site.each_context(request)
         context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form}
         if form.is_valid():
