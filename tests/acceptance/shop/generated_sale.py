@@ -44,7 +44,8 @@ for user in (ann, bob):
     top_up.sync(user, client=client, body=models.TopUp(amount="10.00"))
 paid = read_order.sync(order(ann).order_sn, client=client, wait=30)
 assert (paid.status, paid.ship_to.city) == ("paid", "Utrecht")
-assert adjust_order.sync(paid.order_sn, client=client, body=models.NewAdjustment(refund="1.00")).number == 1
+refund = models.NewAdjustment(refund="1.00")
+assert adjust_order.sync(paid.order_sn, client=client, body=refund, idempotency_key="scratch").number == 1
 
 entry = enter(bob)
 assert enter(bob).entry_id == entry.entry_id  # From the problem document.

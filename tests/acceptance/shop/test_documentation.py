@@ -79,7 +79,9 @@ def test_events_and_problems_have_just_the_fields_that_the_document_gives(shop, 
 
     buyer = support.new_buyer(shop, "10")
     paid = support.order_in(shop, "paid", support.new_item(shop), buyer)["orderSn"]
-    api.post(f"/api/orders/{paid}/adjustments", json={"refund": "1.00"}).raise_for_status()
+    api.post(
+        f"/api/orders/{paid}/adjustments", json={"refund": "1.00"}, headers={"Idempotency-Key": paid}
+    ).raise_for_status()
     raffle = support.new_item(shop, line="raffle", startsAt="2099-01-01T00:00:00Z")
     entry = {"goodsId": raffle, "userId": buyer}
     api.post("/api/entries", json=entry).raise_for_status()
