@@ -2,8 +2,6 @@ from decimal import Decimal
 
 import pytest
 
-from tests.integration.by_hand import order_for
-
 
 @pytest.fixture
 def place(databases, settings):
@@ -11,6 +9,7 @@ def place(databases, settings):
     # pytest may load this file before Django is set up.
     from orders import catalog, intake
     from payments import accounts
+    from tests.integration.by_hand import order_for
 
     settings.BROKER_URLS = []  # These tests move the messages themselves.
     catalog.save_item(1, {"name": "Item", "price": Decimal("10.00")}, 1_000_000)
