@@ -9,7 +9,7 @@ from django.utils.module_loading import import_string
 from payments.providers.base import Provider
 
 BALANCE = "balance"
-BUILT_IN = {"stripe": "payments.providers.stripe_checkout.StripeCheckout"}
+BUILT_IN = {"stripe": "payments.providers.stripe.adapter.Stripe"}
 
 
 def takes_cards() -> bool:

@@ -1,4 +1,4 @@
-"""What a payment provider must do. docs/cards.md says how to write one."""
+"""What a payment provider must do. docs/providers.md says how to write one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +15,7 @@ RefundState = RefundStatus
 DisputeState = DisputeStatus
 
 CHARGE_DISPUTED = "charge_disputed"  # A whole refund that is refused with these words is made once the dispute is won.
+AMOUNT_TOO_SMALL = "amount_too_small"  # The check of a provider answers this refusal with a larger amount.
 
 
 class ProviderError(ExplainedError):
@@ -33,12 +34,36 @@ class KeySpent(Unavailable):
     """The provider would repeat this failure for the same idempotency key, so the next call gets a new one."""
 
 
+class NotPermitted(Unavailable):
+    """The provider does not accept our credentials for this call, and has done nothing."""
+
+
+class Misconfigured(KeySpent):
+    """The provider refuses a page because of the account or a setting, which must not cost the buyer their unit."""
+
+
 class UnknownPayment(ProviderError):
     """The provider has no such session. That does not show that nobody can pay it."""
 
 
 class Refused(ProviderError):
-    """From `open`, `refund` or `refund_part`: a definite no, after which no money moves."""
+    """From `open`, `prepare_charge`, `refund` or `refund_part`: a definite no, after which no money moves."""
+
+
+class Decline(StrEnum):
+    """Why a saved card was not charged."""
+
+    AUTHENTICATION_REQUIRED = auto()
+    CARD_DECLINED = auto()
+    CARD_REMOVED = auto()
+
+
+class CardRefused(Refused):
+    """From `prepare_charge`: the card is at fault, not the amount."""
+
+    def __init__(self, reason: Decline) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class BadNotification(Exception):
@@ -53,6 +78,7 @@ class SessionState(StrEnum):
     OPEN = auto()  # Also when it is not yet known whether the buyer paid.
     PAID = auto()
     CLOSED = auto()  # Unpaid, and can no longer be paid.
+    SAVED = auto()  # A page of `save_card` has its card.
 
 
 @dataclass(frozen=True)
@@ -80,9 +106,30 @@ class Purchase:
 
 
 @dataclass(frozen=True)
+class CardSetup:
+    card_id: str
+    currency: str
+    return_url: str
+    terms: str  # Tells the buyer when and for what the card may be charged, in at most 1,200 characters.
+    requested_at: datetime | None = None  # The same for every try of one key.
+    finish_within: timedelta = timedelta(0)
+    deployment: str = ""
+
+
+@dataclass(frozen=True)
+class SavedCard:
+    ref: str  # All that the provider needs to charge or remove it.
+    brand: str
+    last4: str
+    expires: str  # As 2031-04.
+    fingerprint: str | None = field(default=None, repr=False)  # The same whoever saves that card number.
+
+
+@dataclass(frozen=True)
 class Session:
     ref: str
     url: str
+    warning: str | None = None  # For `seckill check_provider`: how the page differs from what the settings ask.
 
 
 @dataclass(frozen=True)
@@ -115,7 +162,7 @@ class Dispute:
 
 @dataclass(frozen=True)
 class Payment:
-    """A session as it now stands. All after `state` is given once it is paid."""
+    """A page or a prepared charge as it now stands. The fields from `ref` to `deployment` are for a paid one."""
 
     session_ref: str
     state: SessionState
@@ -127,6 +174,30 @@ class Payment:
     paid_at: datetime | None = None
     ship_to: Mapping[str, str | None] | None = field(default=None, repr=False)  # With the API's names for its fields.
     deployment: str | None = None  # That of its purchase, if the provider keeps it.
+    declined: Decline | None = None  # Of a charge. It stays OPEN until `close` has made sure that it cannot succeed.
+    card: SavedCard | None = None  # With SAVED.
+
+
+@dataclass(frozen=True)
+class Movement:
+    """Money into or out of the shop's balance at the provider, in its payout's currency."""
+
+    type: str  # In the provider's words, such as charge, refund or fee.
+    gross: Decimal
+    fee: Decimal
+    ref: str | None = None  # The payment's, the refund's or the dispute's, or else its own.
+    payment_ref: str | None = None
+
+
+@dataclass(frozen=True)
+class Payout:
+    ref: str
+    arrives_at: datetime
+    amount: Decimal
+    currency: str
+    movements: Iterable[Movement] = ()  # Read once, so it may be a generator.
+    not_itemised: str | None = None  # Why the provider does not say what is in it.
+    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -155,6 +226,14 @@ class Provider(ABC):
     def further_checks(self) -> Mapping[str, Callable[[], object]]:
         """For `seckill check_provider`: calls by name that move no money, and raise if the real one would fail."""
         return {}
+
+    def further_card_checks(self) -> Mapping[str, Callable[[], object]]:
+        """Likewise, for the calls that only saved cards need."""
+        return {}
+
+    def test_card(self) -> str | None:
+        """With test keys, the ref of a card that `seckill check_provider` can charge and refund."""
+        return None
 
     @abstractmethod
     def open(self, purchase: Purchase, key: str) -> Session:
@@ -185,10 +264,39 @@ class Provider(ABC):
         return ()
 
     def payments(self, start: datetime | None, end: datetime | None) -> Iterable[Payment]:
-        """For `seckill reconcile`: the paid sessions that were opened in a period."""
-        raise ProviderError(f"{type(self).__name__} cannot list its payments.")
+        """For `seckill reconcile`: the paid sessions and charges that were opened in a period."""
+        raise self._cannot("list its payments")
+
+    def payouts(self, start: datetime | None, end: datetime | None) -> Iterable[Payout]:
+        """For `seckill export payouts`: those that arrive in a period, oldest first."""
+        raise self._cannot("list its payouts")
+
+    # Saved cards need all of the next four.
+
+    def save_card(self, setup: CardSetup, key: str) -> Session:
+        """Make a page on which the buyer can save a card. `look_up` and `close` take its ref, and may say SAVED."""
+        raise self._cannot("save cards")
+
+    def prepare_charge(self, purchase: Purchase, card_ref: str, key: str) -> str:
+        """Move no money yet. Returns a ref that `charge` takes, and `look_up` and `close` as they take a session's."""
+        raise self._cannot("charge saved cards")
+
+    def charge(self, session_ref: str) -> Payment:
+        """Take the money while the buyer is away. However often this is called for one ref, it is taken once."""
+        raise self._cannot("charge saved cards")
+
+    def remove_card(self, card_ref: str) -> None:
+        """From now on it cannot be charged. A card that is gone already is no error."""
+        raise self._cannot("remove saved cards")
+
+    def _cannot(self, what: str) -> ProviderError:
+        return ProviderError(f"{type(self).__name__} cannot {what}.")
 
 
 def implements(provider: Provider, method: str) -> bool:
     """Whether it has its own version of an optional method."""
     return getattr(type(provider), method) is not getattr(Provider, method)
+
+
+def saves_cards(provider: Provider) -> bool:
+    return all(implements(provider, method) for method in ("save_card", "prepare_charge", "charge", "remove_card"))

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from sandbox.load import shop
 from sandbox.load.client import Target
 from sandbox.stripe_stand_in import StandIn
-from sandbox.stripe_stand_in.account import ApiError
+from sandbox.stripe_stand_in.store import ApiError
 
 LOOK_SECONDS = 0.2
 

@@ -1,208 +1,115 @@
-"""A Stripe account's objects, and the rules by which they change. Amounts are in minor units, as in Stripe's API."""
+"""A whole Stripe account: its hosted pages, on top of its cards, charges and balance."""
 
-import functools
-import secrets
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import orjson
-
-from common.currency import STRIPE_MINIMUMS
-
-Object = dict[str, Any]
-P = ParamSpec("P")
-R = TypeVar("R")
+from sandbox.stripe_stand_in.cards import PAYS, Cards, card_number
+from sandbox.stripe_stand_in.store import ApiError, Object, locked, new
 
 SHORTEST_LIFE, LONGEST_LIFE = 30 * 60, 24 * 3600
-LARGEST_AMOUNT = 99_999_999
-MINIMUMS = {
-    code.lower(): int(minimum * (1 if code in ("JPY", "KRW") else 100)) for code, minimum in STRIPE_MINIMUMS.items()
-}
 MOST_LINE_ITEMS = 100
-CHARGED_BACK = ("needs_response", "under_review", "appeal_needs_response", "appeal_under_review", "lost")
+LONGEST_CUSTOM_TEXT = 1200
+WALLET_CURRENCIES = {
+    "alipay": "aud cad cny eur gbp hkd jpy myr nzd sgd usd",
+    "wechat_pay": "aud cad chf cny dkk eur gbp hkd jpy nok sek sgd usd",
+}
+LOCAL_RATES = {"usd": 1.0, "eur": 0.91, "gbp": 0.78}  # The currencies that a buyer may choose, for a dollar.
+CONVERSION_MARKUP = 1.04  # The buyer pays for the conversion.
 ADDRESS_FIELDS = ("line1", "line2", "postal_code", "city", "state", "country")
+REQUIRED_FIELDS = ("name", "email", "line1", "city")
 # For a script that pays without filling in the page.
 TEST_BUYER = {"name": "Test Buyer", "email": "buyer@example.com", "line1": "1 Test Street", "city": "Test City"}
 
 
-class ApiError(Exception):
-    def __init__(self, status: int, message: str, code: str | None = None, type: str = "invalid_request_error") -> None:
-        super().__init__(message)
-        self.status = status
-        self.body = {"error": {"type": type, "message": message, **({"code": code} if code else {})}}
+class Account(Cards):
+    payment_methods = frozenset({"card", *WALLET_CURRENCIES})  # Those that are turned on in the dashboard.
 
-
-def _locked(method: Callable[Concatenate["Account", P], R]) -> Callable[Concatenate["Account", P], R]:
-    @functools.wraps(method)
-    def run(self: "Account", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        with self.lock:
-            return method(self, *args, **kwargs)
-
-    return run
-
-
-class Account:
-    """With a `journal`, its objects outlive the process."""
-
-    def __init__(self, url: str, announce: Callable[[Object], None], journal: Path | None = None) -> None:
-        self.lock = threading.RLock()
-        self.new_refunds = "succeeded"  # Or "pending", or "failed".
-        self.settles_in: str | None = None  # The currency of its balance, if that is not the charges' own.
-        self.exchange_rate = 0.9137  # From a charge's minor units to those of `settles_in`.
-        self.objects: dict[str, dict[str, Object]] = defaultdict(dict)  # By kind and id, oldest first.
-        self._of_intent: dict[tuple[str, str], list[Object]] = defaultdict(list)
-        self._url = url
-        self._announce = announce
-        self._journal = journal
-        if journal and journal.exists():
-            for line in journal.read_bytes().splitlines():
-                with suppress(orjson.JSONDecodeError):  # A line that a kill cut short.
-                    self._index(orjson.loads(line))
-
-    @_locked
+    @locked
     def get(self, kind: str, id: str) -> Object:
-        if (found := self.objects[kind].get(id)) is None:
-            raise ApiError(404, f"No such {kind}: {id}", "resource_missing")
+        found = super().get(kind, id)
         if kind == "checkout.session" and found["status"] == "open" and found["expires_at"] <= time.time():
             self._change(found, "checkout.session.expired", status="expired", url=None)
         return found
 
-    def of_intent(self, kind: str, intent_id: str) -> list[Object]:
-        return self._of_intent.get((kind, intent_id), [])
-
-    @_locked
+    @locked
     def sessions_of(self, order_sn: str) -> list[Object]:
         return [each for each in self.objects["checkout.session"].values() if each["client_reference_id"] == order_sn]
 
-    @_locked
+    @locked
     def create_session(self, parameters: Object) -> Object:
-        lines, now = [_line_item(line) for line in parameters["line_items"].values()], int(time.time())
-        total, [currency] = sum(line["amount_total"] for line in lines), {line["currency"] for line in lines}
-        countries = parameters.get("shipping_address_collection", {}).get("allowed_countries", {}).values()
-        expires_at = int(parameters.get("expires_at", now + LONGEST_LIFE))
-        if len(lines) > MOST_LINE_ITEMS:
-            raise ApiError(400, f"A session can have at most {MOST_LINE_ITEMS} line items.")
-        if not SHORTEST_LIFE <= expires_at - now <= LONGEST_LIFE:
+        session = new("checkout.session", "cs_test")
+        expires_at = int(parameters.get("expires_at", session["created"] + LONGEST_LIFE))
+        if not SHORTEST_LIFE <= expires_at - session["created"] <= LONGEST_LIFE:
             raise ApiError(400, "expires_at must be from 30 minutes to 24 hours after the session is created.")
-        if total < MINIMUMS.get(currency, 1):
-            raise ApiError(400, "The total is below the minimum charge.", "amount_too_small")
-        if total > LARGEST_AMOUNT:
-            raise ApiError(400, "The total is above the maximum charge.", "amount_too_large")
-        session = _new("checkout.session", "cs_test")
+        session |= {"payment": self._to_pay, "setup": _to_save_a_card}[parameters["mode"]](parameters)
         session |= {
-            "mode": parameters["mode"],
             "status": "open",
-            "payment_status": "unpaid",
-            "payment_intent": None,
-            "amount_total": total,
-            "currency": currency,
             "expires_at": expires_at,
             "url": f"{self._url}/pay/{session['id']}",
             "metadata": parameters.get("metadata", {}),
-            **{name: parameters.get(name) for name in ("client_reference_id", "success_url", "cancel_url")},
-            "line_items": lines,
-            "shipping_address_collection": {"allowed_countries": list(countries)} if countries else None,
-            "collected_information": None,
-            "customer_details": None,
+            "payment_method_types": self._methods(parameters, session["currency"]),
+            **{name: parameters.get(name) for name in ("mode", "client_reference_id", "success_url", "cancel_url")},
+            **dict.fromkeys(
+                ("payment_intent", "setup_intent", "customer", "collected_information", "customer_details")
+            ),
         }
         return self._store(session)
 
-    @_locked
+    @locked
     def expire(self, session_id: str) -> Object:
         session = self._open_session(session_id)
         return self._change(session, "checkout.session.expired", status="expired", url=None)
 
-    @_locked
+    @locked
     def pay(
         self, /, session_id: str, form: Object | None = None, *, even_if_expired: bool = False, **wrong: object
     ) -> str:
-        """Returns the PaymentIntent's id. `form` has the buyer's name, email and ADDRESS_FIELDS.
+        """Returns the PaymentIntent's id. The keywords make it misbehave, as Stripe says that it does not.
 
-        The keywords make it misbehave, as Stripe says that it does not.
+        `form` has the buyer's name, email and ADDRESS_FIELDS, and may choose a `method` and a `currency`.
         """
         session = self.get("checkout.session", session_id) if even_if_expired else self._open_session(session_id)
-        session |= _collected(session, form or TEST_BUYER) | wrong
-        intent, charge = _new("payment_intent", "pi"), _new("charge", "ch")
-        money = {"amount": session["amount_total"], "currency": session["currency"], "status": "succeeded"}
-        self._store(intent | money | {"latest_charge": charge["id"]})
-        self._store(charge | money | {"payment_intent": intent["id"], "disputed": False})
+        form, methods = form or TEST_BUYER, session.get("payment_method_types", ["card"])
+        if (method := form.get("method") or methods[0]) not in methods:
+            raise ApiError(400, "The page does not offer that way to pay.")
+        presented = _presented(session, form.get("currency"))
+        session |= _collected(session, form) | presented | wrong
+        intent = new("payment_intent", "pi") | {"amount": session["amount_total"], "currency": session["currency"]}
+        self._take_money(intent | presented | {"metadata": session.get("_intent_metadata", {})}, method)
         paid = {"status": "complete", "payment_status": "paid", "payment_intent": intent["id"], "url": None}
         self._change(session, "checkout.session.completed", **paid)
         return str(intent["id"])
 
-    @_locked
-    def refund(self, intent_id: str, amount: int | None = None, metadata: Object | None = None) -> Object:
-        """By the API, or as if in the dashboard."""
-        intent = self.get("payment_intent", intent_id)
-        if self._total("dispute", intent_id, CHARGED_BACK):
-            raise ApiError(400, "The charge has been charged back.", "charge_disputed")
-        left = intent["amount"] - self._total("refund", intent_id, ("pending", "succeeded"))
-        if not left:
-            raise ApiError(400, "The charge has already been refunded.", "charge_already_refunded")
-        if amount is not None and not 0 < amount <= left:
-            raise ApiError(400, "The amount is more than is left of the charge.")
-        refund: Object = _new("refund", "re") | _against(intent, amount or left) | {"metadata": metadata or {}}
-        return self._change(refund, "refund.created", **_refund_status(self.new_refunds))
+    @locked
+    def save_card(self, session_id: str, number: str = PAYS) -> str:
+        """Finish a setup page. Returns the PaymentMethod's id."""
+        session, number = self._open_session(session_id), card_number(number)
+        customer = self._store(new("customer", "cus"))["id"] if session["customer_creation"] == "always" else None
+        method = self._new_card(number, customer)["id"]
+        setup = new("setup_intent", "seti") | {"customer": customer, "payment_method": method, "usage": "off_session"}
+        self._change(setup, "setup_intent.succeeded", status="succeeded")
+        saved = {"status": "complete", "setup_intent": setup["id"], "customer": customer, "url": None}
+        self._change(session, "checkout.session.completed", **saved)
+        return str(method)
 
-    @_locked
-    def update_refund(self, refund_id: str, status: str) -> None:
-        refund = self.get("refund", refund_id)
-        refund.pop("pending_reason", None)
-        if status == "failed" and "failure_balance_transaction" not in refund:
-            refund["failure_balance_transaction"] = self._move_money(refund, refund["amount"], "refund_failure")["id"]
-        self._change(refund, "refund.failed" if status == "failed" else "refund.updated", **_refund_status(status))
+    @locked
+    def orders_by_payment(self) -> dict[str, str]:
+        """The order number of each PaymentIntent that took money, oldest first."""
+        pages = {
+            each["payment_intent"]: each["client_reference_id"] for each in self.objects["checkout.session"].values()
+        }
+        return {
+            id: pages[id] if id in pages else intent["metadata"].get("seckill_order", id)
+            for id, intent in self.objects["payment_intent"].items()
+            if id in pages or (intent.get("_off_session") and intent["status"] == "succeeded")
+        }
 
-    @_locked
-    def dispute(self, intent_id: str, status: str = "needs_response") -> Object:
-        """Of the whole charge, also after a refund. An inquiry, whose status starts with "warning", moves no money."""
-        intent = self.get("payment_intent", intent_id)
-        self._store(self.get("charge", intent["latest_charge"]) | {"disputed": True})
-        dispute = _new("dispute", "du") | _against(intent, intent["amount"])
-        moves = [self._move_money(dispute, -dispute["amount"], "dispute")] if status in CHARGED_BACK else []
-        return self._change(dispute, "charge.dispute.created", status=status, balance_transactions=moves)
-
-    @_locked
-    def close_dispute(self, dispute_id: str, status: str, *, reinstate: bool = True) -> None:
-        """It may be closed again the other way, after an appeal or a late win."""
-        if status == "lost" and not self._withheld(self.get("dispute", dispute_id)):
-            self.appeal(dispute_id)
-        self._change(self.get("dispute", dispute_id), "charge.dispute.closed", status=status)
-        if status == "won" and reinstate:
-            self.reinstate(dispute_id)
-
-    @_locked
-    def appeal(self, dispute_id: str) -> None:
-        """The buyer's bank opens a dispute again that the shop had won, and takes the money again."""
-        dispute = self._change(self.get("dispute", dispute_id), "charge.dispute.updated", status="appeal_under_review")
-        self._move_disputed_money(dispute, self._withheld(dispute) - dispute["amount"])
-
-    @_locked
-    def reinstate(self, dispute_id: str, *, only_refunded: bool = False) -> None:
-        """Give back what a dispute withdrew. Stripe does this in a step of its own.
-
-        Of a lost dispute it may give back `only_refunded`: the part that the buyer has had twice.
-        """
-        dispute = self.get("dispute", dispute_id)
-        refunded = self._total("refund", dispute["payment_intent"], ("succeeded",))
-        stays_away = dispute["amount"] - refunded if only_refunded else 0
-        self._move_disputed_money(dispute, max(0, self._withheld(dispute) - stays_away))
-
-    @_locked
+    @locked
     def held(self) -> dict[str, int]:
-        """The money in the account, by order number. Orders with none are left out."""
+        """The money in the account, by order number and before fees. Orders with none are left out."""
         held: dict[str, int] = defaultdict(int)
-        for session in self.objects["checkout.session"].values():
-            if intent_id := session["payment_intent"]:
-                held[session["client_reference_id"]] += (
-                    session["amount_total"]
-                    - self._total("refund", intent_id, ("succeeded",))
-                    - sum(map(self._withheld, self.of_intent("dispute", intent_id)))
-                )
+        for intent_id, order_sn in self.orders_by_payment().items():
+            held[order_sn] += self._kept(intent_id)
         return {order_sn: amount for order_sn, amount in held.items() if amount}
 
     def _open_session(self, session_id: str) -> Object:
@@ -211,61 +118,72 @@ class Account:
             raise ApiError(400, f"This needs an open session, and this one is {session['status']}.")
         return session
 
-    def _total(self, kind: str, intent_id: str, statuses: tuple[str, ...]) -> int:
-        return sum(each["amount"] for each in self.of_intent(kind, intent_id) if each["status"] in statuses)
-
-    def _move_money(self, source: Object, amount: int, category: str) -> Object:
-        rate = None if self.settles_in in (None, source["currency"]) else self.exchange_rate
-        transaction = _new("balance_transaction", "txn") | {
-            "amount": round(amount * (rate or 1)),
-            "currency": self.settles_in or source["currency"],
-            "exchange_rate": rate,
-            "source": source["id"],
-            "reporting_category": category,
-            "_presented": amount,
+    def _to_pay(self, parameters: Object) -> Object:
+        lines = [_line_item(line) for line in parameters["line_items"].values()]
+        total, [currency] = sum(line["amount_total"] for line in lines), {line["currency"] for line in lines}
+        if len(lines) > MOST_LINE_ITEMS:
+            raise ApiError(400, f"A session can have at most {MOST_LINE_ITEMS} line items.")
+        self._require_chargeable(total, currency)
+        countries = parameters.get("shipping_address_collection", {}).get("allowed_countries", {}).values()
+        adaptive = is_true(parameters.get("adaptive_pricing", {}).get("enabled"))
+        return {
+            "payment_status": "unpaid",
+            "amount_total": total,
+            "currency": currency,
+            "line_items": lines,
+            "shipping_address_collection": {"allowed_countries": list(countries)} if countries else None,
+            # Stripe converts only a price in a currency that the account settles in.
+            "adaptive_pricing": {"enabled": adaptive and self.settles_in in (None, currency)},
+            "_intent_metadata": parameters.get("payment_intent_data", {}).get("metadata", {}),
         }
-        return shown(self._store(transaction))
 
-    def _move_disputed_money(self, dispute: Object, amount: int) -> None:
-        if amount:
-            category, event = ("dispute", "withdrawn") if amount < 0 else ("dispute_reversal", "reinstated")
-            moves = [*dispute["balance_transactions"], self._move_money(dispute, amount, category)]
-            self._change(dispute, f"charge.dispute.funds_{event}", balance_transactions=moves)
-
-    def _withheld(self, dispute: Object) -> int:
-        """In the charge's currency."""
-        moves = (self.get("balance_transaction", each["id"]) for each in dispute["balance_transactions"])
-        return -sum(each.get("_presented", each["amount"]) for each in moves)
-
-    def _change(self, subject: Object, event_type: str, **changes: object) -> Object:
-        subject = self._store(subject | changes)
-        self._announce(self._store(_new("event", "evt") | {"type": event_type, "data": {"object": shown(subject)}}))
-        return subject
-
-    def _store(self, subject: Object) -> Object:
-        if self._journal:
-            with self._journal.open("ab") as journal:
-                journal.write(b"\n" + orjson.dumps(subject))
-        return self._index(subject)
-
-    def _index(self, subject: Object) -> Object:
-        kind = subject["object"]
-        if (known := self.objects[kind].get(subject["id"])) is not None:
-            known.update(subject)
-            return known
-        self.objects[kind][subject["id"]] = subject
-        if kind in ("refund", "dispute"):
-            self._of_intent[kind, subject["payment_intent"]].append(subject)
-        return subject
+    def _methods(self, parameters: Object, currency: str) -> list[str]:
+        """The parameter only filters what the account could offer. A wallet cannot be saved."""
+        allowed = list(parameters.get("allowed_payment_method_types", {"0": "card"}).values())
+        options = parameters.get("payment_method_options", {})
+        if "wechat_pay" in allowed and options.get("wechat_pay", {}).get("client") != "web":
+            raise ApiError(400, "WeChat Pay needs payment_method_options[wechat_pay][client] to be web.")
+        wallets = [name for name, codes in WALLET_CURRENCIES.items() if currency in codes.split()]
+        possible = self.payment_methods & {"card", *(wallets if parameters["mode"] == "payment" else ())}
+        if not (methods := [each for each in allowed if each in possible]):
+            raise ApiError(400, "No valid payment method types for this Checkout Session.")
+        return methods
 
 
-def shown(subject: Object) -> Object:
-    """A copy, without what Stripe gives only when asked to expand it, or never: those names start with `_`."""
-    return {name: value for name, value in subject.items() if name != "line_items" and not name.startswith("_")}
+def is_true(parameter: str | None) -> bool:
+    return (parameter or "").lower() == "true"
 
 
-def _new(kind: str, prefix: str) -> Object:
-    return {"id": f"{prefix}_{secrets.token_hex(12)}", "object": kind, "created": int(time.time())}
+def prices(session: Object) -> dict[str, int]:
+    """What the buyer would pay in each currency that the page offers, the session's own first."""
+    own, total = session["currency"], session["amount_total"]
+    if own not in LOCAL_RATES or not session.get("adaptive_pricing", {}).get("enabled"):
+        return {own: total}
+    dollars = total * CONVERSION_MARKUP / LOCAL_RATES[own]
+    return {own: total} | {code: round(dollars * rate) for code, rate in LOCAL_RATES.items() if code != own}
+
+
+def _presented(session: Object, currency: str | None) -> Object:
+    if currency in (None, session["currency"]):
+        return {}
+    if (amount := prices(session).get(currency or "")) is None:
+        raise ApiError(400, "The page does not offer that currency.")
+    return {"presentment_details": {"presentment_amount": amount, "presentment_currency": currency}}
+
+
+def _to_save_a_card(parameters: Object) -> Object:
+    if refused := parameters.keys() & {"line_items", "payment_intent_data"}:
+        raise ApiError(400, f"You can not pass `{min(refused)}` in `setup` mode.")
+    text = parameters.get("custom_text", {}).get("submit", {}).get("message", "")
+    if len(text) > LONGEST_CUSTOM_TEXT:
+        raise ApiError(400, f"custom_text[submit][message] must be at most {LONGEST_CUSTOM_TEXT} characters.")
+    return {
+        "payment_status": "no_payment_required",
+        "amount_total": None,
+        "currency": parameters.get("currency"),
+        "custom_text": {"submit": {"message": text}},
+        "customer_creation": parameters.get("customer_creation", "if_required"),
+    }
 
 
 def _line_item(line: Object) -> Object:
@@ -283,25 +201,10 @@ def _collected(session: Object, form: Object) -> Object:
     collected = {"customer_details": {"email": form.get("email"), "phone": None}}
     if not (asked := session.get("shipping_address_collection")):
         return collected
-    address = {field: form.get(field) for field in ADDRESS_FIELDS}
+    if not all(form.get(field, "").strip() for field in REQUIRED_FIELDS):
+        raise ApiError(400, "The name, e-mail address, address and city must not be blank.")
+    address = {field: form.get(field) or None for field in ADDRESS_FIELDS}
     address["country"] = address["country"] or asked["allowed_countries"][0]
     if address["country"] not in asked["allowed_countries"]:
         raise ApiError(400, "The shop does not ship to that country.")
     return collected | {"collected_information": {"shipping_details": {"name": form.get("name"), "address": address}}}
-
-
-def _against(intent: Object, amount: int) -> Object:
-    return {
-        "amount": amount,
-        "currency": intent["currency"],
-        "payment_intent": intent["id"],
-        "charge": intent["latest_charge"],
-    }
-
-
-def _refund_status(status: str) -> Object:
-    reasons = {
-        "pending": {"pending_reason": "insufficient_funds"},
-        "failed": {"failure_reason": "expired_or_canceled_card"},
-    }
-    return {"status": status, **reasons.get(status, {})}

@@ -2,10 +2,9 @@
 
 import itertools
 import re
-import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Reversible
 from contextlib import suppress
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -13,32 +12,49 @@ from urllib.parse import parse_qsl
 
 import orjson
 
-from sandbox.stripe_stand_in.account import Account, ApiError, Object, shown
+from sandbox.stripe_stand_in.account import Account, is_true
+from sandbox.stripe_stand_in.store import ApiError, Object, later, shown
 
 ALL_ENDPOINTS = 4  # Stripe allows 25 calls a second to an endpoint, and 100 in all.
 EMBEDDED_LIST = 10
 DEEPEST_EXPANSION = 4
-KINDS = {"checkout/sessions": "checkout.session", "refunds": "refund", "disputes": "dispute", "events": "event"}
+OBJECT_ID = re.compile(r"(?<=/)(cs|pi|pm|seti)_[^/]+")
+# The kinds of object that a field can be expanded to.
 EXPANDABLE = {
-    "payment_intent": "payment_intent",
-    "latest_charge": "charge",
-    "failure_balance_transaction": "balance_transaction",
+    "payment_intent": ["payment_intent"],
+    "payment_method": ["payment_method"],
+    "latest_charge": ["charge"],
+    "failure_balance_transaction": ["balance_transaction"],
+    "source": ["charge", "refund", "dispute", "payout"],
 }
 EVENTS_KEPT_SECONDS = 30 * 24 * 3600
 NOT_WITH_MANAGED_PAYMENTS = {"allowed_payment_method_types", "shipping_address_collection"}
 
 _LIST = {"limit", "starting_after", "created", "expand"}
 # Stripe refuses a parameter that it does not know. The stand-in also refuses those that it does not model.
-PARAMETERS = {
+PARAMETERS: dict[str, set[str]] = {
     "POST checkout/sessions": {
         *("mode", "line_items", "success_url", "cancel_url", "client_reference_id", "metadata", "expires_at"),
         *("allowed_payment_method_types", "adaptive_pricing", "payment_intent_data"),
-        *("managed_payments", "shipping_address_collection"),
+        *("managed_payments", "shipping_address_collection", "payment_method_options"),
+        *("currency", "customer_creation", "custom_text"),
     },
     "GET checkout/sessions/ID": {"expand"},
     "POST checkout/sessions/ID/expire": {"expand"},
+    "GET setup_intents/ID": {"expand"},
+    "GET payment_methods/ID": set(),
+    "POST payment_methods/ID/detach": set(),
+    "POST payment_intents": {
+        *("amount", "currency", "customer", "payment_method", "allowed_payment_method_types", "description", "metadata")
+    },
+    "GET payment_intents/ID": {"expand"},
+    "POST payment_intents/ID/confirm": {"off_session", "expand"},
+    "POST payment_intents/ID/cancel": set(),
     "POST refunds": {"payment_intent", "amount", "metadata"},
     "GET checkout/sessions": _LIST | {"status"},
+    "GET payment_intents": _LIST,
+    "GET payouts": _LIST | {"arrival_date"},
+    "GET balance_transactions": _LIST | {"payout"},
     "GET refunds": _LIST | {"payment_intent"},
     "GET disputes": _LIST | {"payment_intent"},
     "GET events": _LIST | {"types"},
@@ -80,7 +96,7 @@ class Api:
 
     def answer(self, method: str, path: str, form: str, authorization: str, key: str | None) -> Answer | None:
         """None means that the connection breaks."""
-        endpoint = f"{method} {re.sub(r'cs_[^/]+', 'ID', path.removeprefix('/v1/'))}"
+        endpoint = f"{method} {OBJECT_ID.sub('ID', path.removeprefix('/v1/'))}"
         outage = self.outage if self.outage_at in (None, endpoint) else None
         if outage == Outage.DOWN:
             return None
@@ -107,10 +123,7 @@ class Api:
 
     def _put_off(self, endpoint: str, path: str, parameters: Object) -> None:
         self._late.append((endpoint, path, parameters))
-        if self.late_seconds is not None:
-            timer = threading.Timer(self.late_seconds, self.catch_up)
-            timer.daemon = True
-            timer.start()
+        later(self.late_seconds, self.catch_up)
 
     def _admit(self, endpoint: str) -> bool:
         """Token buckets that hold one second's calls."""
@@ -137,10 +150,12 @@ class Api:
         try:
             if outage == Outage.FAILING_LATE and endpoint.startswith("POST"):
                 self._put_off(endpoint, path, parameters)
-            done = None if outage in (Outage.FAILING, Outage.FAILING_LATE) else self._do(endpoint, path, parameters)
+            if outage == Outage.FAILING_AFTER:
+                with suppress(ApiError):
+                    self._do(endpoint, path, parameters)
             if outage in (Outage.FAILING, Outage.FAILING_AFTER, Outage.FAILING_LATE):
                 raise ApiError(500, "An unknown error occurred.", type="api_error")
-            answer = Answer(200, orjson.dumps(done))
+            answer = Answer(200, orjson.dumps(self._do(endpoint, path, parameters)))
         except (LookupError, ValueError, TypeError, AttributeError) as error:
             return _refusal(ApiError(400, f"Missing or invalid parameter: {error}"))
         except ApiError as error:
@@ -153,19 +168,29 @@ class Api:
         account, expand = self._account, list(parameters.get("expand", {}).values())
         if any(each.count(".") >= DEEPEST_EXPANSION for each in expand):
             raise ApiError(400, f"You cannot expand more than {DEEPEST_EXPANSION} levels of a property.")
+        id = found[0] if (found := OBJECT_ID.search(path)) else ""
+        kind = endpoint.split()[1].removesuffix("/ID").removesuffix("s").replace("/", ".")
         match endpoint:
             case "POST checkout/sessions":
                 self._check_managed_payments(parameters)
                 done = account.create_session(parameters)
-            case "GET checkout/sessions/ID":
-                done = account.get("checkout.session", path.split("/")[4])
             case "POST checkout/sessions/ID/expire":
-                done = account.expire(path.split("/")[4])
+                done = account.expire(id)
+            case "POST payment_methods/ID/detach":
+                done = account.detach(id)
+            case "POST payment_intents":
+                done = account.create_intent(parameters)
+            case "POST payment_intents/ID/confirm":
+                if not is_true(parameters["off_session"]):
+                    raise ValueError("off_session")
+                done = account.confirm(id)
+            case "POST payment_intents/ID/cancel":
+                done = account.cancel(id)
             case "POST refunds":
                 amount = int(parameters["amount"]) if "amount" in parameters else None
                 done = account.refund(parameters["payment_intent"], amount, parameters.get("metadata"))
             case _:
-                done = self._list(path, parameters)
+                done = account.get(kind, id) if id else self._list(kind, path, parameters)
         done = shown(done)
         for each in expand:
             self._expand(done, each.split("."))
@@ -173,19 +198,21 @@ class Api:
 
     def _check_managed_payments(self, parameters: Object) -> None:
         asked = parameters.get("managed_payments", {}).get("enabled")
-        if not (self.managed_payments if asked is None else asked.lower() == "true"):
+        if not (self.managed_payments if asked is None else is_true(asked)):
             return
         if refused := parameters.keys() & NOT_WITH_MANAGED_PAYMENTS:
             raise ApiError(400, f"Unsupported parameter with Managed Payments: {min(refused)}.")
         if any("tax_code" not in line["price_data"]["product_data"] for line in parameters["line_items"].values()):
             raise ApiError(400, "Managed Payments needs a tax code on every product.")
 
-    def _list(self, path: str, parameters: Object) -> Object:
-        kind, limit = KINDS[path.removeprefix("/v1/")], int(parameters.get("limit", 10))
-        if not 1 <= limit <= 100:
+    def _list(self, kind: str, path: str, parameters: Object) -> Object:
+        if not 1 <= (limit := int(parameters.get("limit", 10))) <= 100:
             raise ValueError("limit")
-        intent_id = parameters.get("payment_intent")
-        every = self._account.of_intent(kind, intent_id) if intent_id else self._account.objects[kind].values()
+        every: Reversible[Object] = self._account.objects[kind].values()
+        if intent_id := parameters.get("payment_intent"):
+            every = self._account.of_intent(kind, intent_id)
+        elif payout_id := parameters.get("payout"):
+            every = self._account.paid_out_in(payout_id)
         newest_first: Iterable[Object] = reversed(every)
         if kind == "event":
             newest_first = (each for each in newest_first if each["created"] > time.time() - EVENTS_KEPT_SECONDS)
@@ -204,19 +231,20 @@ class Api:
             subject[name] = _page(f"/v1/charges/{subject['id']}/refunds", refunds, EMBEDDED_LIST)
             children = [subject[name]]
         else:
-            kind = EXPANDABLE[name]
-            if isinstance(subject.get(name), str):
-                subject[name] = shown(self._account.get(kind, subject[name]))
+            kinds = [self._account.objects[kind] for kind in EXPANDABLE[name]]
+            if isinstance(id := subject.get(name), str):
+                subject[name] = shown(ChainMap(*kinds)[id])
             children = [subject[name]] if subject.get(name) else []
         for child in children if rest else ():
             self._expand(child, rest)
 
 
 def _matcher(filters: Object) -> Callable[[Object], bool]:
-    created, types = filters.get("created", {}), set(filters.get("types", {}).values())
-    start, end = int(created.get("gte", 0)), int(created.get("lt", 2**62))
+    time_field = "arrival_date" if "arrival_date" in filters else "created"
+    period, types = filters.get(time_field, {}), set(filters.get("types", {}).values())
+    start, end = int(period.get("gte", 0)), int(period.get("lt", 2**62))
     return lambda each: (
-        start <= each["created"] < end
+        start <= each[time_field] < end
         and (not types or each["type"] in types)
         and filters.get("status") in (None, each.get("status"))
     )

@@ -1,4 +1,4 @@
-"""A page on which to do what Stripe's dashboard and the buyer's bank can: refund, fail a refund, and dispute."""
+"""A page on which to do what Stripe's dashboard and the buyer's bank can: refund, dispute, and pay out."""
 
 import itertools
 import re
@@ -8,14 +8,16 @@ from decimal import Decimal
 from django.utils.html import format_html, format_html_join
 
 from payments.providers.base import Refused
-from payments.providers.stripe_checkout import minor_units
-from sandbox.stripe_stand_in.account import Account, ApiError, Object
+from payments.providers.stripe.amounts import minor_units
+from sandbox.stripe_stand_in.account import Account
 from sandbox.stripe_stand_in.pages import PAGE, money
+from sandbox.stripe_stand_in.store import ApiError, Object
 
 PAYMENTS_SHOWN = 20
 
 CONTENT = """<p role="alert">{error}</p>
 <form><label>Order number or payment <input name="q" value="{search}"></label> <button>Find</button></form>{payments}
+<section><h2>Payouts</h2>{payouts}</section>
 """
 PAYMENT = "<section><h2>{} for order <small>{}</small></h2>{}</section>"
 ACTIONS = """<form method="post" style="margin: .5rem 0">
@@ -31,6 +33,8 @@ LABELS = {
     "succeeded": "Finish the refund",
     "won": "Win the dispute",
     "lost": "Lose the dispute",
+    "pay_out": "Pay out the balance",
+    "fail_payout": "Fail the payout",
 }
 # What can still become of a refund or a dispute, by its status.
 NEXT_STATUSES = {
@@ -44,13 +48,12 @@ NEXT_STATUSES = {
 
 def page(account: Account, search: str, error: str = "") -> str:
     with account.lock:
-        paid = (each for each in reversed(account.objects["checkout.session"].values()) if each["payment_intent"])
-        found = (each for each in paid if search.strip() in f"{each['client_reference_id']} {each['payment_intent']}")
-        rows = (_payment(account, session, search) for session in itertools.islice(found, PAYMENTS_SHOWN))
+        found = ((id, sn) for id, sn in reversed(account.orders_by_payment().items()) if search.strip() in f"{sn} {id}")
+        rows = (_payment(account, id, order_sn, search) for id, order_sn in itertools.islice(found, PAYMENTS_SHOWN))
         payments = format_html_join("", PAYMENT, rows) or format_html("<p>{}</p>", "There is no such payment.")
-    return format_html(
-        PAGE, title="Payments", content=format_html(CONTENT, error=error, search=search, payments=payments)
-    )
+        payouts = _forms(_payouts(account), search)
+    content = format_html(CONTENT, error=error, search=search, payments=payments, payouts=payouts)
+    return format_html(PAGE, title="Payments", content=content)
 
 
 def act(account: Account, form: Mapping[str, str]) -> None:
@@ -65,6 +68,10 @@ def act(account: Account, form: Mapping[str, str]) -> None:
             account.close_dispute(id, action)
         elif action in ("succeeded", "failed") and action in _next_statuses(account.get("refund", id)):
             account.update_refund(id, action)
+        elif action == "pay_out":
+            account.pay_out()
+        elif action == "fail_payout" and account.get("payout", id)["status"] == "paid":
+            account.fail_payout(id)
         else:
             raise ApiError(400, "That cannot be done now.")
 
@@ -84,12 +91,24 @@ def _next_statuses(subject: Object) -> list[str]:
     return NEXT_STATUSES.get(subject["status"], [])
 
 
-def _payment(account: Account, session: Object, search: str) -> tuple[str, str, str]:
+def _payment(account: Account, intent_id: str, order_sn: str, search: str) -> tuple[str, str, str]:
+    intent = account.get("payment_intent", intent_id)
+    return money(intent["amount"], intent), order_sn, _forms(_actions(account, intent_id), search)
+
+
+def _forms(subjects: Iterator[tuple[str, str, list[str]]], search: str) -> str:
     forms = (
         (search, id, text, format_html_join(" ", BUTTON, ((action, LABELS[action]) for action in actions)))
-        for id, text, actions in _actions(account, session["payment_intent"])
+        for id, text, actions in subjects
     )
-    return money(session["amount_total"], session), session["client_reference_id"], format_html_join("", ACTIONS, forms)
+    return format_html_join("", ACTIONS, forms)
+
+
+def _payouts(account: Account) -> Iterator[tuple[str, str, list[str]]]:
+    yield "", "", ["pay_out"]
+    for each in itertools.islice(reversed(account.objects["payout"].values()), PAYMENTS_SHOWN):
+        text = f"{each['id']} of {money(each['amount'], each)}: {each['status']}."
+        yield each["id"], text, ["fail_payout"] if each["status"] == "paid" else []
 
 
 def _actions(account: Account, intent_id: str) -> Iterator[tuple[str, str, list[str]]]:

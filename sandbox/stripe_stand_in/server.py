@@ -12,8 +12,10 @@ from django.utils.encoding import iri_to_uri
 
 from sandbox.embedded.ports import LOOPBACK, free_port
 from sandbox.stripe_stand_in import dashboard, pages
-from sandbox.stripe_stand_in.account import Account, ApiError
+from sandbox.stripe_stand_in.account import Account
 from sandbox.stripe_stand_in.api import Api
+from sandbox.stripe_stand_in.cards import PAYS
+from sandbox.stripe_stand_in.store import ApiError
 from sandbox.stripe_stand_in.webhooks import Webhooks
 
 MAX_BODY_BYTES = 64 * 1024
@@ -22,7 +24,8 @@ MAX_BODY_BYTES = 64 * 1024
 class StandIn:
     """Serves inside a `with` block. `account` has the money, `api` the limits and outages, `webhooks` their faults.
 
-    A POST to a session's URL pays it: 303 if it did, and 410 if it was too late. `/dashboard` lists the payments.
+    A POST to a session's URL pays it, or saves the card with its `number`: 303 if it did, and 410 if it was too late.
+    `/dashboard` lists the payments.
     """
 
     def __init__(
@@ -109,7 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
             case ["", "v1", *_]:
                 self._call(path, form)
             case ["", "pay", session_id] if session_id in self.server.stand_in.account.objects["checkout.session"]:
-                self._checkout(session_id, dict(parse_qsl(form)))
+                self._checkout(session_id, dict(parse_qsl(form, keep_blank_values=True)))
             case ["", "dashboard"]:
                 self._dashboard(dict(parse_qsl(form)))
             case ["", "returned", order_sn]:
@@ -127,14 +130,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _checkout(self, session_id: str, form: dict[str, str]) -> None:
         account = self.server.stand_in.account
-        session = account.get("checkout.session", session_id)
+        session, error = account.get("checkout.session", session_id), ""
         if self.command == "POST":
-            with suppress(ApiError):
-                account.pay(session_id, form)
+            try:
+                if session["mode"] == "setup":
+                    account.save_card(session_id, form.get("number", PAYS))
+                else:
+                    account.pay(session_id, form)
+            except ApiError as refusal:
+                error = str(refusal)
             if session["status"] == "complete":
                 self._send(303, b"", {"Location": iri_to_uri(session["success_url"] or self.path)})
                 return
-        self._send(410 if session["status"] == "expired" else 200, pages.checkout(session).encode())
+        self._send(410 if session["status"] == "expired" else 200, pages.checkout(session, form, error).encode())
 
     def _dashboard(self, form: dict[str, str]) -> None:
         account, search = self.server.stand_in.account, form.get("q", "")

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from sandbox.stripe_stand_in.account import Object
+from sandbox.stripe_stand_in.store import Object
 
 SENDERS = 6
 LOOK_SECONDS = 0.02

@@ -11,11 +11,12 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from payments import notifications
-from payments.cards import pacing, polling, provider_state, runner
+from payments.cards import checking, pacing, polling, provider_state, runner
 from payments.cards.facts import provider_facts
 from payments.models import Checkout, ProviderCall
 from payments.providers import provider
 from payments.providers.base import Unavailable
+from sandbox.stripe_stand_in import Outage
 from tests.harness import wait_until
 from tests.integration import by_hand
 
@@ -37,18 +38,70 @@ def check_provider():
         call_command("check_provider", stdout=out)
     except CommandError:
         failed = True
-    *lines, last = out.getvalue().splitlines()
-    assert last == "These are test keys: no real money moves."
+    lines = out.getvalue().splitlines()
+    if provider().uses_test_keys():
+        assert lines.pop() == "These are test keys: no real money moves."
     verdicts = {line[8:].partition(":")[0]: line[:8].strip() for line in lines}
-    assert failed == ("broken" in verdicts.values())
+    assert failed == bool({"broken", "unknown"} & set(verdicts.values()))
     return verdicts
 
 
 def test_the_check_passes_and_leaves_nothing_payable(stripe, settings):
     settings.SHIP_TO_COUNTRIES = ["DE"]
-    assert list(check_provider().values()) == ["ok"] * 8
-    [session] = stripe.account.objects["checkout.session"].values()
-    assert (session["status"], session["shipping_address_collection"]) == ("expired", {"allowed_countries": ["DE"]})
+    assert list(check_provider().values()) == ["ok"] * 18
+    to_pay, to_save = stripe.account.objects["checkout.session"].values()
+    assert (to_pay["status"], to_save["status"]) == ("expired", "expired")
+    assert to_pay["shipping_address_collection"] == {"allowed_countries": ["DE"]}
+    assert [each["amount"] for each in stripe.account.objects["refund"].values()] == [500, 1000]
+    assert stripe.account.held() == {}
+
+
+def test_the_check_moves_no_money_with_live_keys_or_in_a_worker(stripe, settings):
+    assert checking.first_fault(provider()) is None
+    settings.STRIPE_SECRET_KEY = stripe.api._secret_key = "sk_live_of_the_stand_in"
+    provider.cache_clear()
+    assert [name for name, verdict in check_provider().items() if verdict != "ok"] == ["charge a test card"]
+    assert not stripe.account.objects["payment_intent"]
+
+
+def test_the_check_notices_refunds_that_fail(stripe):
+    stripe.account.new_refunds = "failed"
+    assert [name for name, verdict in check_provider().items() if verdict != "ok"] == ["read it all back"]
+
+
+def test_a_429_at_each_endpoint_breaks_no_call_and_leaves_no_page_open(stripe, monkeypatch):
+    calls = Counter()
+    monkeypatch.setattr(checking.backoff, "seconds", lambda *_: 0)
+    monkeypatch.setattr(stripe.api, "_admit", lambda endpoint: calls.update([endpoint]) or calls[endpoint] > 1)
+    assert set(check_provider().values()) == {"ok"}
+    assert {each["status"] for each in stripe.account.objects["checkout.session"].values()} == {"expired"}
+
+
+@pytest.mark.parametrize("outage", [Outage.THROTTLED, Outage.DOWN, Outage.FAILING])
+def test_a_call_with_no_answer_is_not_broken(stripe, monkeypatch, outage):
+    monkeypatch.setattr(checking, "PATIENCE_SECONDS", 0)
+    stripe.api.outage, stripe.api.outage_at = outage, "GET checkout/sessions/ID"
+    assert {name: verdict for name, verdict in check_provider().items() if verdict != "ok"} == {"look up": "unknown"}
+
+
+def test_the_check_finds_an_amount_above_the_minimum_of_the_settlement_currency(stripe, settings):
+    settings.CURRENCY, stripe.account.settles_in, stripe.account.exchange_rate = "IDR", "usd", 1 / 16_000
+    assert set(check_provider().values()) == {"ok"}
+
+
+def test_a_key_that_is_wrong_or_a_page_that_is_refused_is_broken(stripe, settings):
+    stripe.account.payment_methods = set()
+    assert "No valid payment method" in checking.first_fault(provider())
+    settings.STRIPE_SECRET_KEY = "sk_test_wrong"
+    provider.cache_clear()
+    assert "does not accept" in checking.first_fault(provider())
+
+
+def test_a_key_without_the_permissions_for_saved_cards_and_payouts_passes(stripe):
+    stripe.api.forbidden = {"POST payment_intents", "GET setup_intents/ID", "GET payouts"}
+    verdicts = check_provider()
+    assert set(verdicts.values()) == {"ok", "skipped"}
+    assert {verdicts[name] for name in ("read a saved card", "list payouts", "charge a test card")} == {"skipped"}
 
 
 @pytest.mark.parametrize(
@@ -64,7 +117,7 @@ def test_the_check_passes_and_leaves_nothing_payable(stripe, settings):
 )
 def test_the_check_names_a_missing_permission(stripe, endpoint, call):
     stripe.api.forbidden = {endpoint}
-    assert [name for name, verdict in check_provider().items() if verdict == "broken"] == [call]
+    assert next(name for name, verdict in check_provider().items() if verdict == "broken") == call
 
 
 def test_a_worker_that_starts_names_a_broken_call_until_it_is_mended(shop, monkeypatch):

@@ -5,8 +5,9 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from payments.cards import provider_state, reconciling
-from payments.providers import provider, stripe_checkout
+from payments.providers import provider
 from payments.providers.base import Purchase
+from payments.providers.stripe import client
 from tests.integration import by_hand
 
 
@@ -14,7 +15,7 @@ from tests.integration import by_hand
 def small_pages(monkeypatch):
     monkeypatch.setattr(reconciling, "SETTLE_SECONDS", 0)
     monkeypatch.setattr(reconciling, "PAGE", 2)
-    monkeypatch.setattr(stripe_checkout, "PAGE_SIZE", 2)
+    monkeypatch.setattr(client, "PAGE_SIZE", 2)
 
 
 def reconcile(*arguments):

@@ -2,8 +2,10 @@
 
 import re
 import time
+from dataclasses import replace
 from decimal import Decimal
 
+import httpx
 import pytest
 import stripe as sdk
 from django.core.exceptions import ImproperlyConfigured
@@ -11,11 +13,24 @@ from django.core.exceptions import ImproperlyConfigured
 from common.web.exchange import Malformed
 from payments import notifications
 from payments.providers import provider
-from payments.providers.base import BadNotification, KeySpent, Purchase, Refused, Throttled
-from payments.providers.stripe_checkout import DISPUTE_STATES, EVENTS
-from sandbox.stripe_stand_in import Outage, StandIn, pages
+from payments.providers.base import (
+    BadNotification,
+    CardSetup,
+    KeySpent,
+    LineItem,
+    Misconfigured,
+    Purchase,
+    Refused,
+    Throttled,
+)
+from payments.providers.stripe.events import EVENTS
+from payments.providers.stripe.reading import DISPUTE_STATES
+from sandbox.stripe_stand_in import Outage, StandIn, cards, pages
 from sandbox.stripe_stand_in.api import PARAMETERS
+from sandbox.stripe_stand_in.store import ApiError
 from sandbox.stripe_stand_in.webhooks import signature
+from seckill_project.environment import Environment
+from tests.harness import wait_until
 
 RESOURCES = {
     "checkout.session": sdk.checkout.Session,
@@ -25,7 +40,12 @@ RESOURCES = {
     "dispute": sdk.Dispute,
     "balance_transaction": sdk.BalanceTransaction,
     "event": sdk.Event,
+    "customer": sdk.Customer,
+    "payment_method": sdk.PaymentMethod,
+    "setup_intent": sdk.SetupIntent,
+    "payout": sdk.Payout,
 }
+ENUMERATED = {"object", "status", "payment_status", "mode", "type", "pending_reason", "reconciliation_status"}
 EVENT = b'{"id": "evt_1", "type": "refund.created", "data": {"object": {"payment_intent": %b}}}'
 
 
@@ -34,7 +54,7 @@ def purchase(amount="10.00", currency="USD", name="Item", quantity=1):
 
 
 def allowed_values(resource, field):
-    return set(re.findall(r"'([\w.]+)'", str(resource.__annotations__[field])))
+    return set(re.findall(r"'([\w.]+)'", str(resource.__annotations__[field]))) - {"str"}
 
 
 def test_the_stand_in_s_objects_have_only_fields_and_states_of_the_sdk(stripe):
@@ -44,11 +64,18 @@ def test_the_stand_in_s_objects_have_only_fields_and_states_of_the_sdk(stripe):
     for account.new_refunds in ("succeeded", "pending", "failed"):
         account.refund(intent, 100)
     account.close_dispute(account.dispute(intent)["id"], "won")
+    for number in cards.PAYS, cards.DECLINED_LATER:
+        page = provider().save_card(CardSetup("a-card", "USD", "http://127.0.0.1/back", "Terms"), number)
+        account.save_card(page.ref, number)
+        card = provider().look_up(page.ref).card
+        provider().charge(provider().prepare_charge(purchase("90.00"), card.ref, card.ref))
+        provider().remove_card(card.ref)
+    account.fail_payout(account.pay_out()["id"])
     assert account.objects.keys() == RESOURCES.keys()
     for kind, resource in RESOURCES.items():
         for each in account.objects[kind].values():
             assert {name for name in each if name[0] != "_"} <= resource.__annotations__.keys()
-            for field in each.keys() & {"object", "status", "payment_status", "mode", "type", "pending_reason"}:
+            for field in each.keys() & ENUMERATED:
                 if values := allowed_values(resource, field):
                     assert each[field] in values
     assert set(EVENTS) <= allowed_values(sdk.Event, "type")
@@ -57,20 +84,14 @@ def test_the_stand_in_s_objects_have_only_fields_and_states_of_the_sdk(stripe):
 
 
 def test_the_stand_in_takes_only_parameters_of_the_sdk():
-    from stripe.params import DisputeListParams, EventListParams, RefundCreateParams, RefundListParams, checkout
+    from stripe import params
 
-    types = {
-        "POST checkout/sessions": checkout.SessionCreateParams,
-        "GET checkout/sessions/ID": checkout.SessionRetrieveParams,
-        "POST checkout/sessions/ID/expire": checkout.SessionExpireParams,
-        "POST refunds": RefundCreateParams,
-        "GET checkout/sessions": checkout.SessionListParams,
-        "GET refunds": RefundListParams,
-        "GET disputes": DisputeListParams,
-        "GET events": EventListParams,
-    }
     for endpoint, names in PARAMETERS.items():
-        assert names <= types[endpoint].__annotations__.keys()
+        method, path = endpoint.split()
+        resource, has_id, action = path.removeprefix("checkout/").partition("/ID")
+        verb = action[1:] or ("retrieve" if has_id else "list" if method == "GET" else "create")
+        name = f"{resource.removesuffix('s')}_{verb}_params".title().replace("_", "")
+        assert names <= getattr(params.checkout if "checkout" in path else params, name).__annotations__.keys()
 
 
 def test_an_idempotency_key_replays_its_answer_even_a_500(stripe):
@@ -151,6 +172,71 @@ def test_an_item_s_name_stays_text(stripe):
     name = "<b>A&B=[1]</b> {amount} 靴"
     session = stripe.account.get("checkout.session", provider().open(purchase(name=name), "a").ref)
     assert "&lt;b&gt;A&amp;B=[1]&lt;/b&gt; {amount} 靴" in pages.checkout(session)
+
+
+def test_a_free_line_item_keeps_its_row_and_a_blank_address_is_refused(stripe):
+    lines = [LineItem("Shoe", 1, Decimal(10)), LineItem("Socks", 2, Decimal(0))]
+    page = provider().open(replace(purchase(), line_items=lines, ship_to_countries=["DE"]), "a")
+    form = {"name": "Ann", "email": "ann@example.com", "line1": "Elm 1", "city": "Graz"}
+    with httpx.Client(trust_env=False) as browser:
+        assert "2 × Socks: 0.00 USD" in browser.get(page.url).text
+        for field in form:
+            for blank in "", "  ":
+                assert "must not be blank" in browser.post(page.url, data=form | {field: blank}).text
+        assert 'value="Elm 1"' in browser.post(page.url, data=form | {"city": ""}).text
+        assert stripe.account.held() == {}
+        assert browser.post(page.url, data=form | {"line2": ""}).status_code == 303
+    assert provider().look_up(page.ref).ship_to["line2"] is None
+
+
+@pytest.mark.parametrize(
+    ("local_currency", "settles_in", "offered"), [(False, None, False), (True, None, True), (True, "eur", False)]
+)
+def test_a_buyer_may_pay_in_their_own_currency_and_the_payment_stays_in_ours(
+    stripe, settings, local_currency, settles_in, offered
+):
+    settings.STRIPE_LOCAL_CURRENCY, stripe.account.settles_in = local_currency, settles_in
+    page = provider().open(purchase(), "a")
+    with httpx.Client(trust_env=False) as browser:
+        assert ("8.11 GBP" in browser.get(page.url).text) == offered
+        assert (browser.post(page.url, data={"currency": "gbp"}).status_code == 303) == offered
+    if offered:
+        assert stripe.account.get("checkout.session", page.ref)["presentment_details"]["presentment_amount"] == 811
+        paid = provider().look_up(page.ref)
+        assert (paid.amount, paid.currency, provider().refund(paid.ref, paid.amount, "b")[0].amount) == (10, "USD", 10)
+
+
+@pytest.mark.parametrize(("wallet", "days"), [("alipay", 90), ("wechat_pay", 180)])
+def test_a_wallet_pays_at_once_and_is_refunded_later_and_for_a_limited_time(stripe, settings, wallet, days):
+    account, account.wallet_refund_seconds = stripe.account, 0.01
+    with pytest.raises(ApiError, match="does not offer"):
+        account.pay(provider().open(purchase(), "cards only").ref, {"method": wallet})
+    settings.STRIPE_PAYMENT_METHODS = ["card", wallet]
+    page = provider().open(purchase(), "a")
+    intent = account.pay(page.ref, {"method": wallet})
+    assert (page.warning, provider().look_up(page.ref).state) == (None, "paid")
+    assert provider().refund_part(intent, Decimal(3), "USD", "1", "b").state == "pending"
+    wait_until(lambda: provider().look_up(page.ref).refunds[0].state == "succeeded")
+    with pytest.raises(ApiError, match="cannot be disputed"):
+        account.dispute(intent)
+    account.get("charge", account.get("payment_intent", intent)["latest_charge"])["created"] -= (days + 1) * 24 * 3600
+    with pytest.raises(Refused, match=f"for {days} days"):
+        provider().refund(intent, Decimal(7), "c")
+
+
+def test_a_wallet_needs_the_dashboard_and_a_currency_that_it_takes(stripe, settings):
+    settings.STRIPE_PAYMENT_METHODS = ["alipay", "wechat_pay"]
+    assert "does not offer alipay." in provider().open(purchase(currency="CHF"), "a").warning
+    stripe.account.payment_methods = {"card"}
+    with pytest.raises(Misconfigured, match="No valid payment method"):
+        provider().open(purchase(), "b")
+
+
+@pytest.mark.parametrize("methods", ["card,sepa_debit", ",", "Alipay"])
+def test_a_method_that_confirms_late_is_refused(monkeypatch, methods):
+    monkeypatch.setenv("SECKILL_STRIPE_PAYMENT_METHODS", methods)
+    with pytest.raises(ImproperlyConfigured, match="must be card, alipay or wechat_pay"):
+        Environment().payment_methods("SECKILL_STRIPE_PAYMENT_METHODS")
 
 
 def test_a_malformed_notification_is_refused(stripe):
