@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
 import pytest
 
+from common.postgres.primary import READ_ONLY_SECONDS
 from sandbox.load.client import Target
 from sandbox.load.crowd import ACCEPTED, Crowd, Purchase
 from tests.faults.rig import PAY, RESULT
@@ -63,7 +65,8 @@ def test_a_database_that_turns_read_only_is_an_outage_that_ends_by_itself(rig):
         finally:
             db.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
 
-    wait_until(lambda: rig.api.post("/api/orders", json=order).status_code == 202)
+    time.sleep(READ_ONLY_SECONDS)  # For this long, a new connection is kept although its session is read-only.
+    assert rig.api.post("/api/orders", json=order).status_code == 202
     rig.assert_new_orders_get_paid()
 
 
