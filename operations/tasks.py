@@ -5,7 +5,6 @@ from celery import shared_task
 from common.messaging.ticks import Tick
 from operations.monitoring import alerts, audits
 from orders.outbox import retention
-from orders.webhooks import table as webhooks
 
 
 @shared_task(base=Tick, name="seckill_project.tasks.watch", slow=True, time_limit=alerts.TIME_LIMIT_SECONDS)
@@ -21,5 +20,4 @@ def audit() -> None:
 @shared_task(base=Tick, name="seckill_project.tasks.purge", slow=True)
 def purge() -> None:
     retention.purge_finished_messages()
-    webhooks.purge_finished()
     alerts.forget_old_notices()

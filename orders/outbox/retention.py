@@ -1,4 +1,4 @@
-"""Removing the messages that finished long ago.
+"""Removing the messages and webhooks that finished long ago.
 
 Nothing relies on them. A repeated request is recognised by its order's row or by the ledger, which stay.
 """
@@ -20,8 +20,7 @@ RUN_SECONDS = 2  # Of each ten-second tick, so that a sale keeps most of the wor
 # The status is checked again under the lock, since a replay may have reopened the row.
 # Events stay while the shared row that was written with them has yet to send them. They are also all that a wiped
 # broker can be refilled from, so the days count back from when the events queue was last seen empty.
-# It gives how many rows went, the last id seen, and whether any row of the batch was old.
-PURGE_NEXT_BATCH = f"""
+PURGE_MESSAGES = f"""
     WITH cutoff AS (
         SELECT least(least(now(), %(seen_empty)s::timestamptz) - %(days)s * interval '1 day', min(created_time)) AS at
         FROM local_message WHERE status IN {UNSENT} AND business_type = '{event_rows.SHARED}'
@@ -40,22 +39,41 @@ PURGE_NEXT_BATCH = f"""
     SELECT (SELECT count(*) FROM purged), max(id), min(created_time) < (SELECT at FROM cutoff) FROM batch
 """
 
+PURGE_WEBHOOKS = f"""
+    WITH purged AS (
+        DELETE FROM webhook WHERE id = ANY (ARRAY(
+            SELECT id FROM webhook WHERE finished_at < now() - %(days)s * interval '1 day'
+            LIMIT {BATCH} FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING id
+    )
+    SELECT count(*), max(id), count(*) = {BATCH} FROM purged
+"""
+
 
 def purge_finished_messages() -> int:
-    """Purge until the rows are too young, or for RUN_SECONDS. An unfinished order keeps all its messages."""
+    """An unfinished order keeps all its messages."""
     if not (days := settings.RETENTION_DAYS):
         return 0
-    stop_at = time.monotonic() + RUN_SECONDS
-    age = {"days": days, "seen_empty": marks.read(lost_events.SEEN_EMPTY) if settings.ORDER_EVENTS else None}
-    after, more = 0, True
+    seen_empty = marks.read(lost_events.SEEN_EMPTY) if settings.ORDER_EVENTS else None
     with tallies.timed("retention") as purged:
-        # Time spent passing rows that must stay does not count, or enough of them would end retention.
-        while more:
-            began = time.monotonic()
-            [(count, after, more)] = query_in_transaction(ORDERS, PURGE_NEXT_BATCH, after=after, **age)
-            purged.count += count
-            if not count:
-                stop_at += time.monotonic() - began
-            elif time.monotonic() > stop_at:
-                break
+        purged.count = _purge(PURGE_MESSAGES, days=days, seen_empty=seen_empty) + _purge(PURGE_WEBHOOKS, days=days)
     return purged.count
+
+
+def _purge(next_batch: str, **age: object) -> int:
+    """Until the rows are too young, or for RUN_SECONDS.
+
+    The statement gives how many rows went, the last id that it saw, and whether more may be old.
+    """
+    stop_at = time.monotonic() + RUN_SECONDS
+    total, after, more = 0, 0, True
+    while more:
+        began = time.monotonic()
+        [(count, after, more)] = query_in_transaction(ORDERS, next_batch, after=after, **age)
+        total += count
+        if not count:  # Time spent passing rows that must stay does not count, or enough of them would end retention.
+            stop_at += time.monotonic() - began
+        elif time.monotonic() > stop_at:
+            break
+    return total

@@ -1,22 +1,18 @@
-"""Writing, counting, replaying and purging webhooks."""
+"""Writing, counting, replaying and discarding webhooks."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.conf import settings
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from common.databases import ORDERS, as_json, query, query_in_transaction
+from common.databases import ORDERS, as_json, query
 from common.protocol.topology import LOW_PRIORITY_EVENT_TYPES
 from orders.models.housekeeping import Mark
 from orders.models.webhook import Webhook, WebhookStatus
 
 MOST_COUNTED = 50_000
-PURGE_BATCH = 2000
-PURGE_SECONDS = 2
 
 PAUSE_MARKS = "webhooks.paused_until"  # The start of their names. Each URL has its own.
 
@@ -38,14 +34,6 @@ COUNT_WAITING = f"""
         ORDER BY next_try_at DESC LIMIT 1
     )
     FROM (SELECT queued_at {_WAITING} ORDER BY {IN_TURN} LIMIT {MOST_COUNTED}) AS waiting
-"""
-
-PURGE_NEXT_BATCH = f"""
-    DELETE FROM webhook WHERE id = ANY (ARRAY(
-        SELECT id FROM webhook WHERE finished_at < now() - %(days)s * interval '1 day'
-        LIMIT {PURGE_BATCH} FOR UPDATE SKIP LOCKED
-    ))
-    RETURNING id
 """
 
 
@@ -77,10 +65,3 @@ def replay(webhooks: QuerySet[Webhook]) -> int:
 
 def discard(webhooks: QuerySet[Webhook]) -> int:
     return webhooks.filter(status=WebhookStatus.WAITING).update(status=WebhookStatus.DISCARDED, finished_at=Now())
-
-
-def purge_finished() -> None:
-    stop_at = time.monotonic() + PURGE_SECONDS
-    while settings.RETENTION_DAYS and time.monotonic() < stop_at:
-        if len(query_in_transaction(ORDERS, PURGE_NEXT_BATCH, days=settings.RETENTION_DAYS)) < PURGE_BATCH:
-            return

@@ -18,6 +18,7 @@ from orders import events
 from orders.models import LocalMessage
 from orders.models.housekeeping import Mark
 from orders.models.webhook import Webhook, WebhookStatus
+from orders.outbox import retention
 from orders.webhooks import delivery, table
 from tests.deployment.support import Authority
 from tests.harness import wait_until
@@ -305,7 +306,7 @@ def test_retention_takes_only_those_that_finished_long_ago(receiver, settings, d
     delivery.deliver_due()
     publish()
     Webhook.objects.update(queued_at=Now() - timedelta(days=9))
-    table.purge_finished()
+    retention.purge_finished_messages()
     assert (Webhook.objects.count(), table.backlog().waiting) == (kept, 1)
 
 
