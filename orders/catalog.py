@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Max, Q
+from django.db.models import Count, Max, Q
 from django.utils import timezone
 
-from common import currency, limits
+from common import card_tokens, currency, limits
 from common.databases import ORDERS, as_json, query, transactional
 from common.refusals import Code, Refusal, key_reused
 from orders.line import terms as line_terms
@@ -30,9 +30,11 @@ TERMS = (
     "listed",
     "drop_id",
     "line",
+    "requires_card",
 )
 SHARED_TERMS = tuple(name for name in TERMS if name not in ("name", "sku", "limit_per_user", "drop_id"))
 DROP_TERMS = ("name", "limit_per_user")
+UNSET: dict[str, Any] = dict.fromkeys(TERMS) | {"paused": False, "listed": True, "requires_card": False}
 _SAVED = (*TERMS, *line_terms.DRAW_FIELDS)
 
 SET_TERMS_AND_NO_COUNTS = f"""
@@ -65,24 +67,29 @@ def unknown_drops(drop_ids: Iterable[int | None]) -> set[int]:
     return wanted - set(Drop.objects.filter(id__in=wanted).values_list("id", flat=True))
 
 
+def terms_of(drop: Drop) -> dict[str, Any]:
+    """What an item takes when it joins. Unset terms are left out, so joining lifts no pause and clears no start."""
+    return {name: value for name in SHARED_TERMS if (value := getattr(drop, name)) != UNSET[name]}
+
+
 def with_ids(listings: Sequence[Listing]) -> list[Listing]:
     """Each with the id that it would be saved under now. Nothing is saved."""
     return _with_free_ids(_matched_by_sku(listings))
 
 
-def as_listed(item: Goods | None, listing: Listing, now: datetime | None = None) -> Goods:
-    """The item with the listing's terms, or a new one. Nothing is saved."""
+def as_listed(item: Goods | None, listing: Listing, drop: Drop | None = None, now: datetime | None = None) -> Goods:
+    """The item with the listing's terms, or a new one. `drop` is the one that those terms name. Nothing is saved."""
     goods_id, terms, opening_stock = listing
     _require_known(terms, TERMS)
+    inherited = terms_of(drop) if drop and (item is None or item.drop_id != drop.id) else {}
+    terms = {**inherited, **terms}
     if item is None:
         given = {"name": terms.get("name"), "price": terms.get("price"), "stock": opening_stock}
         if missing := [name for name, value in given.items() if value is None]:
             raise Refusal(Code.INVALID_REQUEST, f"{', '.join(missing)}: required for a new item")
-        item = Goods(pk=goods_id, stock=opening_stock or 0)
-    if "price" in terms:
-        currency.require_chargeable(terms["price"])
-    if terms.get("shipping"):
-        currency.require_whole_units(terms["shipping"], "shipping")
+        # It starts as its drop stands, so that it can also join a raffle that was called off.
+        item = Goods(pk=goods_id, stock=opening_stock or 0, **inherited)
+    _require_payable(terms)
     before = copy.copy(item)
     for name, value in terms.items():
         setattr(item, name, value)
@@ -104,30 +111,34 @@ def save_items(listings: Sequence[Listing], made_by: str | None = None) -> list[
     _lock_new_ids(listing.id for listing in listings)
     listings = _matched_by_sku(listings)
     # Read before ids are picked. If another request then takes a picked id, the insert fails and this runs again.
-    drops_now = dict(Goods.objects.filter(id__in=[each.id for each in listings]).values_list("id", "drop_id"))
+    existing = set(Goods.objects.filter(id__in=[each.id for each in listings]).values_list("id", flat=True))
     listings = _with_free_ids(listings)
     _require_distinct(listings)
     by_id = {listing.id or 0: listing for listing in listings}
-    if unknown := unknown_drops(listing.terms.get("drop_id") for listing in listings):
-        raise Refusal(Code.INVALID_REQUEST, f"dropId: there is no drop {min(unknown)}. Create it first.")
 
-    new = [as_listed(None, by_id[goods_id]) for goods_id in sorted(by_id.keys() - drops_now.keys())]
+    # An item that joins a drop takes its terms and brings orders, so the drop may neither change nor sell meanwhile.
+    drop_ids = {listing.id: drop_id for listing in listings if (drop_id := listing.terms.get("drop_id"))}
+    drops = Drop.objects.select_for_update(no_key=True).order_by("id").in_bulk(set(drop_ids.values()))
+    if unknown := set(drop_ids.values()) - drops.keys():
+        raise Refusal(Code.INVALID_REQUEST, f"dropId: there is no drop {min(unknown)}. Create it first.")
+    drop_of = {goods_id: drops[drop_id] for goods_id, drop_id in drop_ids.items()}
+
+    new = [as_listed(None, by_id[id], drop_of.get(id)) for id in sorted(by_id.keys() - existing)]
     Goods.objects.bulk_create(new, batch_size=1000)
     movements = [StockMovement(goods=item, quantity=item.stock, made_by=made_by) for item in new]
     StockMovement.objects.bulk_create(movements, batch_size=1000)
 
-    # An item brings its orders into the drop that it joins, so none of that drop's items may sell meanwhile.
-    joined = {to for id, old in drops_now.items() if (to := by_id[id].terms.get("drop_id")) and to != old}
-    drops = list(Drop.objects.select_for_update(no_key=True).filter(id__in=joined).order_by("id"))
-    locked = list(Goods.objects.select_for_update(no_key=True).filter(id__in=drops_now).order_by("id"))
+    locked = list(Goods.objects.select_for_update(no_key=True).filter(id__in=existing).order_by("id"))
+    joined = {drop_ids[item.id] for item in locked if item.drop_id != drop_ids.get(item.id, item.drop_id)}
     now = _database_time()
-    changed = [as_listed(item, by_id[item.id], now) for item in locked]
+    changed = [as_listed(item, by_id[item.id], drop_of.get(item.id), now) for item in locked]
     if changed:
         rows = [{name: getattr(item, name) for name in ("id", *_SAVED)} for item in changed]
         query(ORDERS, SET_TERMS_AND_NO_COUNTS, items=as_json(rows))
-    Drop.objects.filter(id__in=[drop.id for drop in drops]).update(limit_since=now)
+    Drop.objects.filter(id__in=joined).update(limit_since=now)
+    _require_room(joined | {item.drop_id for item in new if item.drop_id})
     saved = {item.id: item for item in (*new, *changed)}
-    return [(saved[goods_id], goods_id not in drops_now) for goods_id in by_id]
+    return [(saved[goods_id], goods_id not in existing) for goods_id in by_id]
 
 
 @transactional(ORDERS)
@@ -142,14 +153,15 @@ def save_drop(
 ) -> tuple[Drop, bool]:
     """Create the drop or change the given DROP_TERMS, and save its items, all or nothing. Also says if it is new.
 
-    `sizes` are created or changed, and join the drop. Every item of the drop gets the SHARED_TERMS in `for_all`,
-    unless its size says otherwise. `call_off` ends the drop's raffles now.
+    `sizes` are created or changed, and join the drop. The drop keeps the SHARED_TERMS in `for_all`, and each of its
+    items gets them, unless its size says otherwise. `call_off` ends the drop's raffles now.
     """
     for_all = for_all or {}
     _require_known(terms, DROP_TERMS)
     _require_known(for_all, SHARED_TERMS)
+    _require_payable(for_all)
     _lock_new_ids([drop_id, *(size.id for size in sizes)])
-    drop, is_new = _save_own_terms(drop_id, terms)
+    drop, is_new = _save_drops_row(drop_id, {**terms, **for_all})
     if not (for_all or sizes or call_off):
         return drop, is_new
 
@@ -157,11 +169,16 @@ def save_drop(
     named = {size.id for size in sizes}
     items = Goods.objects.select_for_update(no_key=True).filter(Q(drop_id=drop.id) | Q(id__in=named)).order_by("id")
     saved = save_items([*sizes, *(Listing(item.id, for_all) for item in items if item.id not in named)], made_by)
+    if not saved and drop.is_called_off:  # Otherwise its items have checked the period.
+        raise Refusal(Code.INVALID_REQUEST, "The sale must end after it starts.")
     if call_off:
         now = _database_time()
         if not (raffles := [item for item, _ in saved if item.line == Line.RAFFLE]):
             raise Refusal(Code.INVALID_STATE, "The drop has no raffle to call off.")
         save_items([Listing(item.id, {"ends_at": min(item.ends_at or now, now)}) for item in raffles])
+        if drop.line == Line.RAFFLE:
+            drop.ends_at = min(drop.ends_at or now, now)
+            drop.save(update_fields=["ends_at"])
     return drop, is_new
 
 
@@ -185,7 +202,7 @@ def restock(goods_id: int, quantity: int, idempotency_key: str | None = None, ma
     return item
 
 
-def _save_own_terms(drop_id: int | None, terms: Mapping[str, Any]) -> tuple[Drop, bool]:
+def _save_drops_row(drop_id: int | None, terms: Mapping[str, Any]) -> tuple[Drop, bool]:
     drop = Drop.objects.select_for_update(no_key=True).filter(id=drop_id).first() if drop_id else None
     if drop is None:
         if "name" not in terms:
@@ -202,6 +219,22 @@ def _save_own_terms(drop_id: int | None, terms: Mapping[str, Any]) -> tuple[Drop
 def _require_known(terms: Mapping[str, Any], known: Sequence[str]) -> None:
     if unknown := terms.keys() - set(known):
         raise ValueError(f"not among these terms: {sorted(unknown)}")
+
+
+def _require_payable(terms: Mapping[str, Any]) -> None:
+    if terms.get("price") is not None:
+        currency.require_chargeable(terms["price"])
+    if terms.get("shipping"):
+        currency.require_whole_units(terms["shipping"], "shipping")
+    if terms.get("requires_card") and (reason := card_tokens.why_no_saved_cards()):
+        raise Refusal(Code.INVALID_REQUEST, f"requiresCard: {reason}")
+
+
+def _require_room(drop_ids: set[int]) -> None:
+    counts = Goods.objects.filter(drop_id__in=drop_ids).values("drop_id").annotate(items=Count("id"))
+    for over in counts.filter(items__gt=limits.MAX_DROP_ITEMS):
+        detail = f"Drop {over['drop_id']} would have {over['items']} items, and may have {limits.MAX_DROP_ITEMS}."
+        raise Refusal(Code.INVALID_REQUEST, detail)
 
 
 def _require_distinct(listings: Sequence[Listing]) -> None:

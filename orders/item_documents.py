@@ -1,7 +1,7 @@
 """Items as the API shows them."""
 
 from datetime import datetime
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 from django.conf import settings
 from django.utils import timezone
@@ -10,31 +10,41 @@ from pydantic.alias_generators import to_snake
 from typing_extensions import TypedDict
 
 from common.values import MoneyText
-from orders.models import Goods
+from orders.models import Drop, Goods
 
 LineName = Literal["raffle", "waitlist"]
 DrawRuleName = Literal["unsealed", "sealed", "beacon"]
 
 
-class ItemDocument(TypedDict):
-    id: Annotated[int, Field(examples=[1])]
-    name: Annotated[str, Field(examples=["Coffee grinder"])]
-    sku: str | None
-    price: MoneyText
+class TermsDocument(TypedDict):
+    """The terms that a drop can give its items, but for the price."""
+
     shipping: Annotated[MoneyText | None, Field(description="Null if nothing ships.")]
     payWithinSeconds: Annotated[int | None, Field(description="Null takes the shop's setting.")]
-    currency: str | None
-    stock: int
-    frozenStock: int
-    sold: int
-    limitPerUser: int | None
     maxUnpaidOrders: int | None
     startsAt: datetime | None
     endsAt: datetime | None
     paused: bool
     listed: bool
-    dropId: int | None
     line: LineName | None
+    requiresCard: bool
+
+
+class DropTermsDocument(TermsDocument):
+    price: MoneyText | None
+
+
+class ItemDocument(TermsDocument):
+    id: Annotated[int, Field(examples=[1])]
+    name: Annotated[str, Field(examples=["Coffee grinder"])]
+    sku: str | None
+    price: MoneyText
+    currency: str | None
+    stock: int
+    frozenStock: int
+    sold: int
+    limitPerUser: int | None
+    dropId: int | None
     waiting: Annotated[int, Field(description="Entries that wait in its line.")]
     calledOff: Annotated[bool, Field(description="A raffle that was ended before its start. It has no draw.")]
     drawRule: Annotated[DrawRuleName | None, Field(description="What decides a raffle's order, known from the start.")]
@@ -46,18 +56,26 @@ class ItemDocument(TypedDict):
     serverTime: Annotated[datetime, Field(description="Count down by this, not by the buyer's clock.")]
 
 
-_ATTRIBUTES = {name: to_snake(name) for name in ItemDocument.__annotations__}
+_OF_AN_ITEM = {name: to_snake(name) for name in ("id", "name", *ItemDocument.__annotations__)}
+_OF_A_DROP = {name: to_snake(name) for name in DropTermsDocument.__annotations__}
 
 
 def item_document(item: Goods) -> ItemDocument:
-    """A field that is not named here is the item's attribute of the same name, as `frozenStock` is `frozen_stock`."""
     own = {
-        "price": f"{item.price:.2f}",
-        "shipping": None if item.shipping is None else f"{item.shipping:.2f}",
         "currency": settings.CURRENCY,
         "calledOff": item.is_called_off,
         "drawRule": item.draw_rule if item.secret_seed else None,
         "serverTime": timezone.now(),
     }
-    document = {name: own[name] if name in own else getattr(item, same) for name, same in _ATTRIBUTES.items()}
-    return cast(ItemDocument, document)
+    return cast(ItemDocument, _document(item, _OF_AN_ITEM, own))
+
+
+def terms_document(drop: Drop) -> DropTermsDocument:
+    return cast(DropTermsDocument, _document(drop, _OF_A_DROP, {}))
+
+
+def _document(row: Goods | Drop, attributes: dict[str, str], own: dict[str, Any]) -> dict[str, Any]:
+    """A field that is not in `own` is the row's attribute of the same name, as `frozenStock` is `frozen_stock`."""
+    amounts = {"price": row.price, "shipping": row.shipping}
+    own = own | {name: None if amount is None else f"{amount:.2f}" for name, amount in amounts.items()}
+    return {name: own[name] if name in own else getattr(row, same) for name, same in attributes.items()}

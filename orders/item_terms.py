@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, StrictBool, model_validator
+from django.conf import settings
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from common import limits
 from common.values import BuyerLimit, Moment, Name, Price, Shipping, Stock
 from common.web.routes import Body
+from orders.catalog import UNSET
 from orders.item_documents import ItemDocument, LineName
 
 PayWithinSeconds = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_PAY_WITHIN_SECONDS)]
@@ -28,6 +30,17 @@ class SharedTerms(Body):
     paused: StrictBool | None = None
     listed: Annotated[StrictBool | None, Field(description="False hides it from all but the service key.")] = None
     line: LineName | None = None
+    requires_card: Annotated[StrictBool | None, Field(description="An order or entry needs a `cardToken`.")] = None
+    currency: Annotated[Name | None, Field(description="Only checked: it must be the shop's one currency.")] = None
+
+    @field_validator("currency")
+    @classmethod
+    def require_our_currency(cls, code: str | None) -> str | None:
+        if code is None or code.upper() == settings.CURRENCY:
+            return code
+        if not settings.CURRENCY:
+            raise ValueError("cannot be checked, as SECKILL_CURRENCY is not set: set it, or leave the field out")
+        raise ValueError(f"must be {settings.CURRENCY}, the currency of this shop")
 
     @model_validator(mode="before")
     @classmethod
@@ -41,8 +54,7 @@ class SharedTerms(Body):
     def given(self, names: tuple[str, ...]) -> dict[str, Any]:
         """Those of the named terms that the request has. Null clears a flag to its default."""
         terms = {name: getattr(self, name) for name in self.model_fields_set.intersection(names)}
-        defaults = {"paused": False, "listed": True}
-        return {name: defaults.get(name) if value is None else value for name, value in terms.items()}
+        return {name: UNSET[name] if value is None else value for name, value in terms.items()}
 
 
 class OwnTerms(SharedTerms):

@@ -13,8 +13,10 @@ from common import limits
 from common.refusals import Code, Refusal
 from operations.admin import columns, fields
 from operations.admin.actions import OnceOnly, action, locked
+from operations.admin.editing import ask_first, changed_meanwhile
 from operations.admin.filters import DropFilter, ItemFilter
 from operations.admin.lists import ListAdmin
+from operations.admin.sale_effects import effects_on_sales, may_pause, require_right_to_pause
 from operations.admin.search_text import SearchText
 from operations.admin.terms import SaleTermsForm
 from operations.monitoring.wording import refusals, sale_state
@@ -23,6 +25,7 @@ from orders.models import Drop, Goods, StockMovement
 
 DROPS_OFFERED = 1000
 COUNTS = ["stock", "frozen_stock", "sold"]
+_JOINING = "It shares that drop's limit. When it joins, it takes the drop's terms, except those that you edit here."
 _NAME = columns.text("name", "name")
 _SOLD_OUT = columns.time("sold_out_at", "first sold out")
 _DRAW = [
@@ -38,7 +41,7 @@ class TermsForm(SaleTermsForm):
     name = fields.text()
     sku = fields.text(label="SKU", required=False, empty_value=None, help_text="The shop's own code for it.")
     limit_per_user = fields.limit("Units that one buyer may hold.")
-    drop_id = fields.row_id(label="Drop", required=False, widget=forms.Select, help_text="It shares that drop's limit.")
+    drop_id = fields.row_id(label="Drop", required=False, widget=forms.Select, help_text=_JOINING)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -53,9 +56,8 @@ class TermsForm(SaleTermsForm):
 
     @property
     def terms(self) -> dict[str, Any]:
-        """All of a new item's, or those that the operator edited."""
-        is_new = "id" in self.fields
-        return {name: self.cleaned_data[name] for name in catalog.TERMS if is_new or name in self.changed_data}
+        """Those that the operator edited. An item that joins a drop takes the others from it."""
+        return {name: self.cleaned_data[name] for name in catalog.TERMS if name in self.changed_data}
 
     def clean_drop_id(self) -> int | None:
         drop_id: int | None = self.cleaned_data["drop_id"]
@@ -66,6 +68,7 @@ class TermsForm(SaleTermsForm):
 
 class NewItemForm(TermsForm):
     id = fields.row_id(help_text="The shop's own number for it.")
+    price = fields.amount(required=False, help_text="Empty takes its drop's.")
     opening_stock = forms.IntegerField(min_value=0, max_value=limits.MAX_STOCK)
 
 
@@ -166,20 +169,30 @@ class GoodsAdmin(ListAdmin):
         if obj is None:
             return []
         line = ["waiting", *(_DRAW if obj.draw_commitment else ())] if obj.line else []
-        return ["id", "sale", *COUNTS, _SOLD_OUT, "turned_away", *line, "related"]
+        return ["id", "sale", *COUNTS, _SOLD_OUT, "turned_away", *line, "related"] + ["paused"] * (
+            not may_pause(request)
+        )
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        shown = self.get_readonly_fields(request, obj)
+        shown = [each for each in self.get_readonly_fields(request, obj) if each != "paused"]
         return [*shown[:2], *catalog.TERMS, *shown[2:]] if obj else ["id", *catalog.TERMS, "opening_stock"]
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         return super().get_form(request, obj, change, **kwargs, form=TermsForm if obj else NewItemForm)
 
     def save_model(self, request: HttpRequest, obj: Goods, form: TermsForm, change: bool) -> None:
+        # Drops are locked before items.
+        list(Drop.objects.select_for_update(no_key=True).filter(id=form.terms.get("drop_id") or 0))
+        before = Goods.objects.select_for_update(no_key=True).in_bulk([obj.id])
         opening_stock = form.cleaned_data.get("opening_stock")
         item, created = catalog.save_item(obj.id, form.terms, opening_stock, made_by=request.user.get_username())
         if not (change or created):
             raise Refusal(Code.INVALID_STATE, f"Item {obj.id} exists already.")
+        overwritten = []
+        if change:
+            require_right_to_pause(request, before[item.id], item)
+            overwritten = list(changed_meanwhile(form, before[item.id], form.terms))
+        ask_first(request, [*overwritten, *effects_on_sales(before, [item])])
         messages.info(request, f"The sale of item {item.id}: {sale_state(item)}.")
 
 

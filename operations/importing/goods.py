@@ -23,7 +23,7 @@ from operations.importing.summary import PREVIEW_ROWS, Approval, Change, Summary
 from operations.importing.unknown_columns import refuse_risky_columns
 from orders import catalog
 from orders.item_terms import PayWithinSeconds
-from orders.models import Goods
+from orders.models import Drop, Goods
 
 _STATES = {
     None: "Open for sale now",
@@ -121,24 +121,28 @@ class GoodsImport(FileImport):
         self, rows: dict[int, dict[str, Any]], existing: dict[int, Goods]
     ) -> tuple[dict[int, Goods], list[catalog.Listing], list[Change]]:
         """The items as they would be, what to save, and how existing items would change."""
-        unknown_drops = catalog.unknown_drops(row.get("drop_id") for row in rows.values())
+        drops = Drop.objects.in_bulk({row["drop_id"] for row in rows.values() if row.get("drop_id")})
         items, to_save, changes = {}, [], []
         for number, row in rows.items():
             row["name"] = variants.full_name(row)
             if len(row["name"]) > limits.MAX_TEXT_LENGTH:
                 self.add_fault(number, "name", f"is longer than {limits.MAX_TEXT_LENGTH} characters with its options")
-            if row.get("drop_id") in unknown_drops:
+            drop, item = drops.get(row.get("drop_id")), existing.get(row["id"])
+            if row.get("drop_id") and not drop:
                 self.add_fault(number, "drop_id", f"there is no drop {row['drop_id']}: create it first")
             terms = {name: row[name] for name in catalog.TERMS if name in row}
-            if item := existing.get(row["id"]):
+            if drop:
+                terms |= _left_to_the_drop(row, drop, item)
+            if item:
                 # Only what is shown as a change is written. An item with none is not even locked.
-                terms = {name: value for name, value in terms.items() if getattr(item, name) != value}
-                changes += [Change(item.id, name, shown(getattr(item, name)), shown(terms[name])) for name in terms]
+                changed = {name: value for name, value in terms.items() if getattr(item, name) != value}
+                changes += [Change(item.id, name, shown(getattr(item, name)), shown(terms[name])) for name in changed]
+                terms = terms if "drop_id" in changed else changed  # Its drop must not fill in what the file gives.
             listing = catalog.Listing(row["id"], terms, row["stock"])
             if terms:
                 to_save.append(listing)
             try:
-                items[row["id"]] = catalog.as_listed(copy.copy(item), listing)
+                items[row["id"]] = catalog.as_listed(copy.copy(item), listing, drop)
             except Refusal as refusal:
                 field, _, cause = refusal.detail.partition(": ")
                 if (name := self.columns().named(field)) in self.header.positions:
@@ -147,6 +151,14 @@ class GoodsImport(FileImport):
                     self.faults.add(number, refusal.detail)
         self.faults.raise_if_any()
         return items, to_save, changes
+
+
+def _left_to_the_drop(row: dict[str, Any], drop: Drop, item: Goods | None) -> dict[str, Any]:
+    """An empty cell means the drop's term. An item that joins also takes those for which the file has no column."""
+    theirs = catalog.terms_of(drop)
+    if item and item.drop_id == drop.id:
+        return {name: value for name, value in theirs.items() if name in row and row[name] is None}
+    return {name: value for name, value in theirs.items() if row.get(name, catalog.UNSET[name]) is catalog.UNSET[name]}
 
 
 @transactional(ORDERS)

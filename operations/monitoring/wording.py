@@ -1,6 +1,6 @@
 """Numbers and states as an operator reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -46,9 +46,15 @@ def sale_state(item: Goods, now: datetime | None = None) -> str:
     return ", ".join([_period_and_stock(item, now or timezone.now()), *remarks])
 
 
+def drop_state(items: Sequence[Goods]) -> str:
+    now, waiting = timezone.now(), sum(item.waiting for item in items)
+    states = sorted({_period_and_stock(item, now) + ", unlisted" * (not item.listed) for item in items})
+    return "; ".join(states + [f"{waiting:,} in line"] * bool(waiting)) or "no items"
+
+
 def _period_and_stock(item: Goods, now: datetime) -> str:
     if item.ends_at and item.ends_at <= now:
-        return "ended"
+        return "called off" if item.is_called_off else "ended"
     if item.starts_at and item.starts_at > now:
         start = f"starts in {_countdown(item.starts_at, now)}"
         return f"paused, {start}" if item.paused else start

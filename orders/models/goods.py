@@ -9,11 +9,62 @@ from common import limits
 from common.refusals import Code
 
 
-class Drop(models.Model):
-    """Items that share one limit per buyer, such as the sizes of a shoe. Its row is locked before theirs."""
+class Line(models.TextChoices):
+    RAFFLE = "raffle", "raffle"
+    WAITLIST = "waitlist", "waiting list"
+
+
+class DrawRule(models.TextChoices):
+    """What decides the order of a draw. A raffle gets its rule with its seed, so entrants know it beforehand."""
+
+    UNSEALED = "unsealed", "the seed"  # Only raffles that an earlier release made.
+    SEALED = "sealed", "the seed and the list of entries"
+    BEACON = "beacon", "the seed, the list of entries and a drand round"
+
+
+class Sellable(models.Model):
+    """What an item and a drop both have: an id, a name, and the terms that a drop can give all its items."""
 
     id = models.BigIntegerField(primary_key=True)
     name = models.CharField(max_length=limits.MAX_TEXT_LENGTH)
+    shipping = models.DecimalField(
+        max_digits=14, decimal_places=2, null=True, blank=True, help_text="0 if it ships free. Empty if nothing ships."
+    )
+    pay_within_seconds = models.IntegerField(
+        null=True, blank=True, help_text="The time to pay. Empty takes SECKILL_PAY_WITHIN_SECONDS."
+    )
+    max_unpaid_orders = models.IntegerField(
+        null=True, blank=True, help_text="Orders that one buyer may leave unpaid, closed ones included."
+    )
+    starts_at = models.DateTimeField(null=True, blank=True)
+    ends_at = models.DateTimeField(null=True, blank=True)
+    paused = models.BooleanField(default=False, db_default=False)
+    listed = models.BooleanField(
+        default=True, db_default=True, help_text="Unlisted, the item can be seen and bought only with the service key."
+    )
+    line = models.CharField(
+        max_length=10, choices=Line, null=True, blank=True, help_text="A raffle is drawn when the sale starts."
+    )
+    requires_card = models.BooleanField(
+        default=False, db_default=False, help_text="An order or entry must bring a saved card, which is then charged."
+    )
+
+    class Meta:
+        abstract = True
+
+    @property
+    def is_called_off(self) -> bool:
+        """Whether it ended before it started, which only a raffle can."""
+        return bool(self.starts_at and self.ends_at and self.ends_at <= self.starts_at)
+
+
+class Drop(Sellable):
+    """Items that share one limit per buyer, such as the sizes of a shoe. Its row is locked before theirs.
+
+    It keeps the terms that it was last given, for the items that join it. A sale goes by the item's own row.
+    """
+
+    price = models.DecimalField(max_digits=14, decimal_places=2, null=True, blank=True)
     limit_per_user = models.IntegerField(
         null=True, blank=True, help_text="Units that one buyer may hold of all its items together."
     )
@@ -29,52 +80,19 @@ class Drop(models.Model):
         return f"{self.id}: {self.name}"
 
 
-class Line(models.TextChoices):
-    RAFFLE = "raffle", "raffle"
-    WAITLIST = "waitlist", "waiting list"
-
-
-class DrawRule(models.TextChoices):
-    """What decides the order of a draw. A raffle gets its rule with its seed, so entrants know it beforehand."""
-
-    UNSEALED = "unsealed", "the seed"  # Only raffles that an earlier release made.
-    SEALED = "sealed", "the seed and the list of entries"
-    BEACON = "beacon", "the seed, the list of entries and a drand round"
-
-
-class Goods(models.Model):
+class Goods(Sellable):
     """An item on sale. Every unit ever stocked is in exactly one of `stock`, `frozen_stock` and `sold`."""
 
-    id = models.BigIntegerField(primary_key=True)
-    name = models.CharField(max_length=limits.MAX_TEXT_LENGTH)
     sku = models.CharField(
         "SKU", max_length=limits.MAX_TEXT_LENGTH, null=True, blank=True, help_text="The shop's own code for it."
     )
     price = models.DecimalField(max_digits=14, decimal_places=2)
-    shipping = models.DecimalField(
-        max_digits=14, decimal_places=2, null=True, blank=True, help_text="0 if it ships free. Empty if nothing ships."
-    )
-    pay_within_seconds = models.IntegerField(
-        null=True, blank=True, help_text="The time to pay. Empty takes SECKILL_PAY_WITHIN_SECONDS."
-    )
     stock = models.BigIntegerField(default=0, editable=False)
     frozen_stock = models.BigIntegerField(default=0, editable=False)
     sold = models.BigIntegerField(default=0, editable=False)
     limit_per_user = models.IntegerField(null=True, blank=True, help_text="Units that one buyer may hold.")
-    max_unpaid_orders = models.IntegerField(
-        null=True, blank=True, help_text="Orders that one buyer may leave unpaid, closed ones included."
-    )
-    starts_at = models.DateTimeField(null=True, blank=True)
-    ends_at = models.DateTimeField(null=True, blank=True)
-    paused = models.BooleanField(default=False)
-    listed = models.BooleanField(
-        default=True, db_default=True, help_text="Unlisted, the item can be seen and bought only with the service key."
-    )
     # A number, as the API, files and forms give it. The database has the foreign key.
     drop_id = models.BigIntegerField(null=True, blank=True, help_text="The drop whose limit it shares.")
-    line = models.CharField(
-        max_length=10, choices=Line, null=True, blank=True, help_text="A raffle is drawn when the sale starts."
-    )
     sold_out_at = models.DateTimeField("first sold out", null=True, editable=False)
 
     # The line's state. It changes only under the item's lock, together with the entries.
@@ -138,11 +156,6 @@ class Goods(models.Model):
     def draw_seed(self) -> str | None:
         """None until the draw, so that nobody can work out how one more entry would change the order."""
         return self.secret_seed if self.drawn_at else None
-
-    @property
-    def is_called_off(self) -> bool:
-        """Whether it ended before it started, which only a raffle can."""
-        return bool(self.starts_at and self.ends_at and self.ends_at <= self.starts_at)
 
     def why_not_on_sale(self, now: datetime) -> Code | None:
         return why_not_on_sale(self.paused, self.starts_at, self.ends_at, now)

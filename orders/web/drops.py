@@ -1,9 +1,8 @@
 """Putting and reading drops."""
 
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, NotRequired, Self
 
-from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import Field, StrictBool, model_validator
 from typing_extensions import TypedDict
@@ -17,7 +16,7 @@ from common.web.shared_reads import SharedReads
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
 from orders import catalog
-from orders.item_documents import ItemDocument, item_document
+from orders.item_documents import DropTermsDocument, ItemDocument, item_document, terms_document
 from orders.item_terms import OMITTED, OwnTerms, SharedTerms
 from orders.models import Drop, Goods
 
@@ -28,7 +27,8 @@ class DropDocument(TypedDict):
     id: int
     name: str
     limitPerUser: int | None
-    items: Annotated[list[ItemDocument], Field(description="The listed ones, by id. A PUT shows unlisted ones too.")]
+    terms: NotRequired[Annotated[DropTermsDocument, Field(description="What an item takes when it joins.")]]
+    items: Annotated[list[ItemDocument], Field(description="By id.")]
 
 
 class Size(OwnTerms):
@@ -47,7 +47,7 @@ class Size(OwnTerms):
 class DropTerms(SharedTerms):
     """An omitted field keeps its value and null clears it. A new drop needs a name.
 
-    Each term of an item that is given here is set on all the drop's items.
+    Each term of an item that is given here is set on all the drop's items, and on those that join later.
     """
 
     answer_fields = frozenset(DropDocument.__annotations__)
@@ -60,7 +60,7 @@ class DropTerms(SharedTerms):
 
 @reconnecting(ORDERS)
 def load_drops(ids: Sequence[int]) -> list[DropDocument | Refusal]:
-    drops = _documents(list(Drop.objects.filter(id__in=set(ids))), Goods.objects.filter(listed=True))
+    drops = _documents(list(Drop.objects.filter(id__in=set(ids))))
     return [drops.get(drop_id) or catalog.drop_not_found(drop_id) for drop_id in ids]
 
 
@@ -72,15 +72,21 @@ def save(drop_id: int, body: DropTerms) -> DropDocument | Created[DropDocument]:
         sizes=[catalog.Listing(size.id, size.given(catalog.TERMS), size.stock) for size in body.sizes],
         call_off=body.call_off,
     )
-    document = _documents([drop], Goods.objects.all())[drop_id]
+    document = _documents([drop])[drop_id]
     return Created(document) if created else document
 
 
-def _documents(drops: list[Drop], shown: QuerySet[Goods]) -> dict[int, DropDocument]:
-    theirs = shown.filter(drop_id__in=[drop.id for drop in drops]).order_by("id")
+def _documents(drops: list[Drop]) -> dict[int, DropDocument]:
+    theirs = Goods.objects.filter(drop_id__in=[drop.id for drop in drops]).order_by("id")
     items = grouped((item.drop_id, item_document(item)) for item in theirs)
     return {
-        drop.id: {"id": drop.id, "name": drop.name, "limitPerUser": drop.limit_per_user, "items": items[drop.id]}
+        drop.id: {
+            "id": drop.id,
+            "name": drop.name,
+            "limitPerUser": drop.limit_per_user,
+            "terms": terms_document(drop),
+            "items": items[drop.id],
+        }
         for drop in drops
     }
 
@@ -90,12 +96,15 @@ _drops: SharedReads[int, DropDocument] = SharedReads(load_drops)
 
 @routes.get("/api/drops/{id}", Access.PUBLIC, codes=[Code.DROP_NOT_FOUND])
 async def read_drop(caller: Caller, id: GoodsId) -> DropDocument | Refusal:
-    """With its listed items. Needs no token."""
+    """Needs no token. Only the service key sees its `terms`, its unlisted items, or a drop with no listed item."""
     drop = await _drops.read(id, fresh=caller.is_shop)
-    if isinstance(drop, Refusal):
+    if isinstance(drop, Refusal) or caller.is_shop:
         return drop
     now = timezone.now()
-    return {**drop, "items": [{**item, "serverTime": now} for item in drop["items"]]}
+    listed: list[ItemDocument] = [{**item, "serverTime": now} for item in drop["items"] if item["listed"]]
+    if not listed:
+        return catalog.drop_not_found(id)
+    return {"id": id, "name": drop["name"], "limitPerUser": drop["limitPerUser"], "items": listed}
 
 
 @routes.put("/api/drops/{id}", Access.SERVICE, codes=[Code.INVALID_STATE])

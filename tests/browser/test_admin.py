@@ -195,6 +195,109 @@ def test_a_raffle_in_six_sizes_is_set_up_on_one_page_and_postponed_with_one_save
     assert (shop.item(1001)["paused"], shop.item(1002)["paused"]) == (True, False)
 
 
+def fill_moment(page, name, date):
+    page.locator(f"#id_{name}_0").fill(date)
+    page.locator(f"#id_{name}_1").fill("09:00")
+
+
+def fill_size(page, size):
+    page.get_by_label("Size in row 1", exact=True).fill(size)
+    page.get_by_label("Units in row 1", exact=True).fill("5")
+
+
+def fill_new_raffle(page, name, date="2040-01-01"):
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Price (USD)").fill("180")
+    page.get_by_label("Line").select_option("raffle")
+    fill_moment(page, "starts_at", date)
+    fill_size(page, "EU 42")
+
+
+def go_ahead(page):
+    page.get_by_label("Yes, go ahead").check()
+    press(page, "Save")
+
+
+@pytest.fixture
+def raffle(shop):
+    """A drop in two sizes. Calling it changes the drop through the API, as a colleague might, and gives its answer."""
+    drop_id = 5000 + shop.value("orders", "SELECT count(*) FROM drops")
+    name = f"Trail {drop_id}"
+
+    def put(**body):
+        return shop.api.put(f"/api/drops/{drop_id}", json=body).raise_for_status().json()
+
+    sizes = [{"sku": f"{drop_id}-{size}", "name": f"{name}, EU {size}", "stock": 5} for size in (42, 43)]
+    shop.put_item(1100)  # The sizes get the ids after it.
+    put(name=name, price="180.00", line="raffle", startsAt="2040-01-01T09:00:00+08:00", sizes=sizes)
+    put.page = f"orders/drop/{drop_id}/change/"
+    return put
+
+
+def test_back_and_save_makes_no_second_drop(shop, page, visit, raffle):
+    visit("orders/drop/add/")
+    fill_new_raffle(page, "Court")
+    press(page, "Save")
+    page.go_back()
+    press(page, "Save")
+    expect(page.locator(".errornote")).to_be_visible()
+    visit("orders/drop/add/")
+    fill_new_raffle(page, "Court")
+    press(page, "Save")
+    expect(page.locator("#question")).to_contain_text("is already named “Court”")
+    assert shop.sql("orders", "SELECT name FROM goods WHERE name LIKE 'Court%%'") == [("Court, EU 42",)]
+
+
+def test_a_mistyped_year_asks_before_it_calls_a_raffle_off(shop, page, visit, raffle):
+    shop.api.post("/api/entries", json={"goodsId": raffle()["items"][0]["id"], "userId": "fan"}).raise_for_status()
+    visit(raffle.page)
+    fill_moment(page, "ends_at", "2004-01-08")
+    press(page, "Save")
+    expect(page.locator("#question")).to_contain_text(re.compile("the raffle is called off.*1 entry waits"))
+    assert [item["endsAt"] for item in raffle()["items"]] == [None, None]
+
+    go_ahead(page)
+    row = page.locator("#result_list tr", has_text=raffle()["name"])
+    expect(row).to_contain_text(re.compile("2040-01-01 09:00.*called off"))
+
+
+def test_a_raffle_that_would_start_in_the_past_asks_first(shop, page, visit):
+    visit("orders/drop/add/")
+    fill_new_raffle(page, "Late", "2004-01-01")
+    press(page, "Save")
+    expect(page.locator("#question")).to_contain_text("with no time to enter")
+    assert shop.sql("orders", "SELECT FROM drops WHERE name = 'Late'") == []
+
+
+def test_a_stale_page_asks_before_it_reopens_a_raffle_or_overwrites_a_price(page, visit, raffle):
+    visit(raffle.page)
+    raffle(callOff=True, price="190.00")
+    fill_moment(page, "ends_at", "2040-01-08")
+    page.get_by_label("Price (USD)").fill("170")
+    press(page, "Save")
+    said = ["someone set “Price” to 190.00", "someone set “Ends at”", "was called off, and is opened again"]
+    expect(page.locator("#question li")).to_contain_text(said)
+    assert {(item["calledOff"], item["price"]) for item in raffle()["items"]} == {(True, "190.00")}
+    go_ahead(page)
+    assert {(item["calledOff"], item["price"]) for item in raffle()["items"]} == {(False, "170.00")}
+
+
+def test_a_new_size_takes_the_drops_terms_and_its_new_name_and_is_added_once(page, visit, raffle):
+    raffle(sizes=[{"id": raffle()["items"][0]["id"], "price": "150.00", "paused": True}])
+    visit(raffle.page)
+    page.get_by_label("Name").fill("Racer")
+    fill_size(page, "EU 44")
+    press(page, "Save and continue editing")
+    fill_size(page, "EU 42")
+    press(page, "Save")
+    expect(page.locator(".errorlist")).to_contain_text("already has “Racer, EU 42”")
+    assert [(item["name"], item["price"], item["paused"]) for item in raffle()["items"]] == [
+        ("Racer, EU 42", "150.00", True),
+        ("Racer, EU 43", "180.00", False),
+        ("Racer, EU 44", "180.00", False),
+    ]
+
+
 def test_a_double_click_swaps_and_refunds_once(shop, page, visit):
     shop.put_item(8, name="Shirt S", price="6.00", shipping="4.00")
     shop.put_item(9, name="Shirt M")

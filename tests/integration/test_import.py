@@ -1,6 +1,7 @@
 import io
 import re
 import tracemalloc
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from django.core.management import CommandError, call_command
 from django.db import IntegrityError, OperationalError
 from django.test import Client
 from django.urls import reverse
+from django.utils import timezone
 
 from operations.importing.users import BATCH_SIZE
 from orders import catalog
@@ -114,6 +116,15 @@ def test_an_item_joins_a_drop_and_gets_a_line(run):
     assert "Unlisted, so sold only with the service key: 1" in output
     assert "1 unchanged" in run("import_goods", content)
     assert Goods.objects.get().secret_seed == item.secret_seed
+
+
+def test_an_empty_cell_leaves_a_term_to_the_items_drop(run):
+    start = timezone.now() + timedelta(hours=1)
+    catalog.save_drop(7, {"name": "Spring"}, for_all={"line": "raffle", "starts_at": start, "paused": True})
+    content = "id,name,price,stock,dropId,line,starts_at\n1,Shoe,90,5,7,,\n"
+    assert "Open for sale now: none" in run("import_goods", content)
+    assert "1 unchanged" in run("import_goods", content)
+    assert Goods.objects.values_list("line", "starts_at", "paused").get() == ("raffle", start, True)
 
 
 def test_the_manual_shows_what_a_dry_run_prints_and_a_dry_run_writes_nothing(run):

@@ -42,14 +42,21 @@ def pages(client, path, **parameters):
 
 def test_a_drop_shows_its_listed_items_and_can_be_put_back(shop, anonymous):
     drop_id = new_drop(shop, limitPerUser=1)
+    hidden = new_item(shop, dropId=drop_id, listed=False)
+    assert problem(anonymous.get(f"/api/drops/{drop_id}")) == (404, "drop_not_found")
     shown = new_item(shop, dropId=drop_id)
-    new_item(shop, dropId=drop_id, listed=False)
 
     drop = anonymous.get(f"/api/drops/{drop_id}").json()
     changed = shop.api.put(f"/api/drops/{drop_id}", json={**drop, "limitPerUser": None})
 
     assert (drop["name"], drop["limitPerUser"], [item["id"] for item in drop["items"]]) == ("Shoe", 1, [shown])
     assert (changed.status_code, changed.json()["limitPerUser"]) == (200, None)
+    whole = shop.api.get(f"/api/drops/{drop_id}").json()
+    assert ({item["id"] for item in whole["items"]}, "terms" in whole, "terms" in drop) == (
+        {hidden, shown},
+        True,
+        False,
+    )
     assert problem(anonymous.get("/api/drops/404")) == (404, "drop_not_found")
 
 

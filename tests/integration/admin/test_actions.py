@@ -14,6 +14,7 @@ from orders import models as orders
 from orders.models import Goods, LocalMessage
 from payments import accounts
 from payments import models as payments
+from tests.integration.admin.questions import agree
 from tests.integration.admin.support import (
     ITEMS,
     LEDGER,
@@ -206,7 +207,7 @@ def test_an_item_is_added_with_its_opening_stock(operator):
     new = form_of(operator.get(f"{ITEMS}add/")) | {"id": 1, "name": "Mill", "price": "9.90", "opening_stock": 7}
     for wrong in ({"price": "0"}, {"opening_stock": -1}, {"id": 0}, {"name": "a\tb"}, {"limit_per_user": 0}):
         assert "errorlist" in operator.post(f"{ITEMS}add/", new | wrong).text
-    assert operator.post(f"{ITEMS}add/", new).status_code == 302
+    assert agree(operator, f"{ITEMS}add/", operator.post(f"{ITEMS}add/", new)).redirect_chain
     assert "already exists" in operator.post(f"{ITEMS}add/", new).text
     assert counts() == (7, 0, 0)
     assert audit().balanced

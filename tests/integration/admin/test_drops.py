@@ -9,6 +9,7 @@ from operations.audit import audit
 from orders import catalog
 from orders.line import serving
 from orders.models import Drop, Goods
+from tests.integration.admin.questions import agree, question
 from tests.integration.admin.support import ITEMS, form_of, log, notices
 from tests.integration.line.support import entered, field
 
@@ -62,7 +63,6 @@ def test_a_mistake_creates_nothing_and_keeps_the_table(operator):
         refused = operator.edit(ADD, **RAFFLE | sizes("42", "43") | wrong)
         assert cause in refused.text
         assert form_of(refused)["size1-size"] == ["42"]
-    assert "Add a size below." in operator.edit(ADD, **RAFFLE).text
     assert (Drop.objects.count(), Goods.objects.count()) == (0, 0)
 
 
@@ -71,7 +71,9 @@ def test_a_stale_page_postpones_all_sizes_and_undoes_nothing(operator, runner):
     catalog.save_drop(1, {"limit_per_user": 2}, for_all={"paused": True, "listed": False})
     catalog.save_item(2, {"price": Decimal(190)})
 
-    operator.confirm(DROP, opened, starts_at_0="2040-01-08", **sizes("44"))
+    asked = operator.confirm(DROP, opened, starts_at_0="2040-01-08", **sizes("44"))
+    assert ("someone set “Paused” to yes." in question(asked), len(stored("id"))) == (True, 2)
+    agree(operator, DROP, asked)
 
     assert set(stored("starts_at", "paused", "listed", "line")) == {(START.replace(day=8), True, False, "raffle")}
     assert (stored("price"), Drop.objects.get().limit_per_user) == ([180, 190, 180], 2)
@@ -79,13 +81,85 @@ def test_a_stale_page_postpones_all_sizes_and_undoes_nothing(operator, runner):
     assert log()[1:] == [f"With its drop: {postponed}"] * 2 + [f"{postponed} New sizes: Runner, 44."]
 
 
-def test_a_term_in_which_the_items_differ_stays_until_it_is_set(operator, runner):
-    catalog.save_item(2, {"price": Decimal(190), "paused": True, "line": None})
-    operator.edit(DROP, name="Racer")
-    assert stored("price", "paused", "line") == [(180, False, "raffle"), (190, True, None)]
-    operator.edit(DROP, price="170", paused="False", line="")
-    assert stored("price", "paused", "line") == [(170, False, None)] * 2
-    assert log()[-1] == "Price: various → 170. Line: various → none. Paused: various → no."
+def test_a_drop_without_sizes_keeps_its_terms_for_them(operator):
+    operator.edit(ADD, **RAFFLE)
+    operator.edit(DROP, **sizes("42"))
+    operator.edit(f"{ITEMS}add/", id=2, name="Runner, 43", drop_id=1, opening_stock=1)
+    assert stored("price", "line", "starts_at") == [(180, "raffle", START)] * 2
+
+
+def test_an_items_own_term_stays_until_the_operator_agrees_to_replace_it(operator, runner):
+    catalog.save_item(1, {"price": Decimal(150), "paused": True})
+    operator.edit(DROP, limit_per_user=2, **sizes("44"))
+    assert stored("price", "paused") == [(150, True), (180, False), (180, False)]
+    assert "Paused: yes." in operator.get(DROP).text
+
+    asked = operator.edit(DROP, price="170")
+    assert "“Runner, 42”: its own “Price” is replaced with 170." in question(asked)
+    agree(operator, DROP, asked)
+    assert stored("price") == [170] * 3
+
+
+def test_a_rename_reaches_the_sizes_and_none_can_be_added_twice(operator, runner):
+    catalog.save_item(3, {"name": "Laces", "drop_id": 1}, 1)
+    operator.edit(DROP, name="Racer", **sizes("44"))
+    assert stored("name") == ["Racer, 42", "Racer, 43", "Laces", "Racer, 44"]
+    catalog.save_drop(1, {"name": "Walker"})
+    assert "already has “Racer, 42”" in operator.edit(DROP, **sizes("42")).text
+
+
+@pytest.mark.parametrize(
+    ("url", "fields", "said"),
+    [
+        (DROP, {"ends_at_0": "2004-01-08", "ends_at_1": "09:00"}, "the raffle is called off"),
+        (DROP, {"starts_at_0": "2004-01-01"}, "drawn at once, with no time to enter"),
+        (DROP, {"line": "", "starts_at_0": "", "starts_at_1": ""}, "opens to everyone now"),
+        (f"{ITEMS}1/change/", {"ends_at_0": "2004-01-08", "ends_at_1": "09:00"}, "the raffle is called off"),
+        (f"{ITEMS}add/", {"id": 3, "name": "Sock", "price": "4", "opening_stock": 9}, "9 units are free"),
+        (ADD, {"name": "Sock", "price": "4"} | sizes("S"), "“Sock, S”: the sale opens to everyone now"),
+        (ADD, RAFFLE | sizes("42"), "Drop 1 is already named “Runner”"),
+    ],
+)
+def test_a_save_with_a_grave_effect_asks_first(operator, runner, url, fields, said):
+    def everything():
+        return list(Goods.objects.order_by("id").values()), list(Drop.objects.order_by("id").values()), log()
+
+    before = everything()
+    asked = operator.edit(url, **fields)
+    assert said in question(asked)
+    assert (question(operator.confirm(url, asked)), everything()) == (question(asked), before)
+    assert not question(agree(operator, url, asked))
+    assert everything()[0] != before[0]
+
+
+def test_an_agreement_covers_more_entries_but_no_other_effect(operator, runner):
+    asked = operator.edit(DROP, ends_at_0="2004-01-08", ends_at_1="09:00")
+    instead = {"ends_at_0": "", "ends_at_1": "", "starts_at_0": "2004-01-01"}
+    assert "drawn at once" in question(agree(operator, DROP, asked, **instead))
+    entered("ann")
+    agree(operator, DROP, asked)
+    assert all(item.is_called_off for item in Goods.objects.all())
+
+
+def test_only_those_who_may_pause_can_pause_or_resume_by_a_form(clerk, runner):
+    catalog.save_item(3, {"name": "Sock", "price": Decimal(4)}, 1)
+    editor = clerk("orders.change_drop", "orders.change_goods")
+    editor.edit(DROP, paused="on", limit_per_user=5)
+    editor.edit(f"{ITEMS}3/change/", paused="on", name="Socks")
+    assert (stored("paused"), stored("name")[2], Drop.objects.get().limit_per_user) == ([False] * 3, "Socks", 5)
+
+    catalog.save_drop(1, {}, for_all={"paused": True})
+    editor.edit(DROP, paused="")
+    editor.edit(f"{ITEMS}1/change/", paused="")
+    assert "no permission" in editor.edit(f"{ITEMS}3/change/", drop_id=1).text
+    assert stored("paused") == [True, True, False]
+
+
+def test_a_card_can_be_required_only_where_cards_can_be_saved(operator, runner, settings):
+    assert "pay from balances" in operator.edit(DROP, requires_card="on").text
+    settings.PAYMENT_PROVIDER = "stripe"
+    operator.edit(DROP, requires_card="on")
+    assert stored("requires_card") == [True, True]
 
 
 def test_a_change_that_one_size_refuses_applies_to_none(operator, runner):
@@ -110,10 +184,10 @@ def test_a_drops_page_gives_no_right_over_items(clerk, runner):
     of_drops = ["orders.view_drop", "orders.add_drop", "orders.change_drop"]
     planner = clerk(*of_drops)
     planner.edit(DROP, limit_per_user=3, price="1", **sizes("44"))
-    planner.edit(ADD, **RAFFLE, **sizes("45"))
+    planner.edit(ADD, **RAFFLE | {"name": "Walker"}, **sizes("45"))
     planner.choose(DROPS, "call_off", 1, confirmed=1)
     assert "Runner, 42" not in planner.get(DROP).text
-    clerk(*of_drops, "orders.change_goods").edit(DROP, listed="False", **sizes("44"))
+    clerk(*of_drops, "orders.change_goods").edit(DROP, listed="", **sizes("44"))
     assert clerk("orders.view_drop", "orders.change_goods").get(DROP).status_code == 200
     assert stored("price", "ends_at", "listed") == [(180, None, False)] * 2
     assert list(Drop.objects.order_by("id").values_list("limit_per_user", flat=True)) == [3, None]

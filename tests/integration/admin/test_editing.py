@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group, Permission, User
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
 from orders.models import Goods
+from tests.integration.admin.questions import agree, question
 from tests.integration.admin.support import ITEMS, form_of, item, log
 
 ITEM = f"{ITEMS}1/change/"
@@ -73,6 +74,15 @@ def test_stale_forms_of_the_schedule_keep_what_was_changed_meanwhile(operator):
         interval.delete()
 
 
+def test_two_forms_that_change_one_field_ask_but_a_repeated_one_does_not(operator):
+    url = f"/admin/auth/group/{Group.objects.create(name='Support').pk}/change/"
+    opened = operator.get(url)
+    for _ in range(2):
+        assert not question(operator.confirm(url, opened, name="Help desk"))
+    assert "someone set “Name” to “Help desk”" in question(operator.confirm(url, opened, name="Care"))
+    assert Group.objects.get().name == "Help desk"
+
+
 def test_an_edited_time_survives_a_mistake_in_another_field(operator):
     item()
     mistake = operator.edit(ITEM, name="", starts_at_0="2040-01-01", starts_at_1="09:00")
@@ -100,7 +110,9 @@ def test_history_has_the_values_that_were_replaced(operator):
     item()
     opened = operator.get(ITEM)
     Goods.objects.update(price=11)
-    operator.confirm(ITEM, opened, price="12.00", listed="", limit_per_user=2)
+    asked = operator.confirm(ITEM, opened, price="12.00", listed="", limit_per_user=2)
+    assert "someone set “Price” to 11.00. You replace that with 12.00." in question(asked)
+    agree(operator, ITEM, asked)
     history = operator.get(f"{ITEMS}1/history/").text
     assert all(said in history for said in ("Price: 11.00 → 12.00.", "Limit per user: none → 2.", "Listed: yes → no."))
 
