@@ -14,6 +14,7 @@ MAX_MESSAGE_BYTES = 16 * 1024 * 1024  # RabbitMQ 4's own default.
 MAX_QUANTITY = 10_000  # Units in one line item.
 MAX_DROP_ITEMS = 500  # The drop's public answer has them all, in about 300 kB.
 MAX_LINE_ITEMS = 20  # In one order.
+MAX_IDENTITIES = 5  # That the shop gives one entry.
 MAX_METADATA_NAMES = 20
 MAX_METADATA_BYTES = 2000  # Its names and values together, in UTF-8.
 MAX_ADJUSTMENTS = 1_000  # Of one order.

@@ -30,6 +30,8 @@ class Code(StrEnum):
     SALE_PAUSED = "sale_paused", 409
     ENTRY_REQUIRED = "entry_required", 409
     ALREADY_ENTERED = "already_entered", 409
+    DUPLICATE_ENTRY = "duplicate_entry", 409
+    CARD_REQUIRED = "card_required", 409
     NO_LINE = "no_line", 409
     NOT_DRAWN = "not_drawn", 409
     INVALID_STATE = "invalid_state", 409
