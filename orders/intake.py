@@ -99,7 +99,8 @@ class _Batch:
         self._quotes: dict[tuple[tuple[Wanted, ...], Decimal | None], pricing.Quote | Refusal] = {}
 
         self._limited = {id: self._offers[id] for id in self.locked if self._offers[id].limits_buyers}
-        user_ids = {r.user_id for r in requests for each in r.wanted if each.goods_id in self._limited}
+        may_be_limited = requests if self._limited else ()
+        user_ids = {r.user_id for r in may_be_limited for each in r.wanted if each.goods_id in self._limited}
         self.holdings = Holdings(user_ids, self._limited.values())
 
         # Most of a crowd has no order yet and asks once. Such a buyer repeats no key.

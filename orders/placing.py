@@ -17,9 +17,10 @@ from orders.outbox import kinds, outbox, shared_rows, writing
 from orders.pricing import Quote
 from orders.requests import OrderRequest
 
-_OF_THE_REQUEST = {"user_id": "text", "idempotency_key": "text", "reference": "text"}
-_OF_THE_QUOTE = {**line_items.COLUMNS, "shipping": "numeric", "amount": "numeric"}
-_COLUMNS = Columns(order_sn="uuid", **_OF_THE_REQUEST, ship_to="jsonb", metadata="jsonb", **_OF_THE_QUOTE)
+# A quote travels once, and each of its orders gives its position.
+_OWN = {"user_id": "text", "idempotency_key": "text", "reference": "text", "ship_to": "jsonb", "metadata": "jsonb"}
+_OF_ORDERS = Columns(quote="int", order_sn="uuid", **_OWN)
+_OF_QUOTES = Columns(**line_items.COLUMNS, shipping="numeric", amount="numeric")
 
 ADD_TRACEPARENTS = """
     UPDATE local_message AS m SET content = content || jsonb_build_object('traceparent', r.traceparent)
@@ -50,17 +51,18 @@ def _write(accepted: Sequence[NewOrder], now: datetime, *, share: bool) -> None:
     # Sorted by key, two batches that share keys on different items cannot deadlock on the unique index.
     accepted = sorted(accepted, key=lambda new: (new.request.user_id, new.request.idempotency_key or ""))
     order_sns = new_order_sns(now, len(accepted))
-    numbered = list(zip(order_sns, accepted, strict=True))
-    quotes = {id(quote): quote for _, quote, _ in accepted}
-    samples = {id(new.quote): order_sn for order_sn, new in numbered}
-    columns = {key: _columns_of(quote) for key, quote in quotes.items()}
-    has_carts = any(len(quote.line_items) > 1 for quote in quotes.values())
+    positions: dict[int, int] = {}  # By the identity of each quote. SQL counts from 1.
+    of_orders = [positions.setdefault(id(quote), len(positions) + 1) for _, quote, _ in accepted]
+    quotes = list({id(quote): quote for _, quote, _ in accepted}.values())
+    samples = dict(zip(of_orders, order_sns, strict=True))
+    has_carts = any(len(quote.line_items) > 1 for quote in quotes)
     *_, read_back = query_each(
         ORDERS,
         [line_items.WRITE_NAMES, _statement(share=share, has_carts=has_carts), READ_ORDERS],
-        **_COLUMNS.of(_row(order_sn, request, columns[id(quote)]) for order_sn, (request, quote, _) in numbered),
+        **_OF_ORDERS.of(map(_row, of_orders, order_sns, accepted)),
+        **_OF_QUOTES.of(map(_columns_of, quotes)),
         **kinds.parameters(),
-        names=line_items.names_of(quote.line_items for quote in quotes.values()),
+        names=line_items.names_of(quote.line_items for quote in quotes),
         now=now,
         first=min(order_sns),
         last=max(order_sns),
@@ -69,29 +71,32 @@ def _write(accepted: Sequence[NewOrder], now: datetime, *, share: bool) -> None:
         except_statuses=as_array(()),
     )
     documents = {sample["orderSn"]: sample for sample in (orjson.loads(text) for (text,) in read_back)}
-    for order_sn, (request, quote, order) in numbered:
-        order.update(documents[samples[id(quote)]])
+    for order_sn, position, (request, _, order) in zip(order_sns, of_orders, accepted, strict=True):
+        order.update(documents[samples[position]])
         order["orderSn"], order["userId"], order["reference"] = order_sn, request.user_id, request.reference
         order["shipTo"], order["metadata"] = request.ship_to or None, request.metadata or {}
     outbox.nudge_after_commit(len(order_sns))
 
 
 def _columns_of(quote: Quote) -> tuple[object, ...]:
-    shipping = None if quote.shipping is None else str(quote.shipping)
-    return *line_items.to_columns(quote.line_items), shipping, str(quote.amount)
+    return *line_items.to_columns(quote.line_items), quote.shipping, quote.amount
 
 
-def _row(order_sn: str, request: OrderRequest, of_the_quote: tuple[object, ...]) -> tuple[object, ...]:
+def _row(quote: int, order_sn: str, new: NewOrder) -> tuple[object, ...]:
+    request = new.request
     ship_to = as_json(request.ship_to) if request.ship_to else None
     metadata = as_json(request.metadata) if request.metadata else None
-    return order_sn, request.user_id, request.idempotency_key, request.reference, ship_to, metadata, *of_the_quote
+    return quote, order_sn, request.user_id, request.idempotency_key, request.reference, ship_to, metadata
 
 
 @functools.cache
 def _statement(*, share: bool, has_carts: bool) -> str:
+    of_its_quote = ", ".join(f"(%({name})s::{kind}[])[quote]" for name, kind in _OF_QUOTES.types.items())
     insert = f"""
-        INSERT INTO orders ({_COLUMNS.names}, created_at, shared_message_id)
-        SELECT *, %(now)s, {"(SELECT id FROM shared)" if share else "NULL"} FROM {_COLUMNS.unnest}
+        INSERT INTO orders (order_sn, {", ".join(_OWN)}, {_OF_QUOTES.names}, created_at, shared_message_id)
+        SELECT order_sn, {", ".join(_OWN)}, {of_its_quote},
+            %(now)s, {"(SELECT id FROM shared)" if share else "NULL"}
+        FROM {_OF_ORDERS.unnest} AS new ({_OF_ORDERS.names})
     """
     if share:
         returning = "*" if has_carts else "goods_id, quantity"
