@@ -29,8 +29,9 @@ class Buyers:
         self._tickets = asyncio.Semaphore(0)
 
     async def open_items(self) -> None:
-        for id, price, units, shipping, _ in self._plan.items:
+        for id, price, units, shipping, _, has_started in self._plan.items:
             terms = {} if shipping is None else {"shipping": str(shipping)}
+            terms |= {} if has_started else {"startsAt": "2999-01-01T00:00:00Z"}
             await shop.open_item(self._targets[0], id, name=f"Item {id}", price=price, stock=units, **terms)
 
     async def run(self) -> None:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 CENT = Decimal("0.01")
 MOST_UNITS = 3  # Of one item in one order.
 SHARE_OF_CARTS = 0.2
+SHARE_OF_MEMBERS = 0.1
+MEMBERS_PAY = Decimal("0.9")  # Of each item's price.
 ORDERS_PER_CONTENDER = 20
 SHARED_ACCOUNTS = 10
 OTHER_SIZE = 5  # The item that buyers swap for. Nobody orders it.
@@ -85,6 +87,7 @@ class Item(NamedTuple):
     units: int
     shipping: Decimal | None = None
     scarce: bool = False
+    has_started: bool = True
 
 
 class Buyer(NamedTuple):
@@ -92,11 +95,15 @@ class Buyer(NamedTuple):
     user_id: str
     wants: dict[Item, int]  # Units, in the order in which the request lists them.
     habit: Habit
+    is_member: bool = False  # The shop gives them a discount, and lets them order early.
+
+    def price_of(self, item: Item) -> Decimal:
+        return (item.price * MEMBERS_PAY).quantize(CENT) if self.is_member else item.price
 
     @property
     def amount(self) -> Decimal:
         shipping = max(item.shipping or Decimal(0) for item in self.wants)
-        return shipping + sum(item.price * units for item, units in self.wants.items())
+        return shipping + sum(self.price_of(item) * units for item, units in self.wants.items())
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,7 @@ def draw_plan(seed: int, orders: int, probes: int, cards: bool = False) -> Plan:
     cheap = Item(2, Decimal("0.57" if cards else "0.07"), plenty)
     scarce = Item(3, Decimal("1234.56"), contenders, shipping=Decimal("25.00"), scarce=True)
     extra = Item(4, Decimal("12.50"), plenty, shipping=Decimal("0.00"))
+    presale = Item(6, Decimal("140.00"), plenty, shipping=Decimal("6.00"), has_started=False)
     firsts = chance.choices([hot, cheap], [4, 1], k=orders) + [scarce] * contenders
     chance.shuffle(firsts)
     shares = CARD_HABITS if cards else HABITS
@@ -129,10 +137,12 @@ def draw_plan(seed: int, orders: int, probes: int, cards: bool = False) -> Plan:
         if chance.random() < SHARE_OF_CARTS:
             items += chance.sample([item for item in (hot, cheap, extra) if item != first], chance.randint(1, 2))
             chance.shuffle(items)
+        if is_member := chance.random() < SHARE_OF_MEMBERS:
+            items = [presale if item == hot else item for item in items]
         wants = {item: chance.randint(1, MOST_UNITS) for item in items}
-        buyers.append(Buyer(f"order-{number}", user_id, wants, habit))
+        buyers.append(Buyer(f"order-{number}", user_id, wants, habit, is_member))
     probing = [Buyer(f"probe-{number}", f"probe-{number}", {hot: 1}, Habit.PAYS) for number in range(probes)]
-    items = [hot, cheap, scarce, extra, Item(OTHER_SIZE, Decimal("95.00"), plenty)]
+    items = [hot, cheap, scarce, extra, presale, Item(OTHER_SIZE, Decimal("95.00"), plenty, shipping=Decimal("4.90"))]
     return Plan(items, buyers, probing, {} if cards else _balances(buyers + probing, chance), cards)
 
 

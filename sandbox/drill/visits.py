@@ -131,8 +131,12 @@ class Visitor:
 
     async def _place(self) -> Document | None:
         buyer = self._buyer
-        wanted = [{"goodsId": item.id, "quantity": units} for item, units in buyer.wants.items()]
-        body = {"userId": buyer.user_id, **({"lineItems": wanted} if wanted[1:] else wanted[0])}
+        wanted = [
+            {"goodsId": item.id, "quantity": units, "price": str(buyer.price_of(item)) if buyer.is_member else None}
+            for item, units in buyer.wants.items()
+        ]
+        body = {"userId": buyer.user_id, "early": buyer.is_member}
+        body |= {"lineItems": wanted} if wanted[1:] else wanted[0]
         return await self._ask("POST", "/api/orders", body, "sold_out" if any(i.scarce for i in buyer.wants) else None)
 
     async def _pay_again(self, declined: Document) -> bool:
