@@ -1,6 +1,6 @@
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -8,15 +8,17 @@ from typing import IO, Any
 from django.core.management import CommandError, CommandParser
 
 from common.commands import SeckillCommand
+from common.databases import PAYMENTS
 from common.requirements import require
-from operations.exporting import EXPORTS, FORMATS, Period, parse_moment
+from operations.exporting import EXPORTS, FORMATS, Period, parse_moment, payouts
+from payments.providers import provider, takes_cards
 
 
 class Command(SeckillCommand):
     help = "Write a period's rows as CSV, xlsx or JSON Lines, and their totals to standard error."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("table", choices=EXPORTS)
+        parser.add_argument("table", choices=[*EXPORTS, payouts.NAME])
         parser.add_argument(
             "--from",
             dest="start",
@@ -42,31 +44,62 @@ class Command(SeckillCommand):
             period = Period(*(None if text is None else parse_moment(text) for text in (start, end)))
         except ValueError as error:
             raise CommandError(str(error)) from None
+        self.stderr.style_func = None  # Totals are not errors.
+        if table == payouts.NAME:
+            self._export_payouts(period, options)
+        else:
+            self._export_table(table, period, options)
+
+    def _export_table(self, table: str, period: Period, options: dict[str, Any]) -> None:
         export = EXPORTS[table].narrowed(options["user"], options["item"], not options["no_addresses"])
         if export.goods_id is not None and not export.has_item:
             raise CommandError(f"The {table} export knows no items, so it takes no --item.")
-        output = options.get("output") and Path(options["output"])
+        require("The export", databases=(export.table.database,))
+        totals = export.no_totals()
+        output = self._write(table, period, lambda kind: export.file(kind, period, totals), options)
+        lines = (
+            f"{each.name}: {each.amount} in {each.rows} row{'' if each.rows == 1 else 's'}" for each in totals.lines()
+        )
+        self._report(f"{table.capitalize()} {period}{export.unit}", lines, output)
+
+    def _export_payouts(self, period: Period, options: dict[str, Any]) -> None:
+        if options["user"] is not None or options["item"] is not None:
+            raise CommandError("A payout is exported whole, so it takes no --user or --item.")
+        if not takes_cards():
+            raise CommandError("SECKILL_PAYMENT_PROVIDER is balance, so there are no payouts.")
+        require("The export", databases=(PAYMENTS,))
+        export = payouts.Payouts(provider())
+        output = self._write(payouts.NAME, period, lambda kind: export.file(kind, period), options)
+        self._report(f"Payouts {period}", export.lines, output)
+        if export.unbalanced:
+            raise CommandError(f"The rows of these payouts do not add up to them: {', '.join(export.unbalanced)}.")
+
+    def _write(
+        self, name: str, period: Period, pieces: Callable[[str], Iterable[bytes]], options: dict[str, Any]
+    ) -> Path | None:
+        """Returns the file that it wrote, or None for standard output."""
+        output = Path(options["output"]) if options.get("output") else None
         ending = output.suffix.lower().removeprefix(".") if output else ""
         kind = options.get("format") or (ending if ending in FORMATS else "csv")
         if output and output.is_dir():
-            output /= export.file_name(period, kind)
+            output /= f"{name}-{period.in_file_name()}.{kind}"
         if kind == "xlsx" and not output and sys.stdout.isatty():
             raise CommandError("A workbook needs --output FILE.")
-        require("The export", databases=(export.table.database,))
-        totals = export.no_totals()
         try:
             with _opened(output) as file:
-                file.writelines(export.file(kind, period, totals))
+                file.writelines(pieces(kind))
                 file.flush()
         except BrokenPipeError:
             raise
         except OSError as error:
             failure = f"Cannot write {output}" if output else "The export is incomplete"
             raise CommandError(f"{failure}: {error.strerror}.") from None
-        self.stderr.style_func = None  # Totals are not errors.
-        self.stderr.write(f"{table.capitalize()} {period}{export.unit}:")
-        for total in totals.lines():
-            self.stderr.write(f"  {total.name}: {total.amount} in {total.rows} row{'' if total.rows == 1 else 's'}")
+        return output
+
+    def _report(self, heading: str, lines: Iterable[str], output: Path | None) -> None:
+        self.stderr.write(f"{heading}:")
+        for line in lines:
+            self.stderr.write(f"  {line}")
         if output:
             self.stderr.write(f"Written to {output}")
 
