@@ -140,7 +140,7 @@ def transactional(
             tries_left = 1 if nested else TRIES
             while True:
                 tries_left -= 1
-                reused, opening = connection.connection is not None, Opening(bounds)
+                reused, was_new, opening = connection.connection is not None, connection.is_new, Opening(bounds)
                 try:
                     with transaction.atomic(using=alias), connection.execute_wrapper(opening):
                         connection.standby_wait = max(wait, connection.standby_wait) if nested else wait
@@ -150,7 +150,7 @@ def transactional(
                         return result
                 except (DatabaseError, InterfaceError) as error:
                     read_only = isinstance(error.__cause__, errors.ReadOnlySqlTransaction)
-                    stale = reused and ((read_only and not connection.is_new) or opening.found_connection_dead)
+                    stale = reused and ((read_only and not was_new) or opening.found_connection_dead)
                     if not tries_left or not (stale or lost_a_race(error)):
                         raise
                     if stale:

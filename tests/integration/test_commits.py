@@ -143,3 +143,10 @@ def test_a_read_only_database_gets_no_login_for_each_request(databases, monkeypa
         finally:
             db.execute(f"ALTER DATABASE {given['NAME']} RESET default_transaction_read_only")
     wait_until(lambda: is_served(ask))
+
+
+def test_a_write_on_an_older_connection_that_is_read_only_runs_again_on_a_new_one(databases):
+    query(ORDERS, "SET default_transaction_read_only = on")
+    time.sleep(READ_ONLY_SECONDS)
+    transactional(ORDERS)(add_group)()
+    assert Group.objects.exists()
