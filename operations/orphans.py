@@ -8,8 +8,7 @@ from common.messaging.inbox import RECORDS_PER_TRANSACTION
 from common.messaging.records import in_chunks
 from common.protocol.records import ReverseRecord
 from orders.documents import read_orders
-from payments import ledger
-from payments.cards import requests as card_requests
+from payments import ledger, reversing
 
 
 def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
@@ -31,5 +30,5 @@ def refund_orphans(order_sns: Sequence[str]) -> list[ReverseRecord]:
         requests.append({"orderSn": order_sn, "userId": charge.user_id, "amount": charge.amount})
     # Not through the queue: with no order to receive it, each answer would become a dead letter.
     for chunk in in_chunks(requests, RECORDS_PER_TRANSACTION):
-        card_requests.reverse(chunk, orphaned=True)
+        reversing.reverse(chunk, orphaned=True)
     return requests

@@ -1,28 +1,29 @@
 """Making adjustments: refunds of part of an order, returns and swaps, many to one transaction.
 
-Units move in that transaction. Money follows through the outbox, and `adjustments` records how it went.
+Units move in that transaction. Money follows through the outbox, as a row of `refunds`.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from django.db.models import prefetch_related_objects
+
 from common import currency, limits
+from common.batches import grouped
 from common.databases import ORDERS, as_array, query, transactional
-from common.protocol.records import DisputeStatus, RefundStatus
+from common.protocol.records import DisputeStatus
 from common.refusals import Code, Refusal, key_reused
-from orders import isolation, offers, stock, transitions
-from orders.adjustments import AdjustmentDocument, ReturnDocument, by_order, document_of
+from orders import isolation, offers, refunds, stock, transitions
+from orders.adjustments import AdjustmentDocument, ReturnDocument, document_of
 from orders.catalog import goods_not_found
 from orders.changes import order_not_found
 from orders.holdings import Holdings
 from orders.line_items import LineItem, replacing
 from orders.locks import wait_for_items
 from orders.models import Adjustment, Order, OrderStatus
-from orders.outbox import writing
 from orders.returns import Effect, effect_of
 from orders.returns import Return as Return
 from orders.sale_rules import Offer, naming
@@ -51,12 +52,9 @@ class Left(NamedTuple):
     units: dict[int, int]
 
 
-SUM_UP = f"""
-    SELECT sn::text, so_far.*, statement_timestamp() FROM unnest(%(order_sns)s::uuid[]) AS sn, LATERAL (
-        SELECT coalesce(max(number), 0),
-            coalesce(sum(refund) FILTER (WHERE refund_status = '{RefundStatus.PENDING}'), 0)
-        FROM adjustment WHERE order_sn = sn
-    ) AS so_far
+LAST_NUMBERS = """
+    SELECT sn::text, (SELECT coalesce(max(number), 0) FROM adjustment WHERE order_sn = sn)
+    FROM unnest(%(order_sns)s::uuid[]) AS sn
 """
 
 FIND_BY_KEY = """
@@ -75,21 +73,28 @@ def adjust(requests: Sequence[AdjustmentRequest]) -> list[Adjusted | Refusal]:
 
 
 def left_of(order: Order) -> Left:
-    [state] = _read_states([order]).values()
+    """From the order's row alone, so from one moment."""
     units: Counter[int] = Counter()
-    for item in order.line_items if state.has_units else ():
+    for item in order.line_items if _has_units(order) else ():
         units[item.goods_id] += item.kept
-    return Left(state.money_left, dict(units))
+    return Left(order.refundable, dict(units))
+
+
+def erased_key(order_sn: object, key: str) -> str:
+    """What an erasure leaves of an adjustment's key: enough to know a repeat, and not the text."""
+    return f"erased:{refunds.id_of(order_sn, key)}"
+
+
+def _has_units(order: Order) -> bool:
+    return order.paid_at is not None and not (order.status in ENDED and order.restock)
 
 
 @dataclass(slots=True)
 class _State:
     """An order, with the adjustments that it has had so far."""
 
-    order: Order
+    books: refunds.Books
     last_number: int
-    pending_refunds: Decimal
-    now: datetime
     new_line_items: list[LineItem] | None = None
 
     @property
@@ -98,50 +103,42 @@ class _State:
         return replacing(self.new_line_items) if self.new_line_items else {}
 
     @property
-    def money_left(self) -> Decimal:
-        """A refund that has failed counts in neither figure, so its amount is free again."""
-        return max(Decimal("0.00"), self.order.net_amount - self.pending_refunds)
+    def order(self) -> Order:
+        return self.books.order
 
-    @property
-    def has_units(self) -> bool:
-        order = self.order
-        return order.paid_at is not None and not (order.status in ENDED and order.restock)
+    def document_of(self, adjustment: Adjustment) -> AdjustmentDocument:
+        return document_of(adjustment, refunds.of_adjustments(self.books.refunds).get(adjustment.number))
 
-    def why_no_refund(self, amount: Decimal, paid_outside: bool) -> str | None:
+    def why_no_refund(self, amount: Decimal) -> str | None:
         order = self.order
         if order.dispute == DisputeStatus.OPEN:
             return "The payment is disputed. Nothing can be refunded until the dispute is decided."
-        if not (paid_outside and order.refund_status == RefundStatus.FAILED):
-            if order.paid_at is None:
-                return f"The order is {order.get_status_display()} and was never paid."
-            if order.status != OrderStatus.PAID and order.refund_status == RefundStatus.FAILED:
-                return "The order's whole refund has failed. Try that again, or record that it was paid outside."
-            if order.status != OrderStatus.PAID and (order.status == OrderStatus.REVERSING or order.refund_status):
-                return "The order is being refunded as a whole."
-        return f"Only {self.money_left} is left to refund." if amount > self.money_left else None
+        if order.paid_at is None and not order.refund_owed:
+            return f"The order is {order.get_status_display()} and was never paid."
+        if order.status != OrderStatus.PAID and order.refund_pending and not order.refund_owed:
+            return "The order is being refunded as a whole."
+        return f"Only {order.refundable} is left to refund." if amount > order.refundable else None
 
     def why_no_returns(self, returns: Sequence[Return]) -> str | None:
         status = self.order.get_status_display()
-        if not self.has_units:
+        if not _has_units(self.order):
             return f"The order is {status} and has no units that could come back."
         if self.order.status != OrderStatus.PAID and any(each.replace_with for each in returns):
             return f"The order is {status}, so nothing can be swapped."
         return None
 
 
-def _read_states(orders: Sequence[Order]) -> dict[str, _State]:
-    by_number = {str(order.pk): order for order in orders}
-    return {sn: _State(by_number[sn], *so_far) for sn, *so_far in query(ORDERS, SUM_UP, order_sns=as_array(by_number))}
-
-
 class _Batch:
     """One transaction's requests. Making it locks their orders, and then the items that a swap needs."""
 
     def __init__(self, requests: Sequence[AdjustmentRequest]) -> None:
-        order_sns = [request.order_sn for request in requests]
-        orders = Order.objects.filter(pk__in=order_sns).order_by("pk").select_for_update(no_key=True)
-        self._states = _read_states(list(orders.prefetch_related("item_name")))
-        wanted = {"order_sns": as_array(order_sns), "keys": as_array(request.key for request in requests)}
+        every = refunds.lock([request.order_sn for request in requests])
+        prefetch_related_objects([books.order for books in every.values()], "item_name")
+        self._states = {
+            sn: _State(every[sn], last) for sn, last in query(ORDERS, LAST_NUMBERS, order_sns=as_array(every))
+        }
+        keys = [(r.order_sn, key) for r in requests for key in (r.key, erased_key(r.order_sn, r.key))]
+        wanted = {"order_sns": as_array(order_sn for order_sn, _ in keys), "keys": as_array(key for _, key in keys)}
         self._by_key = {(str(a.order_id), a.idempotency_key): a for a in Adjustment.objects.raw(FIND_BY_KEY, wanted)}
         self._made: list[Adjustment] = []
         self._to_stock: Counter[int] = Counter()
@@ -159,18 +156,22 @@ class _Batch:
             _require_sense(request)
             if (state := self._states.get(request.order_sn)) is None:
                 return order_not_found()
-            if earlier := self._by_key.get((request.order_sn, request.key)):
-                return Adjusted(document_of(earlier), True) if _is_repeat(request, earlier) else key_reused()
+            keys = request.key, erased_key(request.order_sn, request.key)
+            if earlier := next(filter(None, (self._by_key.get((request.order_sn, key)) for key in keys)), None):
+                document = state.document_of(earlier)
+                is_repeat = _is_repeat(request, document, is_erased=earlier.idempotency_key != request.key)
+                return Adjusted(document, True) if is_repeat else key_reused()
             effect = self._check(request, state)
         except Refusal as refusal:
             return refusal
-        return Adjusted(document_of(self._accept(request, state, effect)), False)
+        return Adjusted(state.document_of(self._accept(request, state, effect)), False)
 
     def write(self) -> None:
         if not self._made:
             return
-        made = by_order(Adjustment.objects.bulk_create(self._made))
-        writing.write_refund_requests(sorted({str(each.order_id) for each in self._made if each.refund}))
+        Adjustment.objects.bulk_create(self._made)
+        made = grouped((str(each.order_id), self._states[str(each.order_id)].document_of(each)) for each in self._made)
+        refunds.save([self._states[order_sn].books for order_sn in made])
         rows = [{"sn": order_sn, **self._states[order_sn].changes} for order_sn in sorted(made)]
         transitions.apply(transitions.Trigger.ADJUSTED, rows, adjustments=made)
         stock.move(from_frozen={}, to_stock=self._to_stock)
@@ -178,7 +179,10 @@ class _Batch:
     def _check(self, request: AdjustmentRequest, state: _State) -> Effect | None:
         if state.last_number >= limits.MAX_ADJUSTMENTS:
             raise Refusal(Code.INVALID_STATE, f"An order may have {limits.MAX_ADJUSTMENTS} adjustments.")
-        if request.refund and (why := state.why_no_refund(request.refund, request.paid_outside)):
+        if made := state.books.made_for(refunds.id_of(request.order_sn, request.key)):  # Before a restore.
+            if request.refund != made[0].amount:
+                raise key_reused()
+        elif request.refund and (why := state.why_no_refund(request.refund)):
             raise Refusal(Code.INVALID_STATE, why)
         if not request.returns:
             return None
@@ -215,18 +219,17 @@ class _Batch:
             if state.order.status not in ENDED:  # Its units have stopped counting already.
                 self._holdings.add(state.order.user_id, self._with_offers(effect.held))
         state.last_number += 1
-        state.pending_refunds += request.refund or 0
+        if request.refund:
+            refund_id = refunds.id_of(request.order_sn, request.key)
+            state.books.ask_for_part(refund_id, state.last_number, request.refund, request.paid_outside)
         adjustment = Adjustment(
             order_id=state.order.pk,
             number=state.last_number,
             idempotency_key=request.key,
-            refund=request.refund,
-            paid_outside=request.paid_outside,
             returns=_documents_of(request.returns),
             note=request.note,
-            refund_status=RefundStatus.PENDING.value if request.refund else None,
             made_by=request.made_by,
-            created_at=state.now,
+            created_at=state.books.now,
         )
         self._made.append(adjustment)
         self._by_key[request.order_sn, request.key] = adjustment
@@ -246,9 +249,10 @@ def _require_sense(request: AdjustmentRequest) -> None:
         raise Refusal(Code.INVALID_REQUEST, "returns: each quantity must be at least 1")
 
 
-def _is_repeat(request: AdjustmentRequest, earlier: Adjustment) -> bool:
-    asked = request.refund, request.paid_outside, _documents_of(request.returns), request.note
-    return asked == (earlier.refund, earlier.paid_outside, earlier.returns, earlier.note)
+def _is_repeat(request: AdjustmentRequest, earlier: AdjustmentDocument, is_erased: bool) -> bool:
+    asked = request.refund and f"{request.refund:.2f}", request.paid_outside, _documents_of(request.returns)
+    same_words = is_erased or request.note == earlier["note"]
+    return same_words and asked == (earlier["refund"], earlier["paidOutside"], earlier["returns"])
 
 
 def _documents_of(returns: Sequence[Return]) -> list[ReturnDocument]:

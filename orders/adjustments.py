@@ -1,18 +1,18 @@
-"""An order's adjustments as the API shows them, and recording what payments says of their refunds."""
+"""An order's adjustments as the API shows them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from common.batches import grouped
-from common.databases import as_json
-from common.protocol.records import RefundStatus, ResultRecord
+from common.protocol.records import RefundSource, RefundStatus
 from common.values import MoneyText
+from orders import events
 from orders.documents import TimeText, time_text
-from orders.locks import lock_orders
-from orders.models import Adjustment
+from orders.models import Adjustment, Refund
+from orders.refunds import of_adjustments
 
 
 class ReturnDocument(TypedDict):
@@ -34,45 +34,31 @@ class AdjustmentDocument(TypedDict):
     createdAt: TimeText
 
 
-# A refund can fail days after it succeeded, but a failed one never comes back. So reports may arrive in any order.
-RECORD_OUTCOMES = f"""
-    UPDATE adjustment AS a SET refund_status = r.status, answered_at = now(),
-        failure_reason = CASE WHEN r.status = '{RefundStatus.FAILED}' THEN coalesce(r.reason, 'unknown') END
-    FROM jsonb_to_recordset(%(rows)s) AS r (sn uuid, number int, status text, reason text)
-    WHERE a.order_sn = r.sn AND a.number = r.number AND a.refund_status NOT IN (r.status, '{RefundStatus.FAILED}')
-    RETURNING a.*
-"""
-
-
-def document_of(adjustment: Adjustment) -> AdjustmentDocument:
+def document_of(adjustment: Adjustment, refund: Refund | None) -> AdjustmentDocument:
     return {
         "orderSn": str(adjustment.order_id),
         "number": adjustment.number,
-        "refund": None if adjustment.refund is None else f"{adjustment.refund:.2f}",
-        "paidOutside": adjustment.paid_outside,
+        "refund": f"{refund.amount:.2f}" if refund else None,
+        "paidOutside": refund is not None and refund.source == RefundSource.OUTSIDE,
         "returns": adjustment.returns,
         "note": adjustment.note,
-        "refundStatus": adjustment.refund_status,  # type: ignore[typeddict-item]
-        "failureReason": adjustment.failure_reason,
+        "refundStatus": refund and refund.status,  # type: ignore[typeddict-item]
+        "failureReason": refund.reason if refund and refund.status == RefundStatus.FAILED else None,
         "createdAt": time_text(adjustment.created_at),
     }
 
 
-def by_order(adjustments: Sequence[Adjustment]) -> dict[str, list[AdjustmentDocument]]:
-    in_turn = sorted(adjustments, key=lambda adjustment: adjustment.number)
-    return dict(grouped((str(each.order_id), document_of(each)) for each in in_turn))
+def documents_of(adjustments: Sequence[Adjustment]) -> list[AdjustmentDocument]:
+    """Reads their refunds."""
+    order_sns, numbers = {each.order_id for each in adjustments}, {each.number for each in adjustments}
+    rows = grouped((row.order_sn, row) for row in Refund.objects.filter(order_sn__in=order_sns, number__in=numbers))
+    refunds = {order_sn: of_adjustments(rows[order_sn]) for order_sn in order_sns}
+    return [document_of(each, refunds[each.order_id].get(each.number)) for each in adjustments]
 
 
-def record_outcomes(reports: Sequence[ResultRecord]) -> dict[str, list[AdjustmentDocument]]:
-    """Inside a transaction. Returns the adjustments that changed, whose orders the caller must then announce."""
-    rows = {
-        (report["orderSn"], refund["number"]): {"sn": report["orderSn"], **refund}
-        for status in (RefundStatus.SUCCEEDED, RefundStatus.FAILED)  # Of two outcomes, the failure is the later.
-        for report in reports
-        for refund in report.get("refunds") or ()
-        if refund["status"] == status
-    }
-    if not rows:
-        return {}
-    lock_orders({report["orderSn"] for report in reports})
-    return by_order(list(Adjustment.objects.raw(RECORD_OUTCOMES, {"rows": as_json(list(rows.values()))})))
+def for_events(numbers: Mapping[str, Collection[int]]) -> dict[str, list[AdjustmentDocument]]:
+    """These adjustments of each order, if anyone receives events."""
+    wanted = {order_sn: some for order_sn, some in numbers.items() if some and events.wanted()}
+    found = Adjustment.objects.filter(order_id__in=wanted, number__in={n for some in wanted.values() for n in some})
+    documents = documents_of([each for each in found if each.number in wanted[str(each.order_id)]])
+    return grouped((document["orderSn"], document) for document in documents)

@@ -3,13 +3,13 @@
 Each function takes order numbers and returns, for each, the order as it then stands or a Refusal.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from common.databases import ORDERS, transactional
 from common.refusals import Code, Refusal
-from orders import transitions
+from orders import refunds, transitions
 from orders.documents import OrderDocument, read_orders
-from orders.locks import lock_orders
+from orders.models import OrderStatus
 from orders.outbox import finishing
 from orders.transitions import Trigger
 
@@ -38,12 +38,16 @@ def refund(order_sns: Sequence[str], restock: bool = False) -> list[OrderOrRefus
 
     An order that was refunded at the provider has had no request yet, so the first can still restock it.
     """
-    lock_orders(order_sns)
-    asked = transitions.apply(Trigger.REFUND, _rows(order_sns, restock=restock))
-    if others := [order_sn for order_sn in order_sns if order_sn not in asked]:
-        asked |= transitions.apply(Trigger.RETRY_REFUND, _rows(others))
-        if restock:
-            transitions.apply(Trigger.RESTOCK, _rows(others, restock=True))
+    every = refunds.lock(order_sns)
+    restockable = [order_sn for order_sn, books in every.items() if restock and not books.rest_was_asked]
+    asked = {order_sn: books for order_sn, books in every.items() if books.ask_for_the_rest()}
+    first = {order_sn for order_sn, books in asked.items() if books.order.status == OrderStatus.PAID}
+    for order_sn in first:
+        asked[order_sn].order.status = OrderStatus.REVERSING  # For its figures. The trigger stores it.
+    refunds.save(asked.values())
+    transitions.apply(Trigger.REFUND, _rows(first, restock=restock))
+    restocked = transitions.apply(Trigger.RESTOCK, _rows(restockable, restock=True))
+    transitions.apply(Trigger.ADJUSTED, _rows(asked.keys() - first - restocked))
     return _outcomes(order_sns, "refunded", lambda order: order["orderSn"] in asked or order["paidAt"] is not None)
 
 
@@ -51,7 +55,7 @@ def order_not_found() -> Refusal:
     return Refusal(Code.ORDER_NOT_FOUND, "There is no such order.")
 
 
-def _rows(order_sns: Sequence[str], **more: object) -> list[dict[str, object]]:
+def _rows(order_sns: Iterable[str], **more: object) -> list[dict[str, object]]:
     return [{"sn": order_sn, **more} for order_sn in sorted(order_sns)]  # Sorted is the lock order.
 
 

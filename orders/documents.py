@@ -59,7 +59,7 @@ class OrderDocument(TypedDict):
     quantity: Annotated[int | None, _OF_THE_ONLY_ONE, raw("o.quantity")]
     amount: Annotated[MoneyText, quoted("o.amount")]
     status: Annotated[StatusName, quoted(_STATUS_NAME)]
-    failureReason: Annotated[str | None, text("o.failure_reason")]
+    failureReason: Annotated[str | None, text("coalesce(o.refund_problem, o.failure_reason)")]
     reference: Annotated[str | None, text("o.reference")]
     paymentRef: Annotated[str | None, text("o.payment_ref")]
     createdAt: Annotated[TimeText, moment("o.created_at")]
@@ -90,6 +90,14 @@ class OrderDocument(TypedDict):
         str,
         Field(pattern=r"^-?[0-9]+\.[0-9]{2}$", description="The money that the shop holds now."),
         quoted(NET_AMOUNT_SQL),
+    ]
+    refundPending: Annotated[
+        MoneyText, Field(description="Money on its way back."), quoted("coalesce(o.refund_pending, 0.00)")
+    ]
+    refundOwed: Annotated[
+        MoneyText,
+        Field(description="Money of failed refunds that no later refund has made good."),
+        quoted("coalesce(o.refund_owed, 0.00)"),
     ]
 
 

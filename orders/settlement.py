@@ -1,23 +1,18 @@
 """Applying the payment service's results: each moves its order, and finishes the request that it answers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from common.databases import ORDERS, as_array, query, transactional
 from common.messaging.inbox import Leftovers
 from common.messaging.publisher import publisher
 from common.messaging.records import Rejected, encode
 from common.protocol import topology
-from common.protocol.records import (
-    ReceiptRecord,
-    RefundStatus,
-    ResultRecord,
-    ResultStatus,
-    dispute_of,
-    refund_status_of,
-)
-from orders import adjustments, isolation, transitions
-from orders.outbox import finishing, writing
+from common.protocol.records import ReceiptRecord, ResultRecord, ResultStatus
+from orders import adjustments, isolation, refunds, reports, transitions
+from orders.outbox import finishing
+from orders.statuses import OrderStatus
 from orders.stock import Moved
 from orders.transitions import Trigger
 
@@ -25,8 +20,9 @@ Results = Sequence[ResultRecord]
 
 REQUIRED = {ResultStatus.AWAITING_BUYER: ("paymentUrl",), ResultStatus.REPORT: ("revision", "refundedAmount")}
 
-WHOLLY_REFUNDED = """
-    SELECT order_sn::text FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND refunded_amount >= amount
+BEING_REFUNDED = f"""
+    SELECT order_sn::text FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[])
+        AND status = {OrderStatus.REVERSING} AND (paid_at IS NOT NULL OR refund_owed IS NOT NULL)
 """
 
 
@@ -77,73 +73,71 @@ def _settle_checkouts(results: Results) -> set[str]:
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_declines(results: Results) -> set[str]:
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"sn": r["orderSn"], "attempt": r.get("attempt"), "reason": r.get("errorMessage") or "declined"}
         for r in results
     ]
 
-    def finish(declined: list[Moved]) -> None:
-        finishing.fail_pay_requests(results, declined)
-        finishing.fail_reversals([result["orderSn"] for result in results if not result.get("attempt")])
-
-    return transitions.apply(Trigger.DECLINED, rows, finish)
+    unnumbered = {row["sn"]: row["reason"] for row in rows if not row["attempt"]}  # These may answer a reversal.
+    every = {sn: books for sn, books in refunds.lock(unnumbered).items() if books.order.status == OrderStatus.REVERSING}
+    for order_sn, books in every.items():
+        reports.take_failure(books, unnumbered[order_sn])
+    finishing.fail_reversals(list(every))
+    failed = _save(every)
+    return failed | transitions.apply(Trigger.DECLINED, rows, lambda moved: finishing.fail_pay_requests(results, moved))
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_voids(results: Results) -> set[str]:
-    return _end(Trigger.VOIDED, {result["orderSn"]: None for result in results})
+    order_sns = [result["orderSn"] for result in results]
+    every = refunds.lock([order_sn for (order_sn,) in query(ORDERS, BEING_REFUNDED, order_sns=as_array(order_sns))])
+    for books in every.values():
+        reports.take_void(books)
+    refunds.save(every.values())
+    return _end(Trigger.VOIDED, order_sns)
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_refunds(results: Results) -> set[str]:
-    return _end(Trigger.REFUNDED, {result["orderSn"]: result.get("paymentRef") for result in results})
+    every = refunds.lock({result["orderSn"] for result in results})
+    for result in results:
+        if books := every.get(result["orderSn"]):
+            reports.take_refunded(books, result.get("paymentRef"))
+    return _save(every, refunded=every.keys())
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_reports(results: Results) -> set[str]:
-    newest = {r["orderSn"]: r for r in sorted(results, key=lambda r: (r["orderSn"], r["revision"]))}
-    rows = [
-        {
-            "sn": order_sn,
-            "revision": report["revision"],
-            "refunded": report["refundedAmount"],
-            "net": report.get("netAmount"),
-            "dispute": dispute_of(report),
-            "refund_status": refund_status_of(report),
-            "reason": report.get("errorMessage"),
-            "ref": report.get("paymentRef"),
-        }
-        for order_sn, report in newest.items()
-    ]
-    # A repeated request is answered with the same revision, so requests are finished whatever the revision is.
-    answered = adjustments.record_outcomes(results)
-    reported = transitions.apply(Trigger.REPORTED, rows, adjustments=answered)
-    if only_answered := sorted(answered.keys() - reported):
-        transitions.apply(Trigger.ADJUSTED, [{"sn": order_sn} for order_sn in only_answered], adjustments=answered)
-    finishing.finish_reported(results)
-
-    whole = {order_sn for order_sn in reported if refund_status_of(newest[order_sn]) == RefundStatus.SUCCEEDED}
-    whole |= {order_sn for (order_sn,) in query(ORDERS, WHOLLY_REFUNDED, order_sns=as_array(reported))}
-    if whole:
-        _end(Trigger.REFUNDED, dict.fromkeys(sorted(whole)))
-    writing.write_postponed_reversals(list(answered))
-    return reported | answered.keys()
+    every = refunds.lock({result["orderSn"] for result in results})
+    newest = {r["orderSn"]: r for r in sorted(results, key=lambda r: r["revision"] or 0) if r["orderSn"] in every}
+    refunded = {order_sn for order_sn, report in newest.items() if reports.take_report(every[order_sn], report)}
+    return _save(every, refunded)
 
 
-def _end(trigger: Trigger, refs: dict[str, str | None]) -> set[str]:
+def _save(every: Mapping[str, refunds.Books], refunded: Collection[str] = ()) -> set[str]:
+    """Each order that shows a change gets one new version, and one event."""
+    changed = refunds.save(every.values())
+    answered = adjustments.for_events({order_sn: books.moved_on for order_sn, books in every.items()})
+    whole = {order_sn for order_sn, books in every.items() if books.order.refunded >= books.order.amount}
+    ended = _end(Trigger.REFUNDED, whole.union(refunded), answered)
+    transitions.apply(Trigger.ADJUSTED, [{"sn": sn} for sn in sorted(changed - ended)], adjustments=answered)
+    return changed | ended
+
+
+def _end(trigger: Trigger, order_sns: Collection[str], answered: Mapping[str, list[Any]] | None = None) -> set[str]:
     """A void or a refund answers every request that its order has open."""
 
     def finish(ended: list[Moved]) -> None:
         finishing.retire_current_pay_requests(ended, "the order has ended")
-        finishing.finish_reversals(list(refs), [order.order_sn for order in ended])
-        finishing.finish_expiries(list(refs))
+        finishing.finish_reversals(list(order_sns), [order.order_sn for order in ended])
+        finishing.finish_expiries(list(order_sns))
 
-    return transitions.apply(trigger, [{"sn": order_sn, "ref": ref} for order_sn, ref in refs.items()], finish)
+    return transitions.apply(trigger, [{"sn": order_sn} for order_sn in sorted(order_sns)], finish, answered)
 
 
-def _send_receipts(reports: Results) -> None:
+def _send_receipts(told: Results) -> None:
     """After the commit, and not through the outbox: payments repeats a report whose receipt is lost."""
-    if receipts := [ReceiptRecord(orderSn=report["orderSn"], received=report["revision"] or 0) for report in reports]:
+    if receipts := [ReceiptRecord(orderSn=report["orderSn"], received=report["revision"] or 0) for report in told]:
         publisher.publish_records(topology.REVERSE, [encode(receipt) for receipt in receipts])
 
 

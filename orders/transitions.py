@@ -1,4 +1,4 @@
-"""The order's state machine. EDGES is all of it: no other code changes an order.
+"""The order's state machine. EDGES is all of it: no other code changes an order's status.
 
 Each trigger is one guarded UPDATE, built from its edges. Messages, events and stock follow from the rows that it
 matched, so a trigger that fits no edge changes nothing, and a repeat is harmless. Every match raises `version`.
@@ -16,7 +16,6 @@ from django.utils import timezone
 
 from common import limits
 from common.databases import ORDERS, as_json, query
-from common.protocol.records import DisputeStatus, RefundStatus
 from orders import addresses, events, line_items, stock
 from orders.line_items import shortest_time_to_pay
 from orders.models.order import FINAL, OrderStatus
@@ -33,16 +32,14 @@ class Trigger(Enum):
     CHECKOUT_OPENED = auto()
     VOIDED = auto()
     REFUNDED = auto()
-    REPORTED = auto()
     # From the TTL queue or the sweep.
     TIMER = auto()
     # From a buyer, a shop or an operator.
     PAY_AGAIN = auto()
     CANCEL = auto()
     REFUND = auto()
-    RETRY_REFUND = auto()
     RESTOCK = auto()
-    # An adjustment was made, or payments has said how its refund went.
+    # An adjustment was made, or `refunds` has changed the order's figures.
     ADJUSTED = auto()
 
 
@@ -61,7 +58,6 @@ ATTEMPTING = (PENDING, AWAITING_BUYER)
 AT_CHECKOUT = (AWAITING_BUYER,)
 VOIDABLE = (AWAITING_BUYER, REVERSING)
 REFUNDABLE = (*UNPAID, PAID, REVERSING)  # Unasked too, and before the result of the charge has come.
-REVERSED = (REVERSING, REFUNDED, CLOSED)
 ANY = tuple(OrderStatus)
 
 ALWAYS = "true"
@@ -76,12 +72,7 @@ MAY_PAY_AGAIN = f"o.close_at > now() AND o.attempt < {limits.MAX_ATTEMPTS}"
 # The guard of an edge that keeps the status must refuse a repeat, which would raise the version for nothing.
 UNKNOWN_CHARGE = "o.paid_at IS NULL AND NOT o.charged_while_unpaid"
 UNKNOWN_REF = "o.paid_at IS NULL AND r.ref IS NOT NULL AND r.ref IS DISTINCT FROM o.payment_ref"
-UNKNOWN_REFUND = "(o.refunded_amount IS NULL OR o.payment_ref IS NULL AND r.ref IS NOT NULL)"
-REVERSAL_FAILED = "r.attempt IS NULL AND r.reason IS DISTINCT FROM o.failure_reason"
-NEWER_REPORT = "r.revision > o.report_revision"
-REFUND_HELD_UP = f"""o.refund_status IS NOT NULL AND o.refund_retries < {limits.MAX_ATTEMPTS}
-    AND {kinds.PAID_OUTSIDE_IS_BOOKED}"""
-REFUNDED_UNASKED = "o.paid_at IS NOT NULL AND NOT o.refund_asked AND NOT o.restock"
+UNITS_STAYED_SOLD = "o.paid_at IS NOT NULL AND NOT o.restock"
 
 
 def _close_at(setting: str) -> dict[str, str]:
@@ -90,40 +81,16 @@ def _close_at(setting: str) -> dict[str, str]:
 
 
 _REF = {"payment_ref": "coalesce(r.ref, o.payment_ref)"}
-_FIRST_REF = {"payment_ref": "coalesce(o.payment_ref, r.ref)"}
 _REASON = {"failure_reason": "r.reason"}
 _NO_REASON = {"failure_reason": "NULL"}
-_NOT_HELD_UP = _NO_REASON | {"refund_status": "NULL"}
 _PAID = _REF | _NO_REASON | {"paid_at": "now()", "ship_to": addresses.completed_by("r.ship_to")}
 _CHARGED_LATE = _REF | {"charged_while_unpaid": "true"}
 _DECLINED = _REASON | _close_at("%(close_delay_ms)s")
 _OPENED = _REF | {"payment_url": "r.url"} | _close_at("%(pay_within_ms)s")
-_REFUND_FAILED = _REASON | {"refund_status": f"'{RefundStatus.FAILED}'", "charged_while_unpaid": "o.paid_at IS NULL"}
-# Once payments reports on an order, only its reports say how the refund stands: a result may be older.
-_REVERSED = {column: f"CASE WHEN o.report_revision > 0 THEN o.{column} END" for column in _NOT_HELD_UP}
-_VOIDED = _REVERSED | {"charged_while_unpaid": "false"}
-# An empty `refunded_amount` now means all of it.
-_LESS_THAN_ALL = "o.disputed_amount IS NOT NULL OR o.report_revision > 0 AND o.refund_status IS NOT NULL"
-_REFUNDED = _FIRST_REF | _REVERSED | {"refunded_amount": f"CASE WHEN {_LESS_THAN_ALL} THEN o.refunded_amount END"}
-_LATE_REFUND = _FIRST_REF | {"refunded_amount": "coalesce(o.refunded_amount, o.amount)"}
-_REPORT = {
-    **_FIRST_REF,
-    **_REASON,
-    "report_revision": "r.revision",
-    "refunded_amount": "r.refunded",
-    "dispute": f"coalesce(r.dispute, CASE WHEN o.dispute IS NOT NULL THEN '{DisputeStatus.WON}' END)",
-    # Without a net amount, a dispute is taken to hold all that is left.
-    "disputed_amount": f"""CASE WHEN r.net IS NOT NULL OR r.dispute <> '{DisputeStatus.WON}'
-        THEN nullif(o.amount - r.refunded - coalesce(r.net, 0), 0) END""",
-    # A refund that was held up has no open request any more, so it counts as pending until it ends.
-    "refund_status": f"""CASE WHEN r.refund_status IS NOT NULL THEN nullif(r.refund_status, '{RefundStatus.SUCCEEDED}')
-        WHEN o.status = {REVERSING} AND o.refund_status IS NOT NULL THEN '{RefundStatus.PENDING}' END""",
-}
-_ASKED = {"restock": "r.restock", "refund_asked": "true"}
-_REFUND = _NOT_HELD_UP | _ASKED
+_VOIDED = _NO_REASON | {"charged_while_unpaid": "false"}
+_RESTOCK = {"restock": "r.restock"}
 _NO_URL = {"payment_url": "NULL"}
 _NEXT_ATTEMPT = _NO_REASON | {"attempt": "o.attempt + 1"}
-_RETRIED = _NOT_HELD_UP | {"refund_retries": "o.refund_retries + 1"}
 _UNITS = line_items.REPLACE
 
 T, SELL, RELEASE = Trigger, stock.sell, stock.release
@@ -137,12 +104,9 @@ EDGES = [
     Edge((CLOSED,),     T.CHARGED,         UNKNOWN_CHARGE,   None,           None,    kinds.REVERSE,      _CHARGED_LATE),
     Edge(ATTEMPTING,    T.DECLINED,        LAST_CHANCE,      CLOSED,         RELEASE, None,               _REASON),
     Edge(ATTEMPTING,    T.DECLINED,        CURRENT_ATTEMPT,  PAY_FAILED,     None,    kinds.DELAY,        _DECLINED),
-    Edge((REVERSING,),  T.DECLINED,        REVERSAL_FAILED,  None,           None,    None,               _REFUND_FAILED),
     Edge((PENDING,),    T.CHECKOUT_OPENED, CURRENT_ATTEMPT,  AWAITING_BUYER, None,    kinds.DEADLINE,     _OPENED),
     Edge(VOIDABLE,      T.VOIDED,          ALWAYS,           CLOSED,         RELEASE, None,               _VOIDED),
-    Edge(REFUNDABLE,    T.REFUNDED,        ALWAYS,           REFUNDED,       RELEASE, None,               _REFUNDED),
-    Edge((CLOSED,),     T.REFUNDED,        UNKNOWN_REFUND,   None,           None,    None,               _LATE_REFUND),
-    Edge(ANY,           T.REPORTED,        NEWER_REPORT,     None,           None,    None,               _REPORT),
+    Edge(REFUNDABLE,    T.REFUNDED,        ALWAYS,           REFUNDED,       RELEASE, None,               _NO_REASON),
     Edge((PAY_FAILED,), T.TIMER,           TIME_IS_UP,       CLOSED,         RELEASE, None,               {}),
     # Only payments knows whether the buyer paid in the last second, so the timer asks it to decide.
     Edge(AT_CHECKOUT,   T.TIMER,           NOT_YET_EXPIRED,  None,           None,    kinds.EXPIRE,       _NO_URL),
@@ -150,10 +114,10 @@ EDGES = [
     # A declined order has no charge in flight and closes at once. The others may have, so payments is asked.
     Edge((PAY_FAILED,), T.CANCEL,          ALWAYS,           CLOSED,         RELEASE, None,               {}),
     Edge(ATTEMPTING,    T.CANCEL,          ALWAYS,           REVERSING,      None,    kinds.REVERSE,      {}),
-    Edge((PAID,),       T.REFUND,          ALWAYS,           REVERSING,      None,    kinds.REVERSE,      _REFUND),
-    Edge(REVERSED,      T.RETRY_REFUND,    REFUND_HELD_UP,   None,           None,    kinds.REFUND_AGAIN, _RETRIED),
+    # `refunds` has added the row for all that is left, and written its request.
+    Edge((PAID,),       T.REFUND,          ALWAYS,           REVERSING,      None,    None,               _RESTOCK),
     # The money went back at the provider, before the shop could say what becomes of the units.
-    Edge((REFUNDED,),   T.RESTOCK,         REFUNDED_UNASKED, None,           RELEASE, None,               _ASKED),
+    Edge((REFUNDED,),   T.RESTOCK,         UNITS_STAYED_SOLD, None,          RELEASE, None,               _RESTOCK),
     # `adjusting` has checked the change under the order's lock, and moves the units itself.
     Edge(ANY,           T.ADJUSTED,        ALWAYS,           None,           None,    None,               _UNITS),
 ]
@@ -161,11 +125,10 @@ EDGES = [
 
 # What a trigger may bring. Each row of `apply` has `sn`, and those of the others that its edges use.
 _ROW_FIELDS = {
-    "int": ("attempt", "revision", "quantity"),
+    "int": ("attempt", "quantity"),
     "bigint": ("goods_id",),
-    "text": ("reason", "ref", "url", "dispute", "refund_status"),
+    "text": ("reason", "ref", "url"),
     "bool": ("restock",),
-    "numeric": ("refunded", "net"),
     "jsonb": ("ship_to", "line_items"),
 }
 _RETURNING_MOVED = f"""
@@ -185,6 +148,8 @@ def apply(
     `finish` is given the orders whose status changed, to finish their requests. It runs at its place in the
     lock order: after the orders, and before the items. `adjustments` go into their orders' events.
     """
+    if not rows:
+        return set()
     matched = query(
         ORDERS,
         _UPDATES[trigger],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from operator import attrgetter
+from typing import NamedTuple
 
 from common.databases import PAYMENTS, Columns, as_array, query
 from payments.models import PayStatus, TranType
@@ -32,30 +33,38 @@ class LedgerRow:
 # When a row's money moved, as SQL.
 BOOKED_AT = "coalesce(moved_at, created_at)"
 
-# What a row adds to its user's balance, as SQL.
-EFFECT_ON_BALANCE = f"""
-    CASE WHEN status <> {PayStatus.SUCCEEDED} OR provider_ref IS NOT NULL
-            OR trantype IN ({TranType.VOID}, {TranType.OUTSIDE_REFUND}) THEN 0
-        WHEN trantype = {TranType.CHARGE} THEN -amount ELSE amount END
-"""
 
-# What a row adds to the money that the shop has taken for its order, by balance or by card.
-TAKINGS: dict[int, int] = {
-    TranType.CHARGE: 1,
-    TranType.LATE_PAYMENT: 1,
-    TranType.REFUND: -1,
-    TranType.OUTSIDE_REFUND: -1,
-    TranType.FAILED_REFUND: 1,
-    TranType.DISPUTE: -1,
-    TranType.DISPUTE_WON: 1,
+class Effect(NamedTuple):
+    """The sign with which a row's amount counts."""
+
+    takings: int  # Towards the money that the shop has taken for its order.
+    balance: int  # Towards its buyer's balance, unless it is card money, which has a `provider_ref`.
+
+
+# Every type of row says whose money it moves. One that is missing here moves nobody's.
+EFFECTS: dict[int, Effect] = {
+    TranType.TOP_UP: Effect(takings=0, balance=1),
+    TranType.CHARGE: Effect(takings=1, balance=-1),
+    TranType.REFUND: Effect(takings=-1, balance=1),
+    TranType.OUTSIDE_REFUND: Effect(takings=-1, balance=0),
+    TranType.VOID: Effect(takings=0, balance=0),
+    TranType.LATE_PAYMENT: Effect(takings=1, balance=0),
+    TranType.FAILED_REFUND: Effect(takings=1, balance=0),
+    TranType.DISPUTE: Effect(takings=-1, balance=0),
+    TranType.DISPUTE_WON: Effect(takings=1, balance=0),
 }
+TAKINGS = {kind: effect.takings for kind, effect in EFFECTS.items() if effect.takings}
+_BY_TYPE = " ".join(f"WHEN trantype = {kind} THEN {e.balance} * amount" for kind, e in EFFECTS.items() if e.balance)
+EFFECT_ON_BALANCE = f"""
+    CASE WHEN status <> {PayStatus.SUCCEEDED} OR provider_ref IS NOT NULL THEN 0 {_BY_TYPE} ELSE 0 END
+"""
 
 LOCK_USERS = "SELECT id, balance FROM users WHERE id = ANY (%(ids)s::text[]) ORDER BY id FOR NO KEY UPDATE"
 
 READ_ROWS = """
     SELECT xid::text, attempt, user_id, amount, trantype, reason, id, provider_ref
     FROM unnest(%(xids)s::uuid[]) AS wanted (order_sn),
-    LATERAL (SELECT * FROM pay WHERE xid = wanted.order_sn OFFSET 0) AS row
+    LATERAL (SELECT * FROM pay WHERE xid = wanted.order_sn {only} OFFSET 0) AS row
 """
 
 _COLUMNS = Columns(
@@ -92,9 +101,14 @@ def lock_balances(user_ids: Iterable[str]) -> dict[str, Decimal]:
     return dict(query(PAYMENTS, LOCK_USERS, ids=as_array(set(user_ids))))
 
 
-def rows_by_order(xids: Iterable[str]) -> dict[str, list[LedgerRow]]:
+def outcomes_by_order(xids: Iterable[str]) -> dict[str, list[LedgerRow]]:
+    """Only the rows that decide an attempt or a reversal."""
+    return rows_by_order(xids, only="AND attempt IS NOT NULL")
+
+
+def rows_by_order(xids: Iterable[str], only: str = "") -> dict[str, list[LedgerRow]]:
     rows: dict[str, list[LedgerRow]] = defaultdict(list)
-    for row in query(PAYMENTS, READ_ROWS, xids=as_array(set(xids))):
+    for row in query(PAYMENTS, READ_ROWS.format(only=only), xids=as_array(set(xids))):
         rows[row[0]].append(LedgerRow(*row))
     return rows
 

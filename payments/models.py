@@ -1,3 +1,4 @@
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from django.contrib.postgres.functions import RandomUUID
@@ -10,7 +11,12 @@ from common.databases import PAYMENTS
 from common.leases import AbstractLease
 from common.protocol import topology
 from common.protocol.dead_letters import AbstractOrderDeadLetter
+from common.protocol.records import RefundStatus
+from common.protocol.refunds import AbstractRefund
 from common.tallies import AbstractTally, Tallies
+
+if TYPE_CHECKING:
+    from payments.money import OrderMoney
 
 tallies = Tallies(PAYMENTS)
 
@@ -158,28 +164,18 @@ class Pay(models.Model):
         return f"{self.get_trantype_display()} {self.pk}"
 
 
-class PartialRefund(models.Model):
-    """A numbered refund that orders asked for, and how it went. Its row is what makes a repeat harmless."""
+class Refund(AbstractRefund):
+    """Its row is what makes a repeated request harmless."""
 
-    order_sn = models.UUIDField()
-    number = models.IntegerField()
-    amount = models.DecimalField(max_digits=18, decimal_places=2)
-    paid_outside = models.BooleanField()
-    status = models.TextField(help_text="Pending, succeeded or failed.")
-    reason = models.TextField(null=True, help_text="Why it is pending, or failed.")
+    attempt = models.SmallIntegerField(null=True, help_text="Of the checkout whose payment it is from, if any.")
     provider_ref = models.TextField(null=True, db_collation="C")
     key_number = models.IntegerField(default=1, help_text="Ends the idempotency key.")
-    number_reused = models.BooleanField(default=False, help_text="Another refund has since come with its number.")
-    created_at = models.DateTimeField(db_default=Now())
+    in_doubt_since = models.DateTimeField(null=True, help_text="When a call left it unknown whether it will be made.")
 
-    class Meta:
-        db_table = "partial_refund"
-        default_permissions = ()
-        constraints = [models.UniqueConstraint(fields=["order_sn", "number"], name="one_refund_per_number")]
-
-    def __str__(self) -> str:
-        """Also our id for it at the provider."""
-        return f"{self.order_sn}-{self.number}"
+    @property
+    def is_unmade(self) -> bool:
+        """As far as we know, the provider does not have it."""
+        return self.status == RefundStatus.PENDING and not self.provider_ref
 
 
 class CheckoutState(models.IntegerChoices):
@@ -225,27 +221,19 @@ class Checkout(models.Model):
 
     # From later requests.
     ending = models.SmallIntegerField(choices=Ending, default=Ending.NONE)
-    retry = models.SmallIntegerField(default=0)
     orphaned = models.BooleanField(default=False, help_text="Its order is gone, so no result is sent.")
 
     # From the provider.
-    state = models.SmallIntegerField(choices=CheckoutState, default=CheckoutState.NEW)
+    state = models.SmallIntegerField("outcome of the pay page", choices=CheckoutState, default=CheckoutState.NEW)
     reason = models.CharField(max_length=30, null=True, choices=DeclineReason)
     session_ref = models.TextField(null=True, db_collation="C")
     url = models.TextField(null=True, help_text="Set while the session may be payable.")
     payment_ref = models.TextField(null=True, db_collation="C")
-    paid = models.DecimalField(max_digits=18, decimal_places=2, default=0)
-    refunds = models.JSONField(default=dict, help_text="The amount, state and reason of each, by its id.")
+    paid = models.DecimalField(max_digits=18, decimal_places=2, default=Decimal(0))
     disputes = models.JSONField(default=dict, help_text="The state of each, and the money that it moved.")
     ship_to = models.JSONField(null=True, help_text="The address that the buyer gave on the page.")
-    refund_tried = models.BooleanField(default=False, help_text="Only a retry starts another.")
-    refund_failure = models.TextField(null=True, help_text="Why the last one was refused, or failed.")
 
-    # What orders is told.
-    refunded = models.DecimalField(max_digits=18, decimal_places=2, default=0)
-    disputed = models.BooleanField(default=False)
-    refund_status = models.TextField(null=True, help_text="Of the whole refund: pending, succeeded or failed.")
-    refund_problem = models.TextField(null=True, help_text="The words for a pending or failed one.")
+    # Of the order's report. One of its checkouts keeps them.
     revision = models.IntegerField(default=0)
     received = models.IntegerField(default=0)
     reply_at = models.DateTimeField(null=True)
@@ -260,7 +248,7 @@ class Checkout(models.Model):
     last_error = models.TextField(null=True)
 
     if TYPE_CHECKING:
-        partial_refunds: list[PartialRefund]  # Set by `partial_refunds.attach`.
+        order: OrderMoney  # Set by `batch.read_orders`.
 
     class Meta:
         db_table = "checkout"
@@ -272,7 +260,6 @@ class Checkout(models.Model):
         indexes = [
             models.Index(fields=["call", "due_at", "id"], condition=Q(call__isnull=False), name="checkout_calls"),
             models.Index(fields=["reply_at"], condition=Q(reply_at__isnull=False), name="checkout_replies"),
-            models.Index(fields=["id"], condition=Q(refund_problem__isnull=False), name="checkout_refund_problems"),
             models.Index(fields=["failures"], condition=Q(failures__gt=0), name="checkout_failures"),
             models.Index(fields=["id"], condition=Q(url__isnull=False), name="checkout_payable"),
         ]

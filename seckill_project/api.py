@@ -21,6 +21,7 @@ from orders.web import (
     order_changes,
     order_lists,
     order_reads,
+    order_refunds,
 )
 from payments import notification_route, user_routes
 from seckill_project import api_events, api_examples
@@ -31,6 +32,7 @@ ROUTES = [
     *order_reads.routes,
     *order_changes.routes,
     *order_adjustments.routes,
+    *order_refunds.routes,
     *items.routes,
     *draws.routes,
     *drops.routes,

@@ -32,6 +32,8 @@ _ORDER = {
     "status": "pending",
     "createdAt": time_text(_NOW),
     "refundedAmount": "0.00",
+    "refundPending": "0.00",
+    "refundOwed": "0.00",
     "disputed": False,
     "currency": "EUR",
     "lineItems": [{"goodsId": _ITEM_ID, "sku": _GOODS.sku, "quantity": 1, "price": "89.90", "returned": 0}],
@@ -49,6 +51,14 @@ _ADJUSTMENT: dict[str, object] = {
     "refundStatus": "pending",
     "failureReason": None,
     "createdAt": "2025-12-29T09:41:07.112000+00:00",
+}
+_REFUND = {
+    "amount": "10.00",
+    "status": "pending",
+    "reason": None,
+    "source": "shop",
+    "adjustment": 1,
+    "createdAt": _ADJUSTMENT["createdAt"],
 }
 _ENTRY_ID = "019b5683-1a40-7000-8b07-3e52c9d6f410"
 _NEW_ENTRY = {"userId": _BUYER, "goodsId": _ITEM_ID, "quantity": 1}
@@ -77,6 +87,7 @@ _BY_SCHEMA = {
     "OrderDocument": _ORDER,
     "OrderPage": {"items": [_ORDER], "nextCursor": None},
     "Refund": {"restock": False},
+    "RefundPage": {"items": [_REFUND], "nextCursor": None},
     "NewAdjustment": _NEW_ADJUSTMENT,
     "AdjustmentDocument": _ADJUSTMENT,
     "AdjustmentPage": {"items": [_ADJUSTMENT], "nextCursor": None},

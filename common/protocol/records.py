@@ -5,7 +5,15 @@ from decimal import Decimal
 from enum import IntEnum, StrEnum, auto
 from typing import Annotated, NotRequired
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, StringConstraints
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StringConstraints,
+)
 from typing_extensions import TypedDict
 
 from common import limits
@@ -31,8 +39,15 @@ class RefundStatus(StrEnum):
     FAILED = auto()
 
 
+class RefundSource(StrEnum):
+    SHOP = auto()
+    PROVIDER = auto()  # Made in its dashboard.
+    OUTSIDE = auto()  # The shop paid it by other means, so it is only booked.
+    LATE_PAYMENT = auto()  # Money that bought nothing, and goes back unasked.
+
+
 class DisputeStatus(StrEnum):
-    """In the order in which they can follow each other: a lost dispute can still be won on appeal."""
+    """An appeal can turn either verdict into the other."""
 
     OPEN = auto()
     LOST = auto()
@@ -81,6 +96,7 @@ Traceparent = Annotated[str | None, BeforeValidator(_if_well_formed)]
 Attempt = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_ATTEMPTS)]
 Revision = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
 RefundNumber = Annotated[int, Field(strict=True, ge=1, lt=2**31)]
+RefundId = Annotated[str, StringConstraints(strict=True, pattern=r"^[ -~]{1,400}$")]
 NetAmount = Annotated[Decimal, PlainValidator(_signed_amount)]
 PaymentUrl = Annotated[
     str, StringConstraints(strict=True, max_length=limits.MAX_URL_LENGTH), AfterValidator(_safe_to_link)
@@ -104,6 +120,7 @@ class MoneyRecord(OrderRecord):
 
 
 class NumberedRefund(TypedDict):
+    refundId: NotRequired[RefundId | None]  # Stays the same if a restore changes the number.
     number: RefundNumber
     refund: OrderAmount
     paidOutside: NotRequired[StrictBool | None]  # The shop gave it back by other means, so it is only booked.
@@ -149,9 +166,16 @@ class CheckoutRecord(PayRecord):
 
 
 class RefundReport(TypedDict):
-    number: RefundNumber
+    number: RefundNumber | None
     status: RefundStatus
     reason: NotRequired[Remark]
+    # Our own service lists every refund, also those without a number, and gives its whole row.
+    refundId: NotRequired[RefundId | None]
+    source: NotRequired[RefundSource]
+    amount: NotRequired[RefundedAmount]
+    stray: NotRequired[StrictBool]  # It is of a payment on a declined attempt's page.
+    createdAt: NotRequired[AwareDatetime]
+    failedAt: NotRequired[AwareDatetime | None]
 
 
 class ResultRecord(OrderRecord):
@@ -166,9 +190,10 @@ class ResultRecord(OrderRecord):
     revision: NotRequired[Revision | None]
     refundedAmount: NotRequired[RefundedAmount | None]
     netAmount: NotRequired[NetAmount | None]  # Negative if a dispute took the whole charge after a refund.
+    strayAmount: NotRequired[NetAmount]  # Held from payments on declined attempts. Only our own service gives it.
     disputed: NotRequired[StrictBool | None]
     dispute: NotRequired[DisputeStatus | None]
-    refunds: NotRequired[list[RefundReport] | None]  # Every numbered refund so far.
+    refunds: NotRequired[list[RefundReport] | None]
     refundStatus: NotRequired[RefundStatus | None]  # Of the whole refund. `succeeded` says the same as result 3.
     retry: NotRequired[Annotated[int, Field(strict=True, ge=0, lt=2**31)] | None]  # The last that was stored, or 0.
 

@@ -1,36 +1,14 @@
 """Attempts to pay at the provider."""
 
-from typing import Any
-
 from django.contrib import admin
 from django.db.models import Q
 
 from operations.admin import columns
-from operations.admin.filters import ListFilter, UserFilter
+from operations.admin.filters import UserFilter
 from operations.admin.lists import ListAdmin
-from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from orders.models import Order
-from payments.cards import money
 from payments.models import Checkout
-
-
-class RefundProblemFilter(ListFilter):
-    title = "refund"
-    parameter_name = "refund"
-    index_use = IndexUse.IN_ORDER
-    offered = [("held_up", "failed or pending")]
-
-    def condition(self, value: str) -> Q:
-        return Q(refund_problem__isnull=False) if value else Q()
-
-
-class PageOutcomeFilter(admin.ChoicesFieldListFilter):
-    """A refunded payment is among the paid ones here, so the title must not be the column's."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.title = "outcome of the pay page"
 
 
 class CheckoutUserFilter(UserFilter):
@@ -48,12 +26,11 @@ class CheckoutAdmin(ListAdmin):
     list_display = [
         "id",
         columns.order("order_sn"),
-        "state_now",
+        "state",
         columns.money("amount", "amount"),
-        columns.money("refunded", "refunded"),
+        columns.money("paid", "paid"),
         columns.column("call", "next call", str),
         columns.text("last_error", "last error"),
-        columns.text("refund_problem", "refund problem"),
         columns.time("created_at", "made"),
     ]
     details = [
@@ -65,12 +42,8 @@ class CheckoutAdmin(ListAdmin):
         columns.time("due_at", "next call due"),
         "failures",
     ]
-    list_filter = [CheckoutUserFilter, ("state", PageOutcomeFilter), "call", RefundProblemFilter]
+    list_filter = [CheckoutUserFilter, "state", "call"]
     search_help_text = "An exact order number or user id, or the provider's id of the session or the payment."
-
-    @admin.display(description="state")
-    def state_now(self, checkout: Checkout) -> str:
-        return money.summary(checkout)
 
     def matching(self, search: SearchText) -> Q:
         at_provider = Q(session_ref__in=search.texts) | Q(payment_ref__in=search.texts)

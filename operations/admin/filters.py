@@ -14,12 +14,11 @@ from django.utils import timezone
 
 from common.databases import ORDERS
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
-from operations import failed_refunds
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.snapshots import snapshot
 from orders.models import Goods, LocalMessage, MessageStatus, OrderStatus
-from orders.models.order import DISPUTED, in_status, with_item
+from orders.models.order import DISPUTED, REFUND_IS_OWED, in_status, with_item
 from orders.numbers import first_order_sn_at
 from orders.outbox import reading
 from payments.models import TranType
@@ -125,7 +124,7 @@ class TroubleFilter(ListFilter):
             case "stuck":
                 return Q(order_sn__in=_stuck_orders())
             case "refund_failed":
-                return Q(order_sn__in=list(failed_refunds.order_sns()[:ROWS_READ]))
+                return REFUND_IS_OWED
             case "disputed":
                 return DISPUTED
         raise IncorrectLookupParameters("no such trouble")

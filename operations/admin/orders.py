@@ -14,7 +14,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html_join
 
-from common.protocol.records import DisputeStatus, RefundStatus
+from common.protocol.records import DisputeStatus
 from common.refusals import Code, Refusal
 from operations import exporting
 from operations.admin import addresses, adjustments, columns
@@ -36,6 +36,7 @@ from orders import adjusting, changes
 from orders.line_items import LineItem
 from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
+from orders.refunds import REVERSED
 from orders.transitions import UNPAID
 from payments.providers import takes_cards
 
@@ -83,7 +84,7 @@ def refund(order: Order, restock: bool) -> str | None:
 
 
 def _refund_has_failed(order: Order) -> bool:
-    return order.refund_status == RefundStatus.FAILED
+    return bool(order.refund_owed) and order.status in REVERSED
 
 
 @action("Retry the refund", "refund", suits=_refund_has_failed, effect="Asks payments to try the failed refund again.")
@@ -92,9 +93,9 @@ def retry_refund(order: Order) -> str:
     if not _refund_has_failed(order):
         raise Refusal(Code.INVALID_STATE, "It has no failed refund.")
     _raise_refusal(changes.refund([str(order.order_sn)]))
-    if locked(order).refund_retries == order.refund_retries:
-        raise Refusal(Code.INVALID_STATE, "Its refund has been tried too often. Refund it at the provider.")
-    return f"Asked to try the refund again, after: {order.refund_cause}."
+    if locked(order).version == order.version:
+        raise Refusal(Code.INVALID_STATE, "Its refund has been tried too often. Pay it by other means.")
+    return f"Asked to refund {money(order.unrefunded)} again."
 
 
 def _earlier_refund(order: Order, restock: bool) -> str:

@@ -14,23 +14,25 @@ from operations.audit.order_money import LedgerRow, OrderRow, disagreement
 from operations.audit.report import Finding
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
 from orders.numbers import AFTER_ALL, BEFORE_ALL
-from orders.outbox.reading import ADJUSTMENT_HAS_A_REQUEST
 from payments.cards.facts import CHECKOUTS_UNDER_WAY
-from payments.models import PayStatus
+from payments.models import PayStatus, TranType
 
 PAGE = 10_000
 
 _ORDERS = f"""
-    SELECT order_sn::text, status, version, user_id, amount, {REFUNDED_AMOUNT_SQL}, {NET_AMOUNT_SQL}, dispute, (
-        SELECT json_agg(json_build_array(
-            a.number, a.refund::text, a.paid_outside, a.refund_status, a.failure_reason, {ADJUSTMENT_HAS_A_REQUEST}
-        ) ORDER BY a.number)
-        FROM adjustment AS a WHERE a.order_sn = o.order_sn AND a.refund IS NOT NULL
+    SELECT order_sn::text, status, version, user_id, amount, {REFUNDED_AMOUNT_SQL}, {NET_AMOUNT_SQL}, dispute,
+        coalesce(refund_pending, 0), (
+        SELECT json_object_agg(key, json_build_array((
+            SELECT number FROM adjustment WHERE order_sn = a.order_sn AND number = a.number
+        ), amount::text, source, status)) FROM refund AS a WHERE a.order_sn = o.order_sn AND a.number IS NOT NULL
     )
     FROM orders AS o
 """
 _LEDGER = f"""
-    SELECT xid::text, trantype, user_id, amount, provider_ref IS NOT NULL, refund_number
+    SELECT xid::text, trantype, user_id, amount, provider_ref IS NOT NULL, refund_number, (
+        SELECT json_object_agg(key, json_build_array(amount::text, source, status)) FROM refund
+        WHERE order_sn = pay.xid AND pay.trantype = {TranType.CHARGE}
+    )
     FROM pay WHERE status = {PayStatus.SUCCEEDED}
 """
 NEXT_ORDERS = f"{_ORDERS} WHERE order_sn > %(after)s ORDER BY o.order_sn LIMIT %(page)s"

@@ -10,24 +10,12 @@ from operations.erasing.pseudonyms import is_pseudonym
 from orders.statuses import ENDED, OrderStatus
 from payments.ledger import TAKINGS
 from payments.models import TranType
-from payments.partial_refunds import NUMBER_USED_BEFORE
 
 ZERO = Decimal(0)
 _REFUNDS = (TranType.REFUND, TranType.OUTSIDE_REFUND)
 _DISPUTES = (TranType.DISPUTE, TranType.DISPUTE_WON)
 
 Fault = tuple[str, str]  # The name of a check, and what is wrong.
-
-
-class Refund(NamedTuple):
-    """That of an adjustment."""
-
-    number: int
-    amount: str
-    paid_outside: bool
-    status: str
-    reason: str | None
-    has_a_request: bool
 
 
 class OrderRow(NamedTuple):
@@ -38,7 +26,8 @@ class OrderRow(NamedTuple):
     refunded: Decimal
     net_amount: Decimal
     dispute: str | None
-    refunds: list[list[Any]] | None  # The fields of each `Refund`.
+    refund_pending: Decimal
+    refunds: dict[str, list[Any]] | None  # Of its adjustments, by key: the number, amount, source and status of each.
 
 
 class LedgerRow(NamedTuple):
@@ -47,6 +36,7 @@ class LedgerRow(NamedTuple):
     amount: Decimal
     by_card: bool
     refund_number: int | None
+    refunds: dict[str, list[str]] | None  # With a charge, those that payments has, by key: amount, source and status.
 
 
 def disagreement(order_sn: str, order: OrderRow | None, ledger: Sequence[LedgerRow]) -> Finding | None:
@@ -63,19 +53,17 @@ def _faults(order: OrderRow | None, ledger: Sequence[LedgerRow]) -> Iterator[Fau
         yield "charged_twice", f"has {len(charges)} charges"
     if not any(row.by_card for row in ledger) and not _balance_refunds_fit(charges, ledger):
         yield "wrong_refund", "has a refund that matches no charge"
-    if (order is None or order.status in ENDED) and (kept := _takings(ledger)) > 0:
+    if (order is None or order.status in ENDED) and (kept := _takings(ledger)) > (order.refund_pending if order else 0):
         yield "charge_without_sale", f"user {ledger[0].user_id!r} is charged {kept}"
     if order is None:
         return
     if charges and not _is_for(charges[0], order):
         charged, owed = charges[0], f"{order.amount} to {order.user_id!r}"
         yield "wrong_charge", f"{charged.amount} was charged to {charged.user_id!r}, not {owed}"
-    refunds = [Refund(*fields) for fields in order.refunds or ()]
-    yield from _faults_of_adjustments(refunds, ledger)
-    # The ledger may have a pending refund already, of which the order has not heard yet.
-    pending = {refund.number for refund in refunds if refund.status == RefundStatus.PENDING}
-    if order.status == OrderStatus.PAID or (order.status in ENDED and not pending):
-        yield from _faults_of_amounts(order, charges, [row for row in ledger if row.refund_number not in pending])
+    if charges:
+        yield from _faults_of_adjustments(order.refunds or {}, charges[0].refunds or {})
+    if order.status == OrderStatus.PAID or order.status in ENDED:
+        yield from _faults_of_amounts(order, charges, ledger)
 
 
 def _balance_refunds_fit(charges: Sequence[LedgerRow], ledger: Sequence[LedgerRow]) -> bool:
@@ -87,35 +75,34 @@ def _balance_refunds_fit(charges: Sequence[LedgerRow], ledger: Sequence[LedgerRo
     return to_the_payer and (_takings(ledger) == 0 if is_whole else _takings(ledger) >= 0)
 
 
-def _faults_of_adjustments(refunds: Sequence[Refund], ledger: Sequence[LedgerRow]) -> Iterator[Fault]:
-    known = {None, *(refund.number for refund in refunds)}
-    if strays := [row.refund_number for row in ledger if row.refund_number not in known]:
-        yield "adjustment", f"has no adjustment {strays[0]} with a refund, which the ledger has"
-    for number, amount, paid_outside, status, reason, has_a_request in refunds:
-        if reason == NUMBER_USED_BEFORE:  # The rows with its number are those of an adjustment that a restore lost.
-            continue
-        rows = [row for row in ledger if row.refund_number == number]
-        paid, asked = abs(_takings(rows)), Decimal(amount)
-        possible = {RefundStatus.SUCCEEDED: [asked], RefundStatus.FAILED: [ZERO], RefundStatus.PENDING: [ZERO, asked]}
-        if paid not in possible[RefundStatus(status)]:
-            yield "adjustment", f"its adjustment {number} shows {amount} as {status}, while the ledger gave back {paid}"
-        if any((row.trantype == TranType.OUTSIDE_REFUND) != paid_outside for row in rows):
-            yield "adjustment", f"its adjustment {number} and the ledger differ on whether it was paid outside"
-        if status == RefundStatus.PENDING and not has_a_request:
-            yield "stuck", f"its adjustment {number} is pending with no open request"
+def _faults_of_adjustments(ours: dict[str, list[Any]], theirs: dict[str, list[str]]) -> Iterator[Fault]:
+    for key, (number, amount, source, status) in ours.items():
+        there = theirs.get(key)
+        if number is None:
+            yield "adjustment", f"has a refund of {amount} whose adjustment is gone"
+        elif status == RefundStatus.PENDING and (there is None or there[:2] == [amount, source]):
+            continue  # Its request or its answer may be on the way.
+        elif there != [amount, source, status] and (there or status != RefundStatus.FAILED):
+            has = f"{there[0]} ({there[1]}) as {there[2]}" if there else "no such refund"
+            yield (
+                "adjustment",
+                f"its adjustment {number} shows {amount} ({source}) as {status}; payments has {has}",
+            )
 
 
 def _faults_of_amounts(order: OrderRow, charges: Sequence[LedgerRow], ledger: Sequence[LedgerRow]) -> Iterator[Fault]:
+    """The ledger may have a pending refund already, of which the order has not heard yet."""
+    has_a_stray = any(row.trantype == TranType.LATE_PAYMENT for row in ledger)  # It counts only in the net amount.
     if order.status == OrderStatus.PAID:
         # A disputed order stays paid, and so does one that is refunded in part.
         kept = _takings(row for row in ledger if row.trantype not in _DISPUTES)
-        if not charges or kept <= 0:
+        if not charges or kept + order.refund_pending <= 0:
             yield "sale_without_charge", "its charge was refunded" if charges else "has no charge"
-        if kept != order.amount - order.refunded:
+        if not (has_a_stray or 0 <= order.amount - order.refunded - kept <= order.refund_pending):
             yield "wrong_refund", f"shows {order.refunded} as refunded, while the ledger has kept {kept}"
-    if order.dispute is None and any(row.trantype == TranType.DISPUTE for row in ledger):
+    if order.dispute is None and any(row.trantype == TranType.DISPUTE for row in ledger) and not has_a_stray:
         yield "dispute", "shows no dispute, while the ledger has one"
-    if (net_amount := _takings(ledger)) != order.net_amount:
+    if not 0 <= order.net_amount - (net_amount := _takings(ledger)) <= order.refund_pending:
         yield "net_amount", f"shows a net amount of {order.net_amount}, while the ledger's is {net_amount:.2f}"
 
 

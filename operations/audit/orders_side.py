@@ -8,7 +8,8 @@ from common.protocol.records import RefundStatus
 from operations.audit.report import Finding
 from orders.line_items import FROZEN_UNITS, IS_PLAIN, LINE_ITEMS, SOLD_UNITS
 from orders.models import OrderStatus
-from orders.outbox.reading import LACKS_A_REQUEST
+from orders.models.order import REFUNDED_AMOUNT_SQL
+from orders.outbox.reading import LACKS_A_REQUEST, REFUND_LACKS_A_REQUEST
 
 PAGE = 10_000
 FIRST_UUID = "00000000-0000-0000-0000-000000000000"
@@ -62,12 +63,18 @@ LINE_ITEMS_UNLIKE_THEIR_ADJUSTMENTS = f"""
     ORDER BY d.order_sn, goods_id LIMIT %(page)s
 """
 
-ORDERS_WITH_TOO_MUCH_TO_REFUND = f"""
-    SELECT a.order_sn::text, sum(a.refund), coalesce(o.amount, 0)
-    FROM adjustment AS a LEFT JOIN orders AS o ON o.order_sn = a.order_sn
-    WHERE a.order_sn > %(after)s AND a.refund_status <> '{RefundStatus.FAILED}'
-    GROUP BY a.order_sn, o.amount HAVING sum(a.refund) > coalesce(o.amount, 0)
+_COUNTS = f"a.status = '{RefundStatus.SUCCEEDED}' AND NOT a.stray"
+ORDERS_UNLIKE_THEIR_REFUNDS = f"""
+    SELECT a.order_sn::text, coalesce(sum(a.amount) FILTER (WHERE {_COUNTS}), 0.00), {REFUNDED_AMOUNT_SQL}
+    FROM refund AS a LEFT JOIN orders AS o ON o.order_sn = a.order_sn WHERE a.order_sn > %(after)s
+    GROUP BY a.order_sn, o.refunded_amount
+    HAVING coalesce(sum(a.amount) FILTER (WHERE {_COUNTS}), 0) <> {REFUNDED_AMOUNT_SQL}
     ORDER BY a.order_sn LIMIT %(page)s
+"""
+
+REFUNDS_THAT_NOTHING_MOVES = f"""
+    SELECT DISTINCT ON (a.order_sn) order_sn::text, amount FROM refund AS a
+    WHERE order_sn > %(after)s AND {REFUND_LACKS_A_REQUEST} ORDER BY a.order_sn LIMIT %(page)s
 """
 
 
@@ -81,8 +88,10 @@ def findings() -> Iterator[Finding]:
     for order_sn, goods_id in all_rows(LINE_ITEMS_UNLIKE_THEIR_ADJUSTMENTS):
         detail = f"order {order_sn} shows other returns or swaps of item {goods_id} than its adjustments made"
         yield Finding("returns", order_sn, detail)
-    for order_sn, refunds, amount in all_rows(ORDERS_WITH_TOO_MUCH_TO_REFUND):
-        yield Finding("wrong_refund", order_sn, f"order {order_sn} has adjustments that refund {refunds} of {amount}")
+    for order_sn, refunds, shown in all_rows(ORDERS_UNLIKE_THEIR_REFUNDS):
+        yield Finding("wrong_refund", order_sn, f"order {order_sn} has refunds of {refunds}, but shows {shown}")
+    for order_sn, amount in all_rows(REFUNDS_THAT_NOTHING_MOVES):
+        yield Finding("stuck", order_sn, f"order {order_sn} has a pending refund of {amount} with no open request")
 
 
 def all_rows(sql: str, after: object = FIRST_UUID, database: str = ORDERS) -> Iterator[Any]:

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from common.databases import PAYMENTS, query
+from common.protocol.records import RefundStatus
 from operations.audit.orders_side import all_rows
 from operations.audit.report import Finding
 from payments.ledger import EFFECT_ON_BALANCE, TAKINGS
@@ -16,6 +17,15 @@ BALANCES_THAT_DISAGREE = f"""
         USING (id)
     WHERE id > %(after)s AND coalesce(balance, 0) <> coalesce(ledger.total, 0)
     ORDER BY id LIMIT %(page)s
+"""
+
+REFUNDS_THAT_DISAGREE = f"""
+    SELECT order_sn::text, sum(stored), sum(booked) FROM (
+        SELECT order_sn, amount AS stored, 0 AS booked FROM refund WHERE status = '{RefundStatus.SUCCEEDED}'
+        UNION ALL SELECT xid, 0, CASE trantype WHEN {TranType.FAILED_REFUND} THEN -amount ELSE amount END FROM pay
+        WHERE trantype IN ({TranType.REFUND}, {TranType.OUTSIDE_REFUND}, {TranType.FAILED_REFUND})
+    ) AS each WHERE order_sn > %(after)s
+    GROUP BY each.order_sn HAVING sum(stored) <> sum(booked) ORDER BY each.order_sn LIMIT %(page)s
 """
 
 MONEY = f"""
@@ -34,6 +44,8 @@ def balance_findings() -> Iterator[Finding]:
     for user_id, balance, total in all_rows(BALANCES_THAT_DISAGREE, after="", database=PAYMENTS):
         has = "no account" if balance is None else balance
         yield Finding("balance", user_id, f"user {user_id!r} has {has}, but their ledger adds up to {total}")
+    for order_sn, stored, booked in all_rows(REFUNDS_THAT_DISAGREE, database=PAYMENTS):
+        yield Finding("wrong_refund", order_sn, f"order {order_sn} has refunds of {stored}, but {booked} in the ledger")
 
 
 def totals() -> dict[str, dict[str, Any]]:

@@ -13,8 +13,9 @@ from common.messaging.outbox.models import FINISHED
 from operations.erasing.buyer import ERASED, Buyer, CannotErase, Counts
 from operations.models import Notice
 from orders import events
+from orders.adjusting import erased_key
 from orders.line import documents
-from orders.models import Adjustment, DeadLetter, Entry, EntryStatus, Order
+from orders.models import Adjustment, DeadLetter, Entry, EntryStatus, Order, Refund
 from orders.models.entry import EntryKey
 from orders.models.order import FINAL
 from orders.outbox import outbox
@@ -80,7 +81,7 @@ def erase(buyer: Buyer, orders: Sequence[Order], entries: Sequence[Entry]) -> Co
     counts = Counter(
         {
             "orders": _erase_orders(buyer, orders),
-            "adjustments": _erase_adjustments(buyer, orders),
+            "adjustments": _erase_adjustments(orders),
             "entries": _erase_entries(buyer, entries),
             "messages": _erase_messages(buyer, keys),
             "webhooks": _erase_webhooks(buyer, keys),
@@ -96,14 +97,16 @@ def erase(buyer: Buyer, orders: Sequence[Order], entries: Sequence[Entry]) -> Co
 
 def _erase_orders(buyer: Buyer, orders: Sequence[Order]) -> int:
     theirs = Order.objects.filter(pk__in=[order.pk for order in orders])
-    _erase_reasons(buyer, theirs)
+    _erase_reasons(buyer, theirs, "failure_reason", "refund_problem")
+    _erase_reasons(buyer, Refund.objects.filter(order_sn__in=[order.pk for order in orders]), "reason", "words")
     return theirs.update(user_id=buyer.pseudonym, idempotency_key=None, **_WITHOUT_DETAILS)
 
 
-def _erase_adjustments(buyer: Buyer, orders: Sequence[Order]) -> int:
-    theirs = Adjustment.objects.filter(order__in=orders)
-    _erase_reasons(buyer, theirs)
-    return theirs.update(note=None, idempotency_key=None)
+def _erase_adjustments(orders: Sequence[Order]) -> int:
+    theirs = list(Adjustment.objects.filter(order__in=orders))
+    for each in theirs:
+        each.note, each.idempotency_key = None, each.idempotency_key and erased_key(each.order_id, each.idempotency_key)
+    return Adjustment.objects.bulk_update(theirs, ["note", "idempotency_key"])
 
 
 def _erase_entries(buyer: Buyer, entries: Sequence[Entry]) -> int:
@@ -113,10 +116,12 @@ def _erase_entries(buyer: Buyer, entries: Sequence[Entry]) -> int:
     return theirs.update(user_id=buyer.pseudonym, **_WITHOUT_DETAILS)
 
 
-def _erase_reasons(buyer: Buyer, rows: QuerySet[Order] | QuerySet[Adjustment]) -> None:
-    for reason in set(rows.values_list("failure_reason", flat=True)):
-        if reason and (erased := buyer.out_of_text(reason)) != reason:
-            rows.filter(failure_reason=reason).update(failure_reason=erased[: limits.MAX_TEXT_LENGTH])
+def _erase_reasons(buyer: Buyer, rows: QuerySet[Order] | QuerySet[Refund], *columns: str) -> None:
+    """A payment service may have named the buyer in them."""
+    for column in columns:
+        for reason in set(rows.values_list(column, flat=True)):
+            if reason and (erased := buyer.out_of_text(reason)) != reason:
+                rows.filter(**{column: reason}).update(**{column: erased[: limits.MAX_TEXT_LENGTH]})
 
 
 def _erase_messages(buyer: Buyer, keys: Sequence[str]) -> int:

@@ -7,7 +7,7 @@ from common.databases import PAYMENTS, transactional
 from operations.erasing.buyer import Buyer, CannotErase, Counts, UsedMeanwhile
 from operations.erasing.pseudonyms import is_pseudonym
 from payments import ledger
-from payments.cards.batch import CheckoutBatch
+from payments.batch import Batch
 from payments.models import Checkout, DeadLetter, Pay, User
 
 
@@ -26,7 +26,7 @@ def details(user_id: str) -> list[str | None]:
 @transactional(PAYMENTS)
 def erase(buyer: Buyer) -> Counts:
     """All but the account, which is then empty."""
-    CheckoutBatch()  # Card work copies the id from a checkout to the ledger. Its lock comes before an account's.
+    Batch()  # Card work copies the id from a checkout to the ledger. Its lock comes before an account's.
     if balance := ledger.lock_balances([buyer.id]).get(buyer.id):
         raise CannotErase(f"they have a balance of {balance}. Pay it out, and record that as a negative top-up.")
     entries = Pay.objects.filter(user_id=buyer.id)

@@ -6,8 +6,9 @@ from common.values import ShipTo
 from operations.exporting.columns import Column, Kind, by_number
 from operations.exporting.export import Export, Table
 from orders import line_items
+from orders.line_items import has_item
 from orders.models import EntryStatus, OrderStatus
-from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL, has_item
+from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
 from payments.ledger import BOOKED_AT, TAKINGS
 from payments.models import PayStatus, TranType
 

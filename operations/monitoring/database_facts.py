@@ -9,7 +9,6 @@ from django_celery_beat.models import PeriodicTask
 from common.databases import ORDERS, PAYMENTS, StandbyWait, as_json, query, transactional
 from common.messaging.dead_letters import DeadLetterStatus
 from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
-from operations import failed_refunds
 from operations.models import AuditResult, Notice
 from operations.monitoring import history, periodic, wording
 from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Work
@@ -17,7 +16,7 @@ from orders import demand
 from orders.line import draw
 from orders.line_items import LINE_ITEMS, READS
 from orders.models import Goods, MessageStatus, Order, OrderStatus
-from orders.models.order import in_status
+from orders.models.order import REFUND_IS_OWED, in_status
 from orders.outbox.kinds import REFUND_AGAIN, REVERSE
 from orders.outbox.reading import RECORDS_IN_ROW, WAITING_ORDER
 from orders.webhooks import table as webhooks
@@ -39,7 +38,7 @@ OPEN_DEAD_LETTERS = f"""
 """
 
 # Each pair of statuses has a partial index on next_retry_time, which puts the longest wait first.
-# The request for a refund stays open while the refund is known to be pending or failed, which may take days.
+# An outside service may leave a reversal open while it says that the refund is pending or has failed, for days.
 WAITING_BY_STATUS = f"""
     SELECT status, sum(records), extract(epoch FROM clock_timestamp() - min(created_time)), min(id), count(*),
         coalesce(sum(records) FILTER (WHERE failed), 0), min(id) FILTER (WHERE failed)
@@ -49,7 +48,7 @@ WAITING_BY_STATUS = f"""
         FROM local_message AS m
         WHERE status IN {{statuses}} AND CASE
             WHEN status IN {UNANSWERED} AND business_type IN ('{REVERSE}', '{REFUND_AGAIN}')
-            THEN (SELECT refund_status IS NULL FROM orders WHERE order_sn = m.business_key)
+            THEN (SELECT refund_problem IS NULL FROM orders WHERE order_sn = m.business_key)
             END IS NOT FALSE
         ORDER BY next_retry_time LIMIT {COUNT_CAP}
     ) AS waiting GROUP BY status
@@ -67,7 +66,7 @@ NEWEST_MESSAGES_BY_STATUS = f"""
 # In a rush the very newest orders are all pending, so the search reaches past them, but only so far.
 _NEWEST_ANSWERED = f"""
     SELECT * FROM (
-        SELECT status, attempt, failure_reason, refund_status, created_at, close_at, paid_at, {READS}
+        SELECT status, attempt, failure_reason, created_at, close_at, paid_at, {READS}
         FROM orders ORDER BY order_sn DESC LIMIT {COUNT_CAP}
     ) AS newest WHERE status <> {OrderStatus.PENDING} LIMIT {RECENT}
 """
@@ -82,7 +81,6 @@ RECENT_OUTCOMES = f"""
         ARRAY(
             SELECT failure_reason FROM answered
             WHERE failure_reason IS NOT NULL AND status IN ({OrderStatus.PAY_FAILED}, {OrderStatus.CLOSED})
-                AND refund_status IS NULL
         ),
         (
             SELECT percentile_disc(ARRAY[0.5, 0.95])
@@ -150,7 +148,7 @@ def orders_facts() -> OrdersFacts:
         webhook_error=undelivered.values_list("last_error", flat=True).first(),
         webhooks=webhooks.backlog(),
         at_checkout=Order.objects.filter(in_status(OrderStatus.AWAITING_BUYER))[:COUNT_CAP].count(),
-        failed_refunds=failed_refunds.order_sns()[:COUNT_CAP].count(),
+        failed_refunds=Order.objects.filter(REFUND_IS_OWED)[:COUNT_CAP].count(),
         undrawn=list(undrawn),
         without_beacon=[id for id, drand_round in undrawn.items() if drand_round],
         switched_off=dict(switched_off.values_list("task", "name")),

@@ -111,6 +111,7 @@ def _causes(facts: Facts) -> Iterator[tuple[str, str]]:
 def _broker_causes(broker: BrokerFacts, explained: set[str]) -> Iterator[tuple[str, str]]:
     if broker.alarm:
         yield "broker_alarm", "the broker has raised a memory or disk alarm and blocks all publishing"
+    reversals = broker.queues.get(topology.REVERSE.queue)
     for name, queue in broker.queues.items():
         if queue is None:
             yield "queue_missing", f"{name} does not exist; `seckill setup` declares it"
@@ -118,7 +119,7 @@ def _broker_causes(broker: BrokerFacts, explained: set[str]) -> Iterator[tuple[s
             waiting = f", where {counted(queue.ready, 'message waits', 'messages wait')}" if queue.ready else ""
             if name != topology.REFUND.queue:
                 yield "no_consumer", f"nothing consumes {name}{waiting}; start the {STAGES[name].role}"
-            elif waiting:  # A payment service of the shop's own need not know this queue.
+            elif waiting and reversals and reversals.consumers:  # A shop's own service need not know this queue.
                 yield "no_consumer", f"nothing consumes {name}{waiting}; no payment service makes partial refunds"
 
 
@@ -176,8 +177,11 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
         if orders.audit and orders.audit.finding_count:
             found = counted(orders.audit.finding_count, "discrepancy", "discrepancies")
             yield "audit_failed", f"the audit found {found} ({ago(orders.audit.age_seconds)}); run `seckill audit`"
-        if failed := max(orders.failed_refunds, facts.provider.failed_refunds if facts.provider else 0):
-            yield "refund_failed", f"{counted(failed, 'refund has', 'refunds have')} failed"
+        if failed := orders.failed_refunds:
+            yield (
+                "refund_failed",
+                f"{counted(failed, 'refund has', 'refunds have')} failed, and the money is owed",
+            )
         if orders.undrawn:
             yield "draw_late", _late_draws(orders)
         if (orders.webhooks.oldest_seconds or 0) > WEBHOOK_LATE_SECONDS:

@@ -9,13 +9,15 @@ from django.contrib.admin.models import LogEntry
 
 from common.messaging.dead_letters import AbstractDeadLetter
 from common.messaging.outbox.models import FINISHED
+from common.protocol.records import RefundSource
 from operations.display import clock, money
 from operations.timeline import wording
 from operations.timeline.facts import Facts
-from orders.models import Adjustment, LocalMessage, MessageStatus, Order, OrderStatus
+from orders.models import Adjustment, LocalMessage, MessageStatus, Order, OrderStatus, Refund
 from orders.outbox import kinds
 from orders.outbox.kinds import ASKED_REVERSAL
 from orders.outbox.reading import name_of
+from orders.refunds import of_adjustments
 from orders.returns import Return
 from payments.models import Pay, PayStatus, TranType
 
@@ -44,9 +46,11 @@ class TimelineEvent(NamedTuple):
 
 
 def in_order(facts: Facts) -> list[TimelineEvent]:
+    refunds = of_adjustments(facts.refunds)
     events = [
         *(_of_order(facts.order, facts.item_names) if facts.order else ()),
-        *(event for adjustment in facts.adjustments for event in _of_adjustment(adjustment, facts.item_names)),
+        *(_of_adjustment(each, refunds.get(each.number), facts.item_names) for each in facts.adjustments),
+        *(_of_failure(refund, refund.failed_at) for refund in facts.refunds if refund.failed_at),
         *(event for message in facts.messages for event in _of_message(message)),
         *map(_of_ledger_entry, facts.ledger),
         *map(_of_dead_letter, facts.dead_letters),
@@ -69,16 +73,20 @@ def _of_order(order: Order, names: wording.ItemNames) -> Iterator[TimelineEvent]
         yield TimelineEvent(order.finished_at, "orders", what, f"{order.get_status_display()}; its {units}")
 
 
-def _of_adjustment(adjustment: Adjustment, names: wording.ItemNames) -> Iterator[TimelineEvent]:
+def _of_adjustment(adjustment: Adjustment, refund: Refund | None, names: wording.ItemNames) -> TimelineEvent:
     returns = [Return(r["goodsId"], r["quantity"], r["restock"], r["replaceWith"]) for r in adjustment.returns]
-    asked = " ".join(wording.adjustment(returns, adjustment.refund, adjustment.paid_outside, names))
+    amount, paid_outside = (refund.amount, refund.source == RefundSource.OUTSIDE) if refund else (None, False)
+    asked = " ".join(wording.adjustment(returns, amount, paid_outside, names))
     note = f" Note: {adjustment.note}" if adjustment.note else ""
     detail = f"adjustment {adjustment.number}, by {adjustment.made_by or 'the API'}: {asked}{note}"
-    yield TimelineEvent(adjustment.created_at, "operator" if adjustment.made_by else "orders", "adjusted", detail)
-    if adjustment.answered_at:
-        reason = f": {adjustment.failure_reason}" if adjustment.failure_reason else ""
-        detail = f"the refund of adjustment {adjustment.number} {adjustment.refund_status}{reason}"
-        yield TimelineEvent(adjustment.answered_at, "orders", "settled", detail)
+    return TimelineEvent(adjustment.created_at, "operator" if adjustment.made_by else "orders", "adjusted", detail)
+
+
+def _of_failure(refund: Refund, at: datetime) -> TimelineEvent:
+    whose = f" for adjustment {refund.number}" if refund.number else ""
+    return TimelineEvent(
+        at, "orders", "settled", f"the refund of {money(refund.amount)}{whose} failed: {refund.reason}"
+    )
 
 
 def _of_message(message: LocalMessage) -> Iterator[TimelineEvent]:

@@ -10,10 +10,9 @@ from common.databases import ORDERS, PAYMENTS, UNAVAILABLE, URL_SETTINGS, is_con
 from common.messaging.dead_letters import AbstractDeadLetter
 from common.messaging.outbox.models import message_id
 from common.postgres.deadline import answer_deadline
-from operations import failed_refunds
 from operations.snapshots import snapshot
 from operations.timeline.wording import ItemNames
-from orders.models import Adjustment, DeadLetter, LocalMessage, Order
+from orders.models import Adjustment, DeadLetter, LocalMessage, Order, Refund
 from orders.outbox import kinds, reading
 from payments import models as payments
 
@@ -30,7 +29,7 @@ class Facts:
     dead_letters: list[AbstractDeadLetter]
     operator_actions: list[LogEntry]
     adjustments: list[Adjustment]
-    failed_refunds: list[Adjustment]
+    refunds: list[Refund]
     item_names: ItemNames
     ledger: list[payments.Pay] = field(default_factory=list)
     why_no_payments: str | None = None
@@ -58,7 +57,7 @@ def gather(order_sn: str) -> Facts:
             list(DeadLetter.objects.filter(order_sn=order_sn).defer("body")),
             list(actions.select_related("user")),
             list(Adjustment.objects.filter(order_id=order_sn)),
-            list(failed_refunds.adjustments().filter(order_id=order_sn)),
+            list(Refund.objects.filter(order_sn=order_sn, amount__gt=0)),
             {each.goods_id: each.name for each in (order.all_line_items if order else ())},
         )
     if not is_configured(PAYMENTS):

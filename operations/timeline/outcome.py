@@ -24,20 +24,25 @@ DISPUTE_WORDS: dict[str, str] = {
 
 
 def in_words(facts: Facts) -> str:
-    """From the order and its adjustments, which are never purged."""
+    """From the order and its refunds, which are never purged."""
     if (order := facts.order) is None:
         return "There is no such order."
     sentences = [_status(order)]
     if order.refunded and order.status != OrderStatus.REFUNDED:
         sentences.append(f"{money(order.refunded)} has been refunded.")
-    if order.refund_status:
-        has_failed = order.refund_status == RefundStatus.FAILED
-        sentences.append(f"The refund {'failed' if has_failed else 'is pending'}: {order.refund_cause}.")
-    for each in facts.failed_refunds:
-        sentences.append(f"The refund of adjustment {each.number} failed: {each.failure_reason}.")
+    if order.refund_pending:
+        sentences.append(f"{money(order.refund_pending)} is on its way back{_cause(facts, RefundStatus.PENDING)}.")
+    if order.refund_owed:
+        failed = _cause(facts, RefundStatus.FAILED)
+        sentences.append(f"The buyer is owed {money(order.refund_owed)}, because a refund failed{failed}.")
     if order.dispute:
         sentences.append(DISPUTE_WORDS[order.dispute].format(net=money(order.net_amount)))
     return " ".join(sentences)
+
+
+def _cause(facts: Facts, status: RefundStatus) -> str:
+    reasons = [refund.reason for refund in facts.refunds if refund.status == status and refund.reason]
+    return f": {reasons[-1]}" if reasons else ""
 
 
 def _status(order: Order) -> str:
@@ -57,7 +62,7 @@ def _status(order: Order) -> str:
             return f"Refunded: {money(order.refunded)}{remark}."
     if order.paid_at:
         return "Closed: a refund was asked for, and the payment service found no charge."
-    if order.failure_reason and not order.refund_status:
+    if order.failure_reason:
         return f"Closed unpaid, after a decline: {order.failure_reason}."
     if order.close_at and order.finished_at and order.close_at <= order.finished_at:
         return "Closed unpaid, when its time to pay had ended."
@@ -74,17 +79,14 @@ def waiting_for(facts: Facts) -> Iterator[str]:
             yield f"The buyer to pay on the provider's page, until {deadline}."
         else:
             yield f"The buyer to pay again. Otherwise it closes at {deadline}."
-    refund_is_held_up = order and order.refund_status
+    refund_is_held_up = any(refund.reported and refund.status == RefundStatus.PENDING for refund in facts.refunds)
     calls = [checkout for checkout in facts.checkouts if checkout.call and checkout.call != ProviderCall.LOOK_UP]
     if order and order.dispute == DisputeStatus.OPEN:
         yield "The dispute to be decided. Answer it at the provider; no refund is made until then."
-    whole_refund_failed = order and order.refund_status == RefundStatus.FAILED
-    for each in () if whole_refund_failed else facts.failed_refunds:  # The whole refund includes theirs.
-        yield f"An operator to refund the amount of adjustment {each.number} again, or to pay it by other means."
-    if whole_refund_failed:
-        yield "An operator to remove the cause and retry the refund, or to pay it by other means."
+    if order and order.refund_owed:
+        yield f"An operator to refund {money(order.refund_owed)} again, or to pay it by other means."
     elif order and refund_is_held_up:
-        if order.dispute != DisputeStatus.OPEN:
+        if order.dispute != DisputeStatus.OPEN and not calls:
             yield "The provider to finish the refund."
     elif order and _awaits_an_answer(order) and not any(map(_is_open_request, facts.messages)):
         yield "An operator to replay the order. It has no open request, so nothing else will move it."

@@ -5,7 +5,8 @@ from django.db.models import Case, F, Q, When
 from django.db.models.expressions import RawSQL
 
 from common import limits
-from common.protocol.records import DisputeStatus, RefundStatus
+from common.protocol.records import DisputeStatus
+from common.protocol.refunds import NO_MONEY
 from orders.line_items import LineItem, has_item, of_order
 from orders.models.goods import Goods
 from orders.statuses import OrderStatus as OrderStatus
@@ -15,16 +16,18 @@ FINAL = (OrderStatus.PAID, OrderStatus.CLOSED, OrderStatus.REFUNDED)
 AWAITING_ANSWER = (OrderStatus.PENDING, OrderStatus.REVERSING)
 
 DISPUTED = Q(dispute__in=[DisputeStatus.OPEN.value, DisputeStatus.LOST.value])
-REFUND_HELD_UP = Q(refund_status__isnull=False)
-REFUND_FAILED = Q(refund_status=RefundStatus.FAILED.value)
+REFUND_IS_OWED = Q(refund_owed__isnull=False)
 
 # Over the order `o`. `Order.refunded` and `Order.net_amount` say the same in Python.
-REFUNDED_AMOUNT_SQL = (
-    f"coalesce(o.refunded_amount, CASE o.status WHEN {OrderStatus.REFUNDED} THEN o.amount ELSE 0.00 END)"
-)
-NET_AMOUNT_SQL = f"""CASE WHEN o.paid_at IS NOT NULL AND o.status = {OrderStatus.CLOSED} THEN 0.00
-    WHEN o.paid_at IS NOT NULL OR o.charged_while_unpaid OR o.report_revision > 0
+REFUNDED_AMOUNT_SQL = "coalesce(o.refunded_amount, 0.00)"
+NET_AMOUNT_SQL = f"""coalesce(o.stray_amount, 0) + CASE
+    WHEN o.paid_at IS NOT NULL AND o.status = {OrderStatus.CLOSED} THEN 0.00
+    WHEN o.paid_at IS NOT NULL OR o.charged_while_unpaid OR o.refunded_amount IS NOT NULL
     THEN o.amount - {REFUNDED_AMOUNT_SQL} - coalesce(o.disputed_amount, 0) ELSE 0.00 END"""
+
+
+def _money(help_text: str) -> "models.DecimalField[Decimal | None, Decimal | None]":
+    return models.DecimalField(max_digits=18, decimal_places=2, null=True, help_text=help_text)
 
 
 class ItemName(models.Model):
@@ -66,25 +69,18 @@ class Order(models.Model):
     failure_reason = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     payment_ref = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     payment_url = models.TextField(null=True, help_text="Until the buyer has acted, or their time is up.")
-    refunded_amount = models.DecimalField(
-        max_digits=18, decimal_places=2, null=True, help_text="As payments reported it. Empty, it follows the status."
-    )
-    refund_asked = models.BooleanField(db_default=False, help_text="Whether the shop has asked for a whole refund.")
-    refund_status = models.CharField(
-        max_length=10,
-        choices=choices_of(RefundStatus),
-        null=True,
-        help_text="Of its whole refund, while that is held up.",
-    )
+    # `orders.refunds` works these out from the order's refunds, so that a page of orders need not read those.
+    refunded_amount = _money("Empty until payments has said anything of its payment's refunds or disputes.")
+    refund_pending = _money("On its way back.")
+    refund_owed = _money("Of failed refunds that no later one has made good.")
+    refund_problem = models.TextField(null=True, help_text="The API shows it in place of the failure reason.")
     charged_while_unpaid = models.BooleanField(
         db_default=False, help_text="Money arrived without making it paid, as after a cancel."
     )
     dispute = models.CharField(max_length=10, choices=choices_of(DisputeStatus), null=True)
-    disputed_amount = models.DecimalField(
-        max_digits=18, decimal_places=2, null=True, help_text="What disputes have taken and not given back."
-    )
+    disputed_amount = _money("What disputes have taken and not given back.")
+    stray_amount = _money("Paid on the pages of declined attempts, and not yet given back.")
     report_revision = models.IntegerField(db_default=0, help_text="Of the latest report on its refunds and disputes.")
-    refund_retries = models.SmallIntegerField(db_default=0)
     shared_message_id = models.BigIntegerField(
         null=True, help_text="The outbox row of its first pay request, if shared."
     )
@@ -119,7 +115,7 @@ class Order(models.Model):
             ),
             # Read by `?reference=` and the admin's search. An order without a reference has no entry.
             models.Index(fields=["reference"], condition=Q(reference__isnull=False), name="orders_reference"),
-            models.Index(fields=["order_sn"], condition=REFUND_HELD_UP, name="orders_refund_held_up"),
+            models.Index(fields=["order_sn"], condition=REFUND_IS_OWED, name="orders_refund_owed"),
         ]
         constraints = [
             # Also finds a buyer's orders, for limits and lists.
@@ -151,25 +147,25 @@ class Order(models.Model):
     @property
     def refunded(self) -> Decimal:
         """The API's `refundedAmount`."""
-        if self.refunded_amount is not None:
-            return self.refunded_amount
-        return self.amount if self.status == OrderStatus.REFUNDED else Decimal("0.00")
+        return self.refunded_amount or NO_MONEY
 
     @property
     def net_amount(self) -> Decimal:
         """The money that the shop holds now. A dispute after a refund can take it below zero."""
-        if self.paid_at and self.status == OrderStatus.CLOSED:  # Asked for a refund, payments found no charge.
-            return Decimal("0.00")
-        if self.paid_at is None and not self.charged_while_unpaid and not self.report_revision:
-            return Decimal("0.00")
-        return self.amount - self.refunded - (self.disputed_amount or 0)
+        is_charged = self.paid_at or self.charged_while_unpaid or self.refunded_amount is not None
+        if not is_charged or (self.paid_at and self.status == OrderStatus.CLOSED):  # Then its refund found no charge.
+            return self.stray_amount or NO_MONEY
+        return self.amount - self.refunded - (self.disputed_amount or 0) + (self.stray_amount or 0)
 
     @property
-    def refund_cause(self) -> str | None:
-        """Why its whole refund is pending or has failed, without the state that the API's text begins with."""
-        if self.refund_status is None or self.failure_reason is None:
-            return None
-        return self.failure_reason.removeprefix(f"refund_{self.refund_status}: ")
+    def unrefunded(self) -> Decimal:
+        """What the shop holds and is not already giving back."""
+        return max(NO_MONEY, self.net_amount - (self.refund_pending or 0))
+
+    @property
+    def refundable(self) -> Decimal:
+        """The most that an adjustment may refund. Unless the order is paid, that is only what its buyer is owed."""
+        return self.unrefunded if self.status == OrderStatus.PAID else self.refund_owed or NO_MONEY
 
     @property
     def line_items(self) -> list[LineItem]:

@@ -1,11 +1,11 @@
 """Finishing the requests that a result answers, or that an order no longer needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from common import limits
 from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
-from common.protocol.records import RefundStatus, ResultRecord, refund_status_of
+from common.protocol.records import ResultRecord
 from orders.models import OrderStatus
 from orders.outbox import outbox, shared_rows
 from orders.outbox.kinds import ADJUST, ASKED_REVERSAL, CORRECTIVE_REVERSAL, EXPIRE, PAY, REFUND_AGAIN, REVERSE
@@ -22,12 +22,7 @@ SENT_REVERSALS = f"""
     SELECT m.message_id FROM unnest(%(order_sns)s::text[]) AS sn, LATERAL (
         SELECT * FROM local_message WHERE message_id > sn || ':' AND message_id < sn || ';' OFFSET 0
     ) AS m
-    WHERE business_type IN ('{REVERSE}', '{REFUND_AGAIN}') AND status NOT IN {FINISHED} AND sent_time IS NOT NULL
-"""
-
-STILL_FAILED = f"""
-    SELECT order_sn::text FROM orders
-    WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND status = {OrderStatus.REVERSING} AND refund_status IS NOT NULL
+    WHERE business_type = '{REVERSE}' AND status NOT IN {FINISHED} AND sent_time IS NOT NULL
 """
 
 
@@ -62,28 +57,25 @@ def finish_reversals(answered: Sequence[str], ended: Sequence[str]) -> None:
     outbox.finish(REVERSE, dict.fromkeys([*asked, *_sent_reversals(answered)]))
 
 
-def fail_reversals(declined: Sequence[str]) -> None:
+def fail_reversals(order_sns: Sequence[str]) -> None:
     """For declines without an attempt. Resending would change nothing: only a retry starts another refund."""
-    if declined:
-        failed = [order_sn for (order_sn,) in query(ORDERS, STILL_FAILED, order_sns=as_array(declined))]
-        outbox.finish(REVERSE, dict.fromkeys(_sent_reversals(failed), "the refund failed"), MessageStatus.FAILED)
+    if order_sns:
+        outbox.finish(REVERSE, dict.fromkeys(_sent_reversals(order_sns), "the refund failed"), MessageStatus.FAILED)
 
 
-def finish_reported(reports: Sequence[ResultRecord]) -> None:
-    """A report answers the numbered refunds that it lists, and the reversals whose refund it says is held up.
+def finish_refund_requests(answered: Mapping[str, tuple[Collection[int], int | None]]) -> None:
+    """For each order: the numbers of the adjustments that payments has told of, and the last `retry` that it has.
 
     Payments reports what becomes of those without being asked, and repeats that until it has a receipt.
     """
-    refunds = [message_id(r["orderSn"], ADJUST, each["number"]) for r in reports for each in r.get("refunds") or ()]
-    outbox.finish(ADJUST, dict.fromkeys(refunds))
-    reversals: dict[str, str | None] = {}
-    for report in reports:
-        order_sn, retry, status = report["orderSn"], report.get("retry"), refund_status_of(report)
-        if retry is not None and status in (RefundStatus.PENDING, RefundStatus.FAILED):
-            ids = [message_id(order_sn, REVERSE, number) for number in (ASKED_REVERSAL, CORRECTIVE_REVERSAL)]
-            ids += [message_id(order_sn, REFUND_AGAIN, n + 1) for n in range(min(retry, limits.MAX_ATTEMPTS))]
-            reversals |= dict.fromkeys(ids, f"refund {status}")
-    outbox.finish(REVERSE, reversals)
+    parts = [message_id(order_sn, ADJUST, number) for order_sn, (numbers, _) in answered.items() for number in numbers]
+    outbox.finish(ADJUST, dict.fromkeys(parts))
+    reversals: list[str] = []
+    for order_sn, (_, retry) in answered.items():
+        if retry is not None:
+            reversals += [message_id(order_sn, REVERSE, number) for number in (ASKED_REVERSAL, CORRECTIVE_REVERSAL)]
+            reversals += [message_id(order_sn, REFUND_AGAIN, n + 1) for n in range(min(retry, limits.MAX_ATTEMPTS))]
+    outbox.finish(REVERSE, dict.fromkeys(reversals))
 
 
 def _sent_reversals(order_sns: Sequence[str]) -> list[str]:

@@ -10,7 +10,8 @@ from common.batches import grouped
 from common.databases import ORDERS, as_array, as_json, query, transactional
 from common.messaging.outbox.kinds import MessageKind, Ordering
 from common.protocol import topology
-from common.protocol.records import RefundStatus
+from common.protocol.records import RefundSource, RefundStatus
+from common.protocol.refunds import MADE_LATE, WHOLE_KEY
 from orders.addresses import countries_to_ask_for
 from orders.line_items import IS_PLAIN, LINE_ITEMS, PLAIN_NAME, READS, shortest_time_to_pay
 from orders.models import OrderStatus
@@ -69,17 +70,21 @@ _FOR_THE_PAGE = f"""
     )) END
 """
 
-# Of the adjustment `a`.
-NUMBERED_REFUND = "jsonb_build_object('number', a.number, 'refund', a.refund::text, 'paidOutside', a.paid_outside)"
-_ITS_ADJUSTMENTS = "(SELECT * FROM adjustment WHERE order_sn = o.order_sn OFFSET 0) AS a"
+# Of the refund `a`.
+NUMBERED_REFUND = f"""jsonb_build_object('refundId', a.key, 'number', a.number, 'refund', a.amount::text,
+    'paidOutside', a.source = '{RefundSource.OUTSIDE}')"""
+ITS_REFUNDS = "(SELECT * FROM refund WHERE order_sn = o.order_sn OFFSET 0) AS a"
 # Their own requests travel on another queue, so a reversal may overtake them.
 _EARLIER_REFUNDS = f"""(
-    SELECT jsonb_build_object('refunds', jsonb_agg({NUMBERED_REFUND} ORDER BY a.number)) FROM {_ITS_ADJUSTMENTS}
-    WHERE a.refund_status <> '{RefundStatus.FAILED}' HAVING count(*) > 0
+    SELECT jsonb_build_object('refunds', jsonb_agg({NUMBERED_REFUND} ORDER BY a.number)) FROM {ITS_REFUNDS}
+    WHERE a.number IS NOT NULL AND a.status <> '{RefundStatus.FAILED}' AND strpos(a.key, '{MADE_LATE}') = 0
+    HAVING count(*) > 0
 )"""
-PAID_OUTSIDE_IS_BOOKED = f"""(
-    SELECT true FROM {_ITS_ADJUSTMENTS} WHERE a.paid_outside AND a.refund_status = '{RefundStatus.PENDING}' LIMIT 1
+_PAID_OUTSIDE_IS_BOOKED = f"""(
+    SELECT true FROM {ITS_REFUNDS}
+    WHERE a.source = '{RefundSource.OUTSIDE}' AND a.status = '{RefundStatus.PENDING}' LIMIT 1
 ) IS NULL"""
+_LAST_RETRY = f"(SELECT max(substring(a.key FROM '{WHOLE_KEY}')::int) FROM {ITS_REFUNDS})"
 _REVERSAL_NUMBER = f"CASE o.status WHEN {OrderStatus.CLOSED} THEN {CORRECTIVE_REVERSAL} ELSE {ASKED_REVERSAL} END"
 
 # An order never comes back to this state, since paying again raises its attempt.
@@ -130,7 +135,7 @@ REVERSE = outbox.declare(
         number=_REVERSAL_NUMBER,
         fields=MONEY,
         rare_fields=_EARLIER_REFUNDS,
-        only_if=PAID_OUTSIDE_IS_BOOKED,
+        only_if=f"o.paid_at IS NULL OR {_PAID_OUTSIDE_IS_BOOKED}",
     )
 )
 EXPIRE = outbox.declare(OrderMessage("expire", topology.REVERSE, topology.RESULT, fields=f"{MONEY}, true AS expire"))
@@ -139,13 +144,14 @@ REFUND_AGAIN = outbox.declare(
         "refund",
         topology.REVERSE,
         topology.RESULT,
-        number="o.refund_retries",
-        fields=f"{MONEY}, o.refund_retries AS retry",
+        number=_LAST_RETRY,
+        fields=f"{MONEY}, {_LAST_RETRY} AS retry",
         rare_fields=_EARLIER_REFUNDS,
+        only_if=_PAID_OUTSIDE_IS_BOOKED,
     )
 )
 # The refund of an adjustment. An outside service may never read its queue, so no other kind waits for it.
-ADJUST = outbox.declare(MessageKind("adjust", topology.REFUND, topology.RESULT, Ordering.OWN_KIND))
+ADJUST = outbox.declare(MessageKind("adjust", topology.REFUND, topology.RESULT, Ordering.NONE))
 
 # Timers: after a decline, and at a provider's checkout.
 DELAY = outbox.declare(OrderMessage("delay", timers.route_of, fields=timers.FIELDS))

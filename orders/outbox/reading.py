@@ -8,6 +8,7 @@ from django.db.models.expressions import RawSQL
 
 from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id, of_key
+from common.protocol.records import RefundStatus
 from orders.models import LocalMessage, Order, OrderStatus
 from orders.outbox import event_rows, kinds, outbox
 from orders.outbox.kinds import ORDERS_OF_SHARED_ROWS, PAY, PAYS, WAITING_ON_SHARED_ROWS, WAITS_FOR_FIRST_ANSWER
@@ -19,19 +20,26 @@ HOLDS_A_RECORD = f"business_type <> '{PAYS}'"  # Likewise: false for a row that 
 # Likewise, for the one row in the parameter `ids`. A shared row's key is its first order, which may have its answer.
 WAITING_ORDER = f"coalesce((SELECT order_sn FROM ({WAITING_ON_SHARED_ROWS}) AS o LIMIT 1), business_key)"
 
-# SQL over the adjustment `a`: an open request asks payments for its refund.
-ADJUSTMENT_HAS_A_REQUEST = f"""(
-    SELECT status NOT IN {FINISHED} FROM local_message
-    WHERE message_id = a.order_sn::text || ':{kinds.ADJUST}:' || a.number
-) IS TRUE"""
-
 _FOR_MANY = (PAYS.name, event_rows.SHARED.name)  # Kinds whose key is not that of one order.
 _OWN_ROWS = "local_message WHERE message_id > o.order_sn::text || ':' AND message_id < o.order_sn::text || ';'"
+
+_HAS_A_HELD_UP_REFUND = f"""EXISTS (
+    SELECT FROM {kinds.ITS_REFUNDS} WHERE a.reported AND a.status <> '{RefundStatus.SUCCEEDED}'
+)"""
+
+# SQL over the refund `a`: payments has not told of it, and no open request asks for it or holds its own back.
+REFUND_LACKS_A_REQUEST = f"""a.status = '{RefundStatus.PENDING}' AND NOT a.reported AND NOT EXISTS (
+    SELECT FROM local_message WHERE message_id > a.order_sn::text || ':' AND message_id < a.order_sn::text || ';'
+        AND status NOT IN {FINISHED} AND CASE
+            WHEN a.number IS NULL THEN business_type IN ('{kinds.REVERSE}', '{kinds.REFUND_AGAIN}', '{kinds.ADJUST}')
+            ELSE message_id = a.order_sn::text || ':{kinds.ADJUST}:' || a.number END
+    OFFSET 0
+)"""
 
 # SQL over the order `o`: it waits for payments, but no open request would bring an answer. A declined order needs none,
 # nor does a buyer at checkout, since the sweep finds them. Nor does a refund that payments has reported as held up.
 LACKS_A_REQUEST = f"""(
-    (o.status = {OrderStatus.PENDING} OR o.status = {OrderStatus.REVERSING} AND o.refund_status IS NULL
+    (o.status = {OrderStatus.PENDING} OR o.status = {OrderStatus.REVERSING} AND NOT {_HAS_A_HELD_UP_REFUND}
         OR o.status = {OrderStatus.AWAITING_BUYER} AND o.payment_url IS NULL)
     AND (
         SELECT id FROM local_message AS m

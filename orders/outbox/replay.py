@@ -10,7 +10,8 @@ from common.databases import ORDERS, transactional
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
 from common.messaging.records import in_chunks
 from common.protocol.records import RefundStatus
-from orders.models import LocalMessage, Order, OrderStatus
+from common.protocol.refunds import MADE_LATE
+from orders.models import LocalMessage, Order, OrderStatus, Refund
 from orders.outbox import kinds, outbox, shared_rows, writing
 
 KEEP_THE_STATE_BEFORE = """
@@ -50,10 +51,10 @@ def replay_order(order_sn: str) -> int:
     else:
         kind, number = kinds.PAY, order.attempt
     writing.write(kind, [order_sn])
-    not_failed = (RefundStatus.PENDING, RefundStatus.SUCCEEDED)
-    writing.write_refund_requests([order_sn], not_failed)
-    refunds = order.adjustments.filter(refund_status__in=not_failed).values_list("number", flat=True)
-    ids = [message_id(order.order_sn, kind, number), *(message_id(order.order_sn, kinds.ADJUST, n) for n in refunds)]
+    its_refunds = Refund.objects.filter(order_sn=order_sn, number__isnull=False).exclude(key__contains=MADE_LATE)
+    refunds = dict(its_refunds.exclude(status=RefundStatus.FAILED).values_list("id", "number"))
+    writing.write_refund_requests(list(refunds))
+    ids = [message_id(order_sn, kind, number), *(message_id(order_sn, kinds.ADJUST, n or 0) for n in refunds.values())]
     return replay_messages(LocalMessage.objects.filter(message_id__in=ids))
 
 

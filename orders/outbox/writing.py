@@ -3,21 +3,14 @@
 from collections.abc import Sequence
 
 from common.databases import ORDERS, as_array, query
-from common.protocol.records import RefundStatus
-from orders.models import OrderStatus
 from orders.outbox import kinds, outbox
 from orders.outbox.kinds import OrderMessage
-
-REVERSING = f"""
-    SELECT order_sn::text FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND status = {OrderStatus.REVERSING}
-"""
 
 WRITE_REFUND_REQUESTS = f"""
     INSERT INTO local_message (message_id, business_key, business_type, content)
     SELECT o.order_sn::text || ':{kinds.ADJUST}:' || a.number, o.order_sn, '{kinds.ADJUST}',
         jsonb_build_object('orderSn', o.order_sn, 'userId', o.user_id) || {kinds.NUMBERED_REFUND}
-    FROM orders AS o, LATERAL (SELECT * FROM adjustment WHERE order_sn = o.order_sn ORDER BY number) AS a
-    WHERE o.order_sn = ANY (%(order_sns)s::uuid[]) AND a.refund_status = ANY (%(statuses)s::text[])
+    FROM refund AS a JOIN orders AS o USING (order_sn) WHERE a.id = ANY (%(ids)s::bigint[]) ORDER BY a.id
     ON CONFLICT (message_id) DO NOTHING
 """
 
@@ -41,14 +34,8 @@ def write(kind: OrderMessage, order_sns: Sequence[str]) -> None:
         outbox.nudge_after_commit()
 
 
-def write_postponed_reversals(order_sns: Sequence[str]) -> None:
-    """For orders whose adjustments have just been answered. See `kinds.REVERSE`."""
-    if order_sns:
-        write(kinds.REVERSE, [order_sn for (order_sn,) in query(ORDERS, REVERSING, order_sns=as_array(order_sns))])
-
-
-def write_refund_requests(order_sns: Sequence[str], statuses: Sequence[str] = (RefundStatus.PENDING,)) -> None:
-    """For the orders' adjustments whose refunds have these statuses, unless their requests are there already."""
-    if order_sns:
-        query(ORDERS, WRITE_REFUND_REQUESTS, order_sns=as_array(order_sns), statuses=as_array(statuses))
+def write_refund_requests(refund_ids: Sequence[int]) -> None:
+    """For these refunds of adjustments, unless their requests are there already."""
+    if refund_ids:
+        query(ORDERS, WRITE_REFUND_REQUESTS, ids=as_array(refund_ids))
         outbox.nudge_after_commit()

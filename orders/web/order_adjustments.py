@@ -19,7 +19,7 @@ from common.web.routing import Access, Routes
 from common.web.threads import SHOP_THREADS
 from orders import adjusting, isolation
 from orders.adjusting import AdjustmentRequest, Return
-from orders.adjustments import AdjustmentDocument, document_of
+from orders.adjustments import AdjustmentDocument, documents_of
 from orders.changes import order_not_found
 from orders.models import Adjustment, Order
 from orders.web.order_lists import PAGE_SIZE
@@ -70,7 +70,7 @@ def page_of(order_sn: str, after: int) -> AdjustmentPage | Refusal:
     if not found and not Order.objects.filter(pk=order_sn).exists():
         return order_not_found()
     cursor = str(found[PAGE_SIZE - 1].number) if len(found) > PAGE_SIZE else None
-    return {"items": [document_of(adjustment) for adjustment in found[:PAGE_SIZE]], "nextCursor": cursor}
+    return {"items": documents_of(found[:PAGE_SIZE]), "nextCursor": cursor}
 
 
 _adjustments: Batcher[AdjustmentRequest, AdjustmentDocument] = Batcher(adjust_orders, settings.INTAKE_QUEUE_SIZE)

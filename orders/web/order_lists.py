@@ -18,8 +18,8 @@ from common.web.routing import Access, Routes
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
 from orders.documents import ORDER_JSON, STATUS_NAMES, OrderDocument, StatusName
+from orders.line_items import has_item
 from orders.models import OrderStatus
-from orders.models.order import has_item
 from orders.numbers import AFTER_ALL
 
 PAGE_SIZE = 100

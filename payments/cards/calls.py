@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
@@ -12,10 +12,11 @@ from pydantic import TypeAdapter
 from common import backoff, limits
 from common.batches import halving
 from common.databases import PAYMENTS, UNAVAILABLE, transactional
-from common.protocol.records import PaymentUrl
-from payments import partial_refunds
-from payments.cards import money, rules
-from payments.cards.batch import CheckoutBatch
+from common.protocol.records import PaymentUrl, RefundStatus
+from common.protocol.refunds import total
+from payments import money
+from payments.batch import Batch
+from payments.cards import refunds, rules
 from payments.models import Checkout, CheckoutState, DeclineReason, ProviderCall
 from payments.providers.base import (
     KeySpent,
@@ -28,6 +29,7 @@ from payments.providers.base import (
     Refused,
     Session,
     Throttled,
+    Unavailable,
 )
 
 logger = logging.getLogger(__name__)
@@ -45,30 +47,38 @@ class FinishedCall:
     answer: Answer | Exception
 
 
-def make(provider: Provider, checkout: Checkout, deployment: str) -> FinishedCall:
-    """The key and every parameter come from the stored row, so a call that is repeated after a crash is the same."""
+def make(provider: Provider, checkout: Checkout, deployment: str, goes_on: bool = False) -> FinishedCall:
+    """The key and every parameter come from the stored row, so a call that is repeated after a crash is the same.
+
+    `goes_on` says that this process has just made and stored the checkout's previous refund.
+    """
     try:
-        return FinishedCall(checkout, _ask(provider, checkout, deployment))
+        return FinishedCall(checkout, _ask(provider, checkout, deployment, goes_on))
     except Exception as error:
         if not isinstance(error, ProviderError):
             logger.exception("The provider's %s failed for order %s", checkout.call, checkout.order_sn)
         return FinishedCall(checkout, error)
 
 
-def _ask(provider: Provider, checkout: Checkout, deployment: str) -> Answer:
-    key = f"{checkout.order_sn}-{checkout.attempt}-{checkout.call}-{checkout.key_number}"
+def _ask(provider: Provider, checkout: Checkout, deployment: str, goes_on: bool) -> Answer:
     if checkout.call == ProviderCall.OPEN:
+        key = f"{checkout.order_sn}-{checkout.attempt}-open-{checkout.key_number}"
         session = provider.open(_purchase(checkout, deployment), key)
         check_url(session.url)
         return session
     if checkout.call == ProviderCall.CLOSE:
         return provider.close(checkout.session_ref or "")
-    # A refund starts with a look-up too. Its key may be new, or forgotten by the provider, although an earlier try
-    # has made it. Whatever is news is stored first, and then it is decided again what is left to refund.
-    payment = provider.look_up(checkout.session_ref or "")
-    if checkout.call == ProviderCall.LOOK_UP or rules.has_news(checkout, payment):
-        return payment
-    return _refund(provider, checkout, key)
+    has_a_refund = checkout.call == ProviderCall.REFUND and money.of(checkout).unsent
+    if not (has_a_refund and goes_on):
+        # A run of refunds starts with a look-up too. An earlier try may have made the first, under a key that the
+        # provider has forgotten. Whatever is news is stored first, and then it is decided again what is left.
+        try:
+            payment = provider.look_up(checkout.session_ref or "")
+        except (KeySpent, Refused) as error:  # These would pass for an answer to the refund, which was not sent.
+            raise Unavailable(str(error)) from None
+        if not has_a_refund or refunds.has_news(checkout, payment):
+            return payment
+    return refunds.send(provider, checkout)
 
 
 def _purchase(checkout: Checkout, deployment: str) -> Purchase:
@@ -94,22 +104,13 @@ def return_url(order_sn: str) -> str:
     return str(settings.CHECKOUT_RETURN_URL.replace("{orderSn}", order_sn))
 
 
-def _refund(provider: Provider, checkout: Checkout, key: str) -> list[Refund]:
-    payment_ref, currency = checkout.payment_ref or "", checkout.currency
-    if unsent := money.unsent(checkout):
-        part = unsent[0]
-        made = provider.refund_part(payment_ref, part.amount, currency, str(part), f"{part}-part-{part.key_number}")
-        return [replace(made, request_id=str(part))]
-    rest = money.still_to_refund(checkout)
-    if money.paid_outside(checkout):  # The provider has more left than we owe, and `refund` may give back all of it.
-        return [provider.refund_part(payment_ref, rest, currency, f"{checkout.order_sn}-rest", key)]
-    return list(provider.refund(payment_ref, rest, key))
+def store(calls: Sequence[FinishedCall], *, polling: bool) -> set[int]:
+    """`polling` is for a provider that lists no changes. An answer that cannot be stored holds up no other.
 
+    Returns the ids of the checkouts whose next refund goes on from this one.
+    """
 
-def store(calls: Sequence[FinishedCall], *, polling: bool) -> None:
-    """`polling` is for a provider that lists no changes. An answer that cannot be stored holds up no other."""
-
-    def store_failure(alone: Sequence[FinishedCall], error: Exception) -> list[None]:
+    def store_failure(alone: Sequence[FinishedCall], error: Exception) -> list[int]:
         if isinstance(error, UNAVAILABLE):
             raise error
         # With no traceback, since the rest of a database's error may quote the row, and so an address.
@@ -117,79 +118,70 @@ def store(calls: Sequence[FinishedCall], *, polling: bool) -> None:
         logger.error("The provider's answer for order %s cannot be stored: %s", alone[0].checkout.order_sn, cause)
         return _store([FinishedCall(alone[0].checkout, error)], polling)
 
-    halving(
+    going_on = halving(
         lambda some: _store(some, polling),
         calls,
         may_be_one_item=lambda error: not isinstance(error, UNAVAILABLE),
         failed=store_failure,
     )
+    return set(going_on)
 
 
 @transactional(PAYMENTS)
-def _store(calls: Sequence[FinishedCall], polling: bool) -> list[None]:
-    batch = CheckoutBatch()
+def _store(calls: Sequence[FinishedCall], polling: bool) -> list[int]:
+    batch = Batch()
     by_id = {call.checkout.pk: call for call in calls}
-    for checkout in batch.load(pk__in=by_id):
+    checkouts = batch.checkouts(by_id)
+    for checkout in checkouts:
         _apply(batch, checkout, by_id[checkout.pk].checkout, by_id[checkout.pk].answer)
-        if polling and not checkout.look_at and (checkout.url or money.pending(checkout)):
+        if (
+            polling
+            and not checkout.look_at
+            and (checkout.url or total(money.of(checkout).refunds, RefundStatus.PENDING))
+        ):
             checkout.look_at = batch.now + timedelta(seconds=settings.PROVIDER_POLL_SECONDS)
+        refunds.keep_looking(batch, checkout)
     batch.save()
-    return [None] * len(calls)
+    return [
+        checkout.pk
+        for checkout in checkouts
+        if checkout.call == ProviderCall.REFUND and isinstance(by_id[checkout.pk].answer, Sequence)
+    ]
 
 
-def _apply(batch: CheckoutBatch, checkout: Checkout, before: Checkout, answer: Answer | Exception) -> None:
+def _apply(batch: Batch, checkout: Checkout, before: Checkout, answer: Answer | Exception) -> None:
     if isinstance(answer, Session):
         rules.opened(checkout, answer)
     elif isinstance(answer, Payment):
-        rules.observed(batch, checkout, answer)
-        if before.call == ProviderCall.CLOSE and checkout.url:
-            _try_later(batch, checkout, before, ProviderError("The provider does not yet know whether the buyer paid."))
-        elif before.call == ProviderCall.LOOK_UP:
+        if before.call == ProviderCall.LOOK_UP:
             checkout.failures, checkout.last_error = 0, None
             if checkout.look_at == before.look_at:  # Or else a notification came during the call.
                 checkout.look_at = None
-    elif not isinstance(answer, Exception) or (isinstance(answer, Refused) and before.call == ProviderCall.REFUND):
-        _refund_answered(batch, checkout, before, answer)
+        rules.observed(batch, checkout, before, answer)
+        if before.call == ProviderCall.CLOSE and checkout.url:
+            _try_later(batch, checkout, before, ProviderError("The provider does not yet know whether the buyer paid."))
+    elif not isinstance(answer, Exception) or (
+        isinstance(answer, Refused | KeySpent) and before.call == ProviderCall.REFUND
+    ):
+        if refunds.answered(batch, checkout, before, answer) and isinstance(answer, Exception):
+            _try_later(batch, checkout, before, answer)
+        else:
+            checkout.failures, checkout.last_error = 0, None
     elif isinstance(answer, Refused) and before.call == ProviderCall.OPEN:
         logger.warning("The provider refuses the amount of order %s: %s", checkout.order_sn, answer)
         if checkout.state == CheckoutState.NEW:
             rules.went_unpaid(batch, checkout, DeclineReason.AMOUNT_REFUSED)
     else:
-        if isinstance(answer, KeySpent) and before.call in (ProviderCall.OPEN, ProviderCall.REFUND):
-            _take_a_new_key(checkout, before)
+        if (
+            isinstance(answer, KeySpent)
+            and before.call == ProviderCall.OPEN
+            and checkout.key_number == before.key_number
+        ):
+            checkout.key_number, checkout.first_tried_at = checkout.key_number + 1, None
         _try_later(batch, checkout, before, answer)
 
 
-def _refund_answered(
-    batch: CheckoutBatch, checkout: Checkout, before: Checkout, answer: Sequence[Refund] | Refused
-) -> None:
-    checkout.failures, checkout.last_error = 0, None
-    if not isinstance(answer, Refused):
-        rules.refunds_observed(batch, checkout, answer)
-    if asked := money.unsent(before):
-        for part in money.unsent(checkout):
-            if part.pk == asked[0].pk:  # Still unsent, so the answer was a refusal or an older refund.
-                partial_refunds.fail(part, describe(answer) if isinstance(answer, Refused) else "unknown")
-        return
-    if isinstance(answer, Refused):
-        checkout.refund_failure = describe(answer)
-    elif sum(refund.amount for refund in answer) < money.still_to_refund(before):
-        checkout.look_at = batch.now  # Someone else refunded the rest.
-    if checkout.key_number == before.key_number:
-        checkout.refund_tried = True
-        checkout.key_number += 1
-
-
-def _take_a_new_key(checkout: Checkout, before: Checkout) -> None:
-    if asked := money.unsent(before):
-        for part in checkout.partial_refunds:
-            if part.pk == asked[0].pk:
-                part.key_number = max(part.key_number, asked[0].key_number + 1)
-    elif checkout.key_number == before.key_number:
-        checkout.key_number, checkout.first_tried_at = checkout.key_number + 1, None
-
-
-def _try_later(batch: CheckoutBatch, checkout: Checkout, before: Checkout, error: Exception) -> None:
+def _try_later(batch: Batch, checkout: Checkout, before: Checkout, error: Exception) -> None:
     # A throttled call keeps its place in the queue, and the whole queue waits.
     if isinstance(error, Throttled) or checkout.call != before.call:
         return

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from django.conf import settings
 
 from common.databases import PAYMENTS, StandbyWait, as_array, as_json, query, transactional, wait_for_standby
-from payments import partial_refunds
-from payments.cards.batch import LOCK_CHECKOUTS, CheckoutBatch
+from payments.batch import LOCK_CHECKOUTS, Batch, order_sns_of, read_orders
 from payments.models import Checkout, ProviderCall
 
 BATCH = 500
@@ -54,11 +53,9 @@ class Work(NamedTuple):
 def find(room: Mapping[ProviderCall, int], busy: Collection[int]) -> Work:
     sizes = as_json({call.value: size for call, size in room.items()})
     [(to_call, to_reply, has_notifications)] = query(PAYMENTS, FIND_WORK, room=sizes, busy=as_array(busy))
-    found = Checkout.objects.in_bulk(to_call + to_reply)
-    if found:
-        # A call or a result must not rest on a row that a failover could take back.
-        wait_for_standby(PAYMENTS)
-        partial_refunds.attach(list(found.values()))
+    orders = read_orders(order_sns_of(to_call + to_reply)) if to_call or to_reply else {}
+    if found := {checkout.pk: checkout for order in orders.values() for checkout in order.checkouts}:
+        wait_for_standby(PAYMENTS)  # A call or a result must not rest on a row that a failover could take back.
     if untried := [id for id in to_call if found[id].call == ProviderCall.OPEN and not found[id].first_tried_at]:
         found |= _note_first_try(untried)
     return Work([found[id] for id in to_call if found[id].call], [found[id] for id in to_reply], has_notifications)
@@ -66,8 +63,8 @@ def find(room: Mapping[ProviderCall, int], busy: Collection[int]) -> Work:
 
 def _note_first_try(ids: Sequence[int]) -> dict[int, Checkout]:
     """A page's expiry counts from this time. It is stored first, because each try of one key must send the same."""
-    batch = CheckoutBatch()
-    checkouts = batch.load(pk__in=ids)
+    batch = Batch()
+    checkouts = batch.checkouts(ids)
     for checkout in checkouts:
         checkout.first_tried_at = checkout.first_tried_at or batch.now
     batch.save()
@@ -76,8 +73,8 @@ def _note_first_try(ids: Sequence[int]) -> dict[int, Checkout]:
 
 @transactional(PAYMENTS)
 def take_notifications() -> None:
-    batch = CheckoutBatch()
-    for checkout in batch.load(pk__in={id for (id,) in query(PAYMENTS, TAKE_NOTIFICATIONS) if id}):
+    batch = Batch()
+    for checkout in batch.checkouts({id for (id,) in query(PAYMENTS, TAKE_NOTIFICATIONS) if id}):
         checkout.look_at = batch.now
     batch.save()
 

@@ -30,10 +30,6 @@ STANDING = f"""
         EXISTS (SELECT FROM provider_state WHERE test_keys),
         EXISTS (SELECT FROM held WHERE until > now() - interval '{UNHELD_SECONDS} seconds'),
         (SELECT last_error FROM checkout WHERE failures >= {FAILURES_OF_A_STUCK_CALL} ORDER BY failures DESC LIMIT 1),
-        (SELECT count(*) FROM (
-            SELECT FROM checkout WHERE refund_problem IS NOT NULL AND refund_status = '{RefundStatus.FAILED}'
-            LIMIT {COUNT_UP_TO}
-        ) AS failed),
         ARRAY(
             SELECT name FROM tally
             WHERE name IN ('{notifications.VERIFIED}', '{notifications.REFUSED}', '{notifications.UNREADABLE}')
@@ -44,8 +40,9 @@ STANDING = f"""
 # For the audit: the orders among these whose money is still moving, or whose report is on its way.
 CHECKOUTS_UNDER_WAY = f"""
     SELECT order_sn::text FROM checkout WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND (
-        call IS NOT NULL OR (revision > received AND NOT orphaned) OR refund_status = '{RefundStatus.PENDING}'
-    )
+        call IS NOT NULL OR (revision > received AND NOT orphaned)
+    ) UNION SELECT order_sn::text FROM refund
+    WHERE order_sn = ANY (%(order_sns)s::uuid[]) AND status = '{RefundStatus.PENDING}'
 """
 
 
@@ -54,7 +51,6 @@ class ProviderFacts:
     cause: str | None  # Set when the provider is why orders wait, or would.
     waiting: dict[str, int]  # By kind of call.
     oldest_seconds: float
-    failed_refunds: int  # Also of stray payments, which belong to no order.
     note: str | None  # Worth a look, but a stranger can bring it about.
     broken: str | None = None  # What the worker's check of the provider found. It is a cause too.
     test_keys: bool = False
@@ -69,7 +65,7 @@ def _read() -> ProviderFacts:
     rows = query(PAYMENTS, WAITING, kinds=as_array(ProviderCall.values))
     waiting = {kind: count for kind, count, _ in rows}
     oldest = max(0.0, *(seconds for _, _, seconds in rows))
-    [(trouble, broken, test_keys, is_held, stuck, failed_refunds, lately)] = query(PAYMENTS, STANDING)
+    [(trouble, broken, test_keys, is_held, stuck, lately)] = query(PAYMENTS, STANDING)
     cause = None
     if trouble:
         cause = f"The payment provider is failing. {trouble}"
@@ -88,4 +84,4 @@ def _read() -> ProviderFacts:
         note = (
             "The provider's webhooks are signed, but cannot be read. At Stripe, choose snapshot events, not thin ones."
         )
-    return ProviderFacts(cause, waiting, oldest, failed_refunds, note, broken, test_keys)
+    return ProviderFacts(cause, waiting, oldest, note, broken, test_keys)

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 
+from common.batches import grouped
 from payments import ledger
 from payments.cards import provider_state
-from payments.cards.rules import FURTHER_MOVEMENT
-from payments.models import Checkout
+from payments.cards.refunds import FURTHER_MOVEMENT
+from payments.models import Checkout, Refund
 from payments.providers.base import Payment, Provider, RefundState, SessionState, Throttled, UnknownPayment
 
 PAGE = 100
@@ -71,7 +72,10 @@ def _compare(payments: Sequence[Payment]) -> Iterator[tuple[str, str]]:
     """Each difference, after its session's ref."""
     known = Checkout.objects.filter(session_ref__in=[payment.session_ref for payment in payments])
     checkouts = {checkout.session_ref: checkout for checkout in known}
-    ours = _takings_by_ref(str(checkout.order_sn) for checkout in checkouts.values())
+    order_sns = {str(checkout.order_sn) for checkout in checkouts.values()}
+    ours = _takings_by_ref(order_sns)
+    made = Refund.objects.filter(order_sn__in=order_sns, provider_ref__isnull=False)
+    refund_refs = grouped(((each.order_sn, each.attempt), each.provider_ref or "") for each in made)
     for payment in payments:
         if (checkout := checkouts.get(payment.session_ref)) is None:
             taken = f"payment {payment.ref} of {payment.amount:.2f} {payment.currency}"
@@ -82,9 +86,10 @@ def _compare(payments: Sequence[Payment]) -> Iterator[tuple[str, str]]:
         for dispute in payment.disputes:
             withdrawn, returned = dispute.money_moved()
             theirs[dispute.ref] = returned - withdrawn
+        our_refunds = refund_refs[checkout.order_sn, checkout.attempt]
         kinds = {
             **dict.fromkeys(filter(None, (payment.ref, checkout.payment_ref)), "payment"),
-            **dict.fromkeys([*(each.ref for each in payment.refunds), *checkout.refunds], "refund"),
+            **dict.fromkeys([*(each.ref for each in payment.refunds), *our_refunds], "refund"),
             **dict.fromkeys([*(each.ref for each in payment.disputes), *checkout.disputes], "dispute"),
         }
         for ref, kind in kinds.items():

@@ -1,6 +1,6 @@
-"""Storing what orders asks of the provider. Each function returns the results that need no call."""
+"""Storing pay requests for the provider, and what else changes a checkout without a call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -8,142 +8,76 @@ from uuid import UUID
 from django.conf import settings
 
 from common import limits
-from common.batches import grouped
-from common.databases import PAYMENTS, transactional
-from common.protocol.records import (
-    CheckoutRecord,
-    ReceiptRecord,
-    RefundRecord,
-    ResultRecord,
-    ResultStatus,
-    ReverseRecord,
-)
-from payments import charging, ledger, reversing
+from common.databases import PAYMENTS, as_json, query, transactional
+from common.protocol.records import CheckoutRecord, ReceiptRecord, ResultRecord, ResultStatus
+from payments import charging
+from payments.batch import LOCK_CHECKOUTS, Batch
 from payments.cards import rules
-from payments.cards.batch import CheckoutBatch
-from payments.models import REVERSAL_ATTEMPT, Checkout, CheckoutState, DeclineReason, Ending
+from payments.models import Checkout, CheckoutState, DeclineReason
 from payments.providers import takes_cards
 
 LOCK_TIMEOUT_MS = 5000  # Behind another worker's whole batch.
 
+# The report is not repeated any more. A reply that is due already answers a new request, and still leaves.
+NOTE_RECEIPTS = """
+    UPDATE checkout SET received = greatest(checkout.received, least(r.received, revision)),
+        reply_at = CASE WHEN r.received < revision OR reply_at <= clock_timestamp() THEN reply_at END
+    FROM (
+        SELECT "orderSn", max(received) AS received
+        FROM jsonb_to_recordset(%(receipts)s) AS r ("orderSn" uuid, received int) GROUP BY 1
+    ) AS r
+    WHERE order_sn = r."orderSn" AND revision > 0
+"""
+
 
 @transactional(PAYMENTS, LOCK_TIMEOUT_MS)
 def pay(requests: Sequence[CheckoutRecord]) -> list[ResultRecord]:
-    batch = CheckoutBatch()
-    order_sns = {request["orderSn"] for request in requests}
-    checkouts, histories = _load(batch, order_sns), ledger.rows_by_order(order_sns)
+    """Returns the results that need no call."""
+    batch = Batch()
+    orders = batch.orders({request["orderSn"] for request in requests})
     decided: list[CheckoutRecord] = []
     for request in requests:
-        order_sn = request["orderSn"]
-        history = histories[order_sn]
-        is_reversed = any(row.attempt == REVERSAL_ATTEMPT for row in history)
-        live = _live(checkouts[order_sn])
-        if is_reversed or charging.stored_outcome(history, request.get("attempt") or 1):
+        order = orders[request["orderSn"]]
+        if order.reversal or charging.stored_outcome(order.outcomes, request.get("attempt") or 1):
             decided.append(request)
-            if live and live.revision:  # An orders database that was restored has lost the reports that it had.
-                _answer(batch, live)
-        elif live:
-            _answer(batch, live)
+            if order.reporter and order.reporter.revision:  # A restored orders database has lost its reports.
+                batch.answer(order)
+        elif order.live:
+            batch.answer(order)
         else:
-            checkouts[order_sn].append(batch.add(_new_checkout(batch, request)))
+            order.checkouts.append(checkout := _new_checkout(batch, request))
+            checkout.order = order
     batch.save()
     # The ledger alone answers these, with their stored outcome or as reversed. No balance is charged.
     results = charging.charge(decided) if decided else []
     for result in results:  # One may reach its order before the runner's does, and so make it paid.
-        if result["status"] == ResultStatus.CHARGED and (paid := _live(checkouts[result["orderSn"]])) and paid.ship_to:
+        if result["status"] == ResultStatus.CHARGED and (paid := orders[result["orderSn"]].live) and paid.ship_to:
             result["shipTo"] = paid.ship_to
     return results
 
 
 @transactional(PAYMENTS, LOCK_TIMEOUT_MS)
-def reverse(requests: Sequence[ReverseRecord], *, orphaned: bool = False) -> list[ResultRecord]:
-    """For balances and cards alike: money goes back the way it came, whichever way is now in use."""
-    order_sns = {request["orderSn"] for request in requests}
-    if not _may_be_by_card(order_sns):
-        return reversing.reverse(requests)
-    batch = CheckoutBatch()
-    checkouts = _load(batch, order_sns)
-    others: list[ReverseRecord] = []
-    for request in requests:
-        if live := _live(checkouts[request["orderSn"]]):
-            for earlier in request.get("refunds") or ():
-                rules.refund_part(batch, live, earlier)
-        for checkout in checkouts[request["orderSn"]]:
-            checkout.orphaned |= orphaned
-            rules.retry_refund(batch, checkout, checkout.retry + 1 if orphaned else request.get("retry") or 0)
-        if live:
-            rules.end(batch, live, Ending.EXPIRE if request.get("expire") else Ending.REVERSE)
-            _answer(batch, live)
-        else:
-            others.append(request)
-    batch.save()
-    return reversing.reverse(others) if others else []
-
-
-@transactional(PAYMENTS, LOCK_TIMEOUT_MS)
-def refund(requests: Sequence[RefundRecord]) -> list[ResultRecord]:
-    """Numbered refunds, for balances and cards alike."""
-    order_sns = {request["orderSn"] for request in requests}
-    if not _may_be_by_card(order_sns):
-        return reversing.refund(requests)
-    batch = CheckoutBatch()
-    checkouts = _load(batch, order_sns)
-    others: list[RefundRecord] = []
-    for request in requests:
-        if live := _live(checkouts[request["orderSn"]]):
-            rules.refund_part(batch, live, request)
-            _answer(batch, live)
-        else:
-            others.append(request)
-    batch.save()
-    return reversing.refund(others) if others else []
-
-
-@transactional(PAYMENTS, LOCK_TIMEOUT_MS)
 def give_up(checkout_id: int) -> None:
     """Take an operator's word that nobody has paid this session, and nobody can."""
-    batch = CheckoutBatch()
-    for checkout in batch.load(pk=checkout_id, state=CheckoutState.OPEN):
-        rules.went_unpaid(batch, checkout, DeclineReason.CHECKOUT_EXPIRED)
-        checkout.look_at = None
+    batch = Batch()
+    for checkout in batch.checkouts([checkout_id]):
+        if checkout.state == CheckoutState.OPEN:
+            rules.went_unpaid(batch, checkout, DeclineReason.CHECKOUT_EXPIRED)
+            checkout.look_at = None
     batch.save()
 
 
 @transactional(PAYMENTS, LOCK_TIMEOUT_MS)
 def note_receipts(receipts: Sequence[ReceiptRecord]) -> None:
-    order_sns = {receipt["orderSn"] for receipt in receipts}
-    if not _may_be_by_card(order_sns):
-        return
-    batch = CheckoutBatch()
-    checkouts = _load(batch, order_sns)
-    for receipt in receipts:
-        if live := _live(checkouts[receipt["orderSn"]]):
-            live.received = max(live.received, min(receipt["received"], live.revision))
-            if live.received == live.revision and live.reply_at and live.reply_at > batch.now:
-                live.reply_at = None
-    batch.save()
+    if may_be_by_card({receipt["orderSn"] for receipt in receipts}):
+        query(PAYMENTS, f"{LOCK_CHECKOUTS}; {NOTE_RECEIPTS}", receipts=as_json(receipts))
 
 
-def _may_be_by_card(order_sns: set[str]) -> bool:
+def may_be_by_card(order_sns: set[str]) -> bool:
     return takes_cards() or Checkout.objects.filter(order_sn__in=order_sns).exists()
 
 
-def _answer(batch: CheckoutBatch, checkout: Checkout) -> None:
-    """Have the runner send its results, and repeat the report among them until a receipt comes."""
-    checkout.reply_at = batch.now
-    if checkout.revision:
-        checkout.received = min(checkout.received, checkout.revision - 1)
-
-
-def _load(batch: CheckoutBatch, order_sns: set[str]) -> dict[str, list[Checkout]]:
-    return grouped((str(checkout.order_sn), checkout) for checkout in batch.load(order_sn__in=order_sns))
-
-
-def _live(checkouts: Iterable[Checkout]) -> Checkout | None:
-    return next((checkout for checkout in checkouts if checkout.state != CheckoutState.DECLINED), None)
-
-
-def _new_checkout(batch: CheckoutBatch, request: CheckoutRecord) -> Checkout:
+def _new_checkout(batch: Batch, request: CheckoutRecord) -> Checkout:
     line_items, shipping = _line_items(request)
     pay_within = request.get("payWithinSeconds")
     return Checkout(

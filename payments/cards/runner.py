@@ -20,9 +20,9 @@ from payments.cards import calls, checking, due, provider_state
 from payments.cards.calls import FinishedCall
 from payments.cards.pacing import MAX_IN_FLIGHT, Pacing
 from payments.cards.polling import ChangePoller
-from payments.cards.results import results_of
 from payments.models import Checkout, ProviderCall, tallies
 from payments.providers.base import Provider, implements
+from payments.results import results_of
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class Runner:
         self._poller = ChangePoller(provider, self._threads)
         self._lists_changes = implements(provider, "changes")
         self._in_flight: dict[int, Future[FinishedCall]] = {}
+        self._refunding: set[int] = set()  # Checkouts whose last call made a refund, and which have more to make.
         self._standing: provider_state.Standing | None = None  # None without the lease.
         self._renew_at = self._reply_at = self._check_at = 0.0
         self._check: Future[str | None] | None = None
@@ -81,10 +82,13 @@ class Runner:
         if time.monotonic() >= self._renew_at:
             self._renew_lease()
         if self._standing is None or not self._lease.is_held:
+            self._refunding.clear()
             return False
         work = due.find(self._pacing.room(), self._in_flight)
         for checkout in self._pacing.start(work.to_call):
-            call = self._threads.submit(calls.make, self._provider, checkout, self._standing.deployment)
+            goes_on = checkout.pk in self._refunding
+            self._refunding.discard(checkout.pk)
+            call = self._threads.submit(calls.make, self._provider, checkout, self._standing.deployment, goes_on)
             self._in_flight[checkout.pk] = call
         if work.has_notifications:
             due.take_notifications()
@@ -103,7 +107,7 @@ class Runner:
             tallies.add(f"provider.{kind}.failed" if isinstance(call.answer, Exception) else f"provider.{kind}", 1)
         if answered:
             self._poller.note_activity()
-            calls.store(answered, polling=not self._lists_changes)
+            self._refunding |= calls.store(answered, polling=not self._lists_changes)
 
     def _renew_lease(self) -> None:
         error = self._pacing.outage() or self._poller.error

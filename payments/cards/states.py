@@ -3,14 +3,14 @@
 | State    | Who moves it on                                                        |
 | NEW      | The runner, by opening a page. Or orders, by asking for an end first.  |
 | OPEN     | The provider, by saying that the page was paid or can no longer be.    |
-| the rest | Nobody. Their money can still move: see `money`.                       |
+| the rest | Nobody. Their money can still move: see `refunds`.                     |
 """
 
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from payments.cards import money
+from payments import money
 from payments.models import Checkout, CheckoutState, Ending, ProviderCall, TranType
 
 NEW, OPEN, PAID, DECLINED, VOIDED = CheckoutState
@@ -69,6 +69,6 @@ def next_call(checkout: Checkout) -> ProviderCall | None:
         return ProviderCall.OPEN
     if checkout.url and _end_was_asked(checkout):
         return ProviderCall.CLOSE
-    if money.unsent(checkout) or money.whole_refund_is_due(checkout):
+    if money.of(checkout).unsent:
         return ProviderCall.REFUND  # It starts with a look-up, so one that keeps failing holds up no news.
     return ProviderCall.LOOK_UP if checkout.look_at else None

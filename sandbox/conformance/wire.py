@@ -101,7 +101,7 @@ class Answer:
             record.get("paymentUrl"),
             record.get("refundedAmount"),
             record.get("revision") or 0,
-            {refund["number"]: refund["status"] for refund in record.get("refunds") or ()},
+            {number: each["status"] for each in record.get("refunds") or () if (number := each["number"])},
         )
 
     @property

@@ -38,7 +38,7 @@ def writes_to(shop, service):
         Write("/api/entries", {"goodsId": lined_up, "userId": user}, f"entries WHERE goods_id = {lined_up}"),
         Write(f"/api/goods/{restocked}/restock", {"quantity": 3}, f"goods WHERE id = {restocked} AND stock = 3"),
         Write(f"/api/orders/{adjusted}/adjustments", {"refund": "1.00"}, f"adjustment WHERE order_sn = '{adjusted}'"),
-        Write(f"/api/orders/{refunded}/refund", {}, f"orders WHERE order_sn = '{refunded}' AND refund_asked"),
+        Write(f"/api/orders/{refunded}/refund", {}, f"refund WHERE order_sn = '{refunded}'"),
     ]
 
 

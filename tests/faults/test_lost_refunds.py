@@ -5,7 +5,7 @@ from decimal import Decimal
 from common.protocol import topology
 from operations.audit import audit
 from orders import tasks
-from orders.models import Adjustment
+from orders.models import Refund
 from orders.outbox import sender
 from payments.tasks import refund_requests
 from tests.faults.rig import records_in
@@ -51,5 +51,5 @@ def test_a_refund_and_its_events_arrive_although_the_broker_loses_each_once(in_p
     events = sorted(records_in(in_process.take(topology.EVENTS.queue)), key=lambda event: event["version"])
     assert [event["adjustments"][0]["refundStatus"] for event in events] == ["pending", "succeeded"]
     assert events[-1]["order"] == by_hand.order(order_sn)
-    assert (Adjustment.objects.get().refund_status, Decimal(by_hand.balance("rich"))) == ("succeeded", 999_994)
+    assert (Refund.objects.get().status, Decimal(by_hand.balance("rich"))) == ("succeeded", 999_994)
     assert audit().findings == []

@@ -15,7 +15,7 @@ from operations.audit import audit, orders_side
 from orders import adjusting, catalog, changes, intake
 from orders.line import serving
 from orders.line.entering import EntryRequest, enter
-from orders.models import Adjustment, LocalMessage, Order
+from orders.models import Adjustment, LocalMessage, Order, Refund
 from orders.outbox.replay import replay_order
 from orders.web.order_adjustments import adjust_orders, page_of
 from tests.integration import by_hand
@@ -59,7 +59,7 @@ def line_items(order_sn):
 
 
 def refund_statuses():
-    return list(Adjustment.objects.values_list("refund_status", flat=True))
+    return list(Refund.objects.exclude(number=None).values_list("status", flat=True))
 
 
 def report(order_sn, revision, refunded, **fields):
@@ -294,11 +294,13 @@ def test_a_refund_that_is_held_up_is_stored_as_such_and_not_asked_for_again(paid
 
     report(paid, 1, "0.00", refundStatus=state, retry=0, errorMessage=f"refund_{state}: why")
 
-    order = Order.objects.get()
-    assert (order.refund_status, order.refund_cause, events(paid)[-1]["type"]) == (state, "why", "order.updated")
+    refund = Refund.objects.get()
+    assert (refund.status, refund.reason, events(paid)[-1]["type"]) == (state, "why", "order.updated")
     by_hand.give_up_waiting_for_replies()
     assert sent() == []
-    assert adjust(paid, "210.00") == "invalid_state"
+    order, figures = by_hand.order(paid), ("210.00", "0.00") if state == "pending" else ("0.00", "210.00")
+    assert (order["failureReason"], order["refundPending"], order["refundOwed"]) == (f"refund_{state}: why", *figures)
+    assert (adjust(paid, "210.00") == "invalid_state") == (state == "pending")
 
 
 def test_a_failed_refund_ends_when_the_shop_pays_by_other_means(paid):
@@ -311,7 +313,7 @@ def test_a_failed_refund_ends_when_the_shop_pays_by_other_means(paid):
     run_until_quiet()
 
     assert (money(paid), balance(), counts(SMALL)) == (("refunded", "210.00", "0.00"), "290.00", (10, 0, 0))
-    assert (Order.objects.get().refund_status, by_hand.order(paid)["failureReason"]) == (None, None)
+    assert (by_hand.order(paid)["refundOwed"], by_hand.order(paid)["failureReason"]) == ("0.00", None)
     assert audit().findings == []
 
 

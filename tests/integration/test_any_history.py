@@ -13,7 +13,7 @@ from common.messaging.outbox.models import FINISHED
 from operations.audit import audit
 from orders import changes, closing, intake
 from orders.documents import read_orders
-from orders.models import Adjustment, LocalMessage
+from orders.models import LocalMessage, Refund
 from payments.models import User
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand
@@ -215,7 +215,7 @@ class Sale(RuleBasedStateMachine):
             sn: _settled(order) for sn, order in finished.items()
         }
         assert not LocalMessage.objects.exclude(status__in=FINISHED).exists()
-        assert not Adjustment.objects.filter(refund_status__in=["pending", "failed"]).exists()
+        assert not Refund.objects.filter(number__isnull=False, status__in=["pending", "failed"]).exists()
         events = LocalMessage.objects.filter(business_type="event").order_by("id").values_list("content", flat=True)
         assert {each["order"]["orderSn"]: _but_close_at(each["order"]) for each in events} == {
             sn: _but_close_at(order) for sn, order in orders.items()
@@ -227,8 +227,8 @@ class Sale(RuleBasedStateMachine):
             assert order["status"] in ("paid", "closed", "refunded")
             assert (order["status"] == "paid") == (order["netAmount"] != "0.00")
             if order["paidAt"]:
-                outside = Adjustment.objects.filter(order_id=order["orderSn"], paid_outside=True)
-                expected[order["userId"]] -= Decimal(order["netAmount"]) + sum(each.refund for each in outside)
+                outside = Refund.objects.filter(order_sn=order["orderSn"], source="outside")
+                expected[order["userId"]] -= Decimal(order["netAmount"]) + sum(each.amount for each in outside)
         assert dict(User.objects.values_list("id", "balance")) == expected
         assert audit().findings == []
 

@@ -68,6 +68,14 @@ def adjustment(name, change):
     return f"UPDATE adjustment SET {change} WHERE order_sn = '{{{name}}}'"
 
 
+def refund(name, change):
+    return f"UPDATE refund SET {change} WHERE order_sn = '{{{name}}}'"
+
+
+def both_checks_of(name):
+    return {("adjustment", f"{{{name}}}"), ("wrong_refund", f"{{{name}}}")}
+
+
 CORRUPTIONS = [
     ("orders", line_item("whole", 1, "price", '"19.00"'), {("line_items", "{whole}")}),
     ("orders", line_item("whole", 1, "goods_id", 3), {("sold", "2"), ("sold", "3")}),
@@ -81,17 +89,21 @@ CORRUPTIONS = [
         {("returns", "{swapped}")},
     ),
     ("orders", "DELETE FROM adjustment WHERE order_sn = '{outside}'", {("adjustment", "{outside}")}),
-    ("orders", adjustment("returned", "refund = 19.99"), {("adjustment", "{returned}")}),
-    ("orders", adjustment("returned", "refund_status = 'failed'"), {("adjustment", "{returned}")}),
-    ("orders", adjustment("pending", "refund_status = 'succeeded'"), {("adjustment", "{pending}")}),
-    ("orders", adjustment("pending", "refund = 45.01"), {("wrong_refund", "{pending}")}),
-    ("orders", adjustment("outside", "paid_outside = false"), {("adjustment", "{outside}")}),
+    ("orders", refund("returned", "amount = 19.99"), both_checks_of("returned")),
+    ("orders", refund("returned", "status = 'failed'"), both_checks_of("returned")),
+    ("orders", refund("pending", "status = 'succeeded'"), both_checks_of("pending")),
+    ("orders", refund("outside", "source = 'shop'"), {("adjustment", "{outside}")}),
+    ("payments", refund("returned", "amount = 19.99"), both_checks_of("returned")),
     ("orders", "DELETE FROM local_message", {("stuck", "{pending}")}),
     ("orders", "UPDATE orders SET refunded_amount = 0 WHERE order_sn = '{outside}'", {("wrong_refund", "{outside}")}),
-    ("orders", "UPDATE orders SET refunded_amount = 44 WHERE order_sn = '{ended}'", {("net_amount", "{ended}")}),
+    (
+        "orders",
+        "UPDATE orders SET refunded_amount = 44 WHERE order_sn = '{ended}'",
+        {("net_amount", "{ended}"), ("wrong_refund", "{ended}")},
+    ),
     ("orders", "UPDATE orders SET disputed_amount = 45 WHERE order_sn = '{whole}'", {("net_amount", "{whole}")}),
-    ("payments", "DELETE FROM pay WHERE trantype = 9", {("adjustment", "{outside}")}),
-    ("payments", "UPDATE pay SET trantype = 2 WHERE trantype = 9", {("adjustment", "{outside}"), ("balance", "ann")}),
+    ("payments", "DELETE FROM pay WHERE trantype = 9", {("wrong_refund", "{outside}")}),
+    ("payments", "UPDATE pay SET trantype = 2 WHERE trantype = 9", {("balance", "ann")}),
     (
         "payments",
         "UPDATE pay SET amount = 45 WHERE xid = '{ended}' AND attempt = 0; UPDATE users SET balance = balance + 10",

@@ -23,7 +23,7 @@ from orders import changes, intake
 from orders import models as orders
 from orders.line import entering, leaving, serving
 from orders.outbox.replay import replay_order
-from payments import accounts
+from payments import accounts, reversing
 from payments import models as payments
 from payments.cards import requests
 from tests.harness import wait_until
@@ -57,18 +57,18 @@ PERSONAL = {
 }
 # A new column that can hold text belongs either above, with a value in `history`, or here.
 IMPERSONAL = {
-    "orders": "payment_ref payment_url sku stored_line_items refund_status dispute",
-    "adjustment": "returns refund_status failure_reason made_by",
+    "orders": "payment_ref payment_url sku stored_line_items refund_problem dispute",
+    "adjustment": "returns made_by",
     "entries": "cancelled_by cancelled_by_name",
     "entry_key": "request",
-    "partial_refund": "status reason provider_ref",
+    "refund": "key source status reason words provider_ref",
     "local_message": "message_id business_type",
     "webhook": "event_id last_error",
     "dead_letter": "queue digest status",
     "monitoring_notice": "name last_error",
     "pay": "reason provider_ref made_by",
-    "checkout": "currency name traceparent reason session_ref url payment_ref refunds disputes refund_failure"
-    " refund_problem refund_status call last_error line_items ship_to_countries",
+    "checkout": "currency name traceparent reason session_ref url payment_ref disputes"
+    " call last_error line_items ship_to_countries",
 }
 TABLES_ABOUT_NO_BUYER = """
     ^(auth_|axes_|django_(celery_beat_|content_type|migrations|session)|lease$|mark$|drawn_order$|item_name$
@@ -167,7 +167,7 @@ def history(databases, settings):
     by_card = place(ID)
     requests.pay([{"orderSn": by_card, "userId": ID, "amount": Decimal("10.00")}])
     changes.cancel([by_card])
-    requests.reverse([{"orderSn": by_card, "userId": ID, "amount": Decimal("10.00")}])
+    reversing.reverse([{"orderSn": by_card, "userId": ID, "amount": Decimal("10.00")}])
     run_until_quiet()
     payments.Checkout.objects.update(ship_to=DETAILS["ship_to"])
     orders.LocalMessage.objects.filter(message_id=f"{declined}:pay:1").update(last_error=f"{NAME} has too little")

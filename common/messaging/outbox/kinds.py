@@ -13,6 +13,7 @@ class Ordering(Enum):
     BEFORE_ALL = auto()
     FIRST = auto()  # As BEFORE_ALL. Number 1 is its key's first message, which spares it the look for an earlier one.
     OWN_KIND = auto()  # For a queue that may fill up without harm to the other kinds.
+    NONE = auto()  # Nor does it wait for any, so that one key's many messages leave together.
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ CLAIM_SIZE = 2000
 ROWS_UNPACKED_AT_ONCE = 20  # Bounds the records in memory, however many each row stands for.
 RUN_SECONDS = 5  # Then the task returns, so that its worker can stop or do other work.
 SHORTEST_LEASE_SECONDS = 2  # A busy broker may take this long to confirm, however short the reply timeout is.
+_NEED_NOT_WAIT = {Ordering.FIRST: "1", Ordering.NONE: "%"}  # Their numbers, as a pattern.
 
 
 class Claimed(NamedTuple):
@@ -126,8 +127,10 @@ class Sender:
         rows = self._query(
             AWAIT_TURN_TO_CLAIM,
             CLAIM_DUE_MESSAGES,
-            firsts=as_array(f"%:{kind}:1" for kind in kinds if kind.ordering is Ordering.FIRST),
-            apart=as_array(kind.name for kind in kinds if kind.ordering is Ordering.OWN_KIND),
+            firsts=as_array(
+                f"%:{kind}:{_NEED_NOT_WAIT[kind.ordering]}" for kind in kinds if kind.ordering in _NEED_NOT_WAIT
+            ),
+            apart=as_array(kind.name for kind in kinds if kind.ordering in (Ordering.OWN_KIND, Ordering.NONE)),
             limit=limit,
             lease=max(settings.REPLY_TIMEOUT_SECONDS, SHORTEST_LEASE_SECONDS),
         )

@@ -9,18 +9,18 @@ from common.messaging.records import encode
 from operations.audit import audit
 from orders import closing
 from orders.models import LocalMessage, Order
-from payments import notifications, tasks
+from payments import notifications, reversing, tasks
 from payments.cards import calls, due, provider_state, requests
 from payments.cards.reconciling import Reconciliation
-from payments.cards.results import results_of
 from payments.models import Checkout, Pay, ProviderCall, TranType
 from payments.providers import provider
+from payments.results import results_of
 from tests.integration import by_hand
 
 RECEIVERS = {
     "pay": (tasks.card_requests, requests.pay),
-    "reverse": (tasks.reverse_requests, requests.reverse),
-    "adjust": (tasks.refund_requests, requests.refund),
+    "reverse": (tasks.reverse_requests, reversing.reverse),
+    "adjust": (tasks.refund_requests, reversing.refund),
 }
 
 

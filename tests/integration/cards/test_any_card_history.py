@@ -1,32 +1,38 @@
-"""Random histories of a card sale, over both services and the stand-in, with records lost, repeated and reordered."""
+"""Random histories of a card sale, over both services and the stand-in, with records lost, repeated and reordered.
 
+A seed decides a whole history. `scripts/histories` runs new ones.
+"""
+
+import os
+import random
+import secrets
+import time
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from hypothesis import event
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from django.db.models import F
 
 from common.messaging.records import encode
-from operations.audit import orders_side
+from common.web.tokens import Caller
 from orders import catalog, changes, intake
 from orders.documents import read_orders
-from orders.models import Adjustment, Order
+from orders.web.order_refunds import page_of
 from payments import notifications, tasks
 from payments.cards import requests
-from payments.models import Checkout
+from payments.models import Checkout, Refund
 from payments.providers import provider
+from sandbox.stripe_stand_in import Outage
 from sandbox.stripe_stand_in.account import ApiError
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand
-from tests.integration.by_hand import order_for
 from tests.integration.cards.shop import RECEIVERS, Shop
-from tests.integration.test_any_history import picks, run_histories
 
-STOCK = 5
+STEPS = 30
+BY_THE_CLOCK = {"closeAt": None, "paymentUrl": None}  # The test moves these, with no new version.
+FINAL = ("paid", "closed", "refunded")
 
 
 class Unreliable(Shop):
@@ -50,122 +56,163 @@ class Unreliable(Shop):
             by_hand.deliver(kind, body)
 
 
-class CardSale(RuleBasedStateMachine):
-    def __init__(self, databases, stripe):
-        super().__init__()
+def step(weight):
+    def mark(method):
+        method.weight = weight
+        return method
+
+    return mark
+
+
+class History:
+    def __init__(self, databases, stripe, seed):
         empty_tables(databases)
         databases.purge_queues("order.reverse.queue")
-        stripe.account.objects.clear()
-        stripe.account.new_refunds = "succeeded"
-        self.shop, self.account = Unreliable(databases, stripe), stripe.account
-        catalog.restock(1, STOCK - 1)
-        self.orders = {}
-        self.delivered = []
-        self.order(2)
-        self.let_all_work()
-        self.buyer(0, "pays")
-        self.let_all_work()
+        self.random, self.api, self.account = random.Random(seed), stripe.api, stripe.account
+        self.account.objects.clear()
+        self.account.new_refunds, self.api.late_seconds = "succeeded", None
+        self.shop = Unreliable(databases, stripe)
+        catalog.restock(1, 2)
+        self.orders, self.delivered, self.told = {}, [], []
 
-    @rule(count=st.integers(1, 2))
-    def order(self, count):
-        placed = intake.place_orders([order_for(1, "ann")] * count)
+    def run(self):
+        steps = [each for each in vars(History).values() if hasattr(each, "weight")]
+        self.order()
+        self.let_all_work()
+        self.buyer(self.one_of(["pays"] * 4 + [None]))
+        self.let_all_work()
+        for each in self.random.choices(steps, [each.weight for each in steps], k=STEPS):
+            self.told.append(each.__name__)
+            with suppress(ApiError, NothingToChoose):
+                each(self)
+            self.see_that_nothing_final_is_undone()
+        self.finish()
+
+    def one_of(self, candidates):
+        if not candidates:
+            raise NothingToChoose
+        self.told.append(chosen := self.random.choice(list(candidates)))
+        return chosen
+
+    def an_intent(self):
+        return self.one_of([charge["payment_intent"] for charge in self.account.objects["charge"].values()])
+
+    @step(1)
+    def order(self):
+        placed = intake.place_orders([by_hand.cart("ann", {1: 1})])
         self.orders |= {order["orderSn"]: order for order in placed if isinstance(order, dict)}
 
-    @rule(pick=picks, change=st.sampled_from([changes.pay_again, changes.cancel, changes.refund]))
-    def ask(self, pick, change):
-        change([_one_of(self.orders, pick)])
+    @step(4)
+    def ask(self):
+        self.one_of([changes.pay_again, changes.cancel, changes.refund, changes.refund])([self.one_of(self.orders)])
 
-    @rule(pick=picks)
-    def pass_the_deadline(self, pick):
-        self.shop.pass_deadline(_one_of(self.orders, pick))
+    @step(1)
+    def pass_the_deadline(self):
+        self.shop.pass_deadline(self.one_of(self.orders))
 
-    @rule(pick=picks, what=st.sampled_from(["pays", "pays", "pays", "pays late", "lets it expire"]))
-    def buyer(self, pick, what):
-        sessions = [
-            id for id, session in self.account.objects["checkout.session"].items() if not session["payment_intent"]
-        ]
-        if sessions:
-            with suppress(ApiError):
-                if what == "lets it expire":
-                    self.account.expire(_one_of(sessions, pick))
-                else:
-                    self.account.pay(_one_of(sessions, pick), even_if_expired=what == "pays late")
+    @step(3)
+    def buyer(self, what=None):
+        sessions = self.account.objects["checkout.session"]
+        session = self.one_of([id for id, session in sessions.items() if not session["payment_intent"]])
+        what = what or self.one_of(["pays", "pays late", "pays late", "lets it expire"])
+        if what == "lets it expire":
+            self.account.expire(session)
+        else:
+            self.account.pay(session, even_if_expired=what == "pays late")
 
-    @precondition(lambda self: self.account.objects["payment_intent"])
-    @rule(pick=picks, cents=st.sampled_from([None, 250]))
-    def refund_at_the_provider(self, pick, cents):
-        with suppress(ApiError):
-            self.account.refund(_one_of(self.account.objects["payment_intent"], pick), cents)
+    @step(2)
+    def refund_at_the_provider(self):
+        self.account.refund(self.an_intent(), self.one_of([None, 250]))
 
-    @rule(pick=picks, amount=st.sampled_from(["2.50", "7.50"]), outside=st.sampled_from([False, False, True]))
-    def adjust(self, pick, amount, outside):
-        by_hand.adjust(_one_of(self.orders, pick), amount, paid_outside=outside)
+    @step(4)
+    def adjust(self):
+        order_sn, amount = self.one_of(self.orders), self.one_of(["1.25", "2.50", "7.50"])
+        by_hand.adjust(order_sn, amount, paid_outside=self.one_of([False, False, True]))
 
-    @precondition(lambda self: self.account.objects["payment_intent"])
-    @rule(pick=picks, verdict=st.sampled_from(["won", "lost"]))
-    def open_or_decide_a_dispute(self, pick, verdict):
-        intent = _one_of(self.account.objects["payment_intent"], pick)
-        if not (disputes := self.account.of_intent("dispute", intent)):
+    @step(2)
+    def open_or_decide_a_dispute(self):
+        if disputes := self.account.of_intent("dispute", intent := self.an_intent()):
+            verdicts = [verdict for verdict in ("won", "lost") if verdict != disputes[0]["status"]]
+            self.account.close_dispute(disputes[0]["id"], self.one_of(verdicts))
+        else:
             self.account.dispute(intent)
-        elif disputes[0]["status"] != "won":
-            self.account.close_dispute(disputes[0]["id"], verdict)
 
-    @precondition(lambda self: self.account.objects["refund"])
-    @rule(pick=picks)
-    def fail_a_refund_that_had_succeeded(self, pick):
-        self.account.update_refund(_one_of(self.account.objects["refund"], pick), "failed")
+    @step(3)
+    def fail_a_refund(self):
+        refunds = self.account.objects["refund"]
+        self.account.update_refund(self.one_of([id for id in refunds if refunds[id]["status"] != "failed"]), "failed")
 
-    @rule(status=st.sampled_from(["succeeded", "pending", "failed"]))
-    def let_new_refunds_be(self, status):
-        self.account.new_refunds = status
+    @step(2)
+    def let_new_refunds_be(self):
+        self.account.new_refunds = self.one_of(["succeeded", "succeeded", "pending", "failed"])
 
-    @rule(stored=st.booleans())
-    def call_the_provider(self, stored):
-        self.shop.call() if stored else self.shop.make_calls()  # Or the worker dies with the answers.
+    @step(2)
+    def call_the_provider(self):
+        self.one_of([self.shop.call, self.shop.make_calls])()  # With the second, the worker dies with the answers.
 
-    @rule()
+    @step(3)
+    def get_a_500(self):
+        self.carry_all()
+        with self.shop.outage_of_refunds(self.one_of([Outage.FAILING_LATE, Outage.FAILING_AFTER, Outage.FAILING])):
+            self.shop.call()
+
+    @step(2)
+    def carry_out_what_got_a_500(self):
+        self.api.catch_up()
+
+    @step(1)
+    def let_a_day_pass(self):
+        Refund.objects.update(in_doubt_since=F("in_doubt_since") - timedelta(days=1))
+        Checkout.objects.filter(call="look_up").update(due_at=F("created_at"))
+
+    @step(1)
     def hear_from_the_provider(self):
         notifications.keep(list(provider().changes(datetime.now(UTC) - timedelta(hours=1))))
 
-    @rule()
+    @step(1)
     def resend(self):
         by_hand.give_up_waiting_for_replies()
 
-    @precondition(lambda self: self.shop.in_flight)
-    @rule(pick=picks, lost=st.booleans())
-    def deliver_or_lose_one(self, pick, lost):
-        self.delivered.append(self.shop.in_flight.pop(pick % len(self.shop.in_flight)))
-        if not lost:
+    @step(3)
+    def deliver_or_lose_one(self):
+        self.collect()
+        self.delivered.append(self.shop.in_flight.pop(self.one_of(range(len(self.shop.in_flight)))))
+        if self.one_of([True, False]):
             self.shop.receive(*self.delivered[-1])
 
-    @precondition(lambda self: self.delivered)
-    @rule(pick=picks)
-    def repeat(self, pick):
-        self.shop.receive(*_one_of(self.delivered, pick))
+    @step(2)
+    def repeat(self):
+        self.shop.receive(*self.delivered[self.one_of(range(len(self.delivered)))])
 
-    @rule()
+    @step(4)
     def let_all_work(self):
         self.hear_from_the_provider()
-        for _ in range(2):
-            self.shop.call()
-            self.shop.settle(self.shop.take_results())
-            self.shop.in_flight += by_hand.send()
-            while self.shop.in_flight:
-                self.deliver_or_lose_one(0, lost=False)
+        self.carry_all()
+        self.shop.call()
+        self.carry_all()
 
-    @invariant()
-    def stock_adds_up_and_nothing_final_is_undone(self):
+    def collect(self):
         self.shop.in_flight += by_hand.send()
         self.shop.settle(self.shop.take_results())
+
+    def carry_all(self):
+        self.collect()
+        while self.shop.in_flight:
+            self.delivered.append(self.shop.in_flight.pop(0))
+            self.shop.receive(*self.delivered[-1])
+
+    def see_that_nothing_final_is_undone(self):
         now = read_orders(self.orders)
         for order_sn, before in self.orders.items():
             assert before["status"] not in ("closed", "refunded") or now[order_sn]["status"] == before["status"]
+            if now[order_sn]["version"] == before["version"]:
+                assert now[order_sn] | BY_THE_CLOCK == before | BY_THE_CLOCK
         self.orders = {order_sn: now[order_sn] for order_sn in self.orders}
-        assert [*orders_side.findings()] == []
 
-    def teardown(self):
-        """With all in flight lost, the databases and an operator who retries failed refunds finish every order."""
+    def finish(self):
+        """All in flight is lost, the provider ends what it has begun, and time passes. The shop has only the API."""
         self.shop.reliable, self.account.new_refunds = True, "succeeded"
+        self.api.catch_up()
         for id, refund in list(self.account.objects["refund"].items()):
             if refund["status"] == "pending":
                 self.account.update_refund(id, "succeeded")
@@ -174,39 +221,67 @@ class CardSale(RuleBasedStateMachine):
                 self.account.close_dispute(id, "won")
         receipts, _ = tasks.reverse_requests.reader.read(self.shop.databases.take("order.reverse.queue"))
         requests.note_receipts(receipts[::2])
-        for _ in range(2):
+        Checkout.objects.filter(reply_at__isnull=False).update(reply_at=F("created_at"))
+        for _ in range(5):
             by_hand.give_up_waiting_for_replies()
-            Checkout.objects.filter(reply_at__isnull=False).update(reply_at=datetime.now(UTC) - timedelta(seconds=1))
+            self.let_a_day_pass()
             self.shop.hear()
-            for order_sn in self.orders:
-                self.shop.pass_deadline(order_sn)
-            changes.refund([str(order.pk) for order in Order.objects.filter(refund_status="failed")])
-            self.shop.run()
-            for unshown in Checkout.objects.filter(refund_status="failed"):  # No order shows it; see the runbook.
-                self.account.refund(unshown.payment_ref)
-        self.shop.hear()
+            self.see_that_nothing_final_is_undone()
+            if not (unfinished := [order for order in self.orders.values() if not _is_finished(order)]):
+                break
+            for order in unfinished:
+                self.shop.pass_deadline(order["orderSn"])
+                if Decimal(order["refundOwed"]) and order["status"] == "paid":
+                    assert isinstance(by_hand.adjust(order["orderSn"], order["refundOwed"]), dict)
+                elif Decimal(order["refundOwed"]):
+                    changes.refund([order["orderSn"]])
+        assert unfinished == []
+        self.compare_with_the_provider()
 
-        kept = Counter()
-        assert not Adjustment.objects.filter(refund_status="pending")
-        for outside in Adjustment.objects.filter(paid_outside=True, refund_status="succeeded"):
-            kept[str(outside.order_id)] += int(outside.refund * 100)
-        for order in read_orders(self.orders).values():
-            event(f"an order ended {order['status']}")
-            assert order["status"] in ("paid", "closed", "refunded")
+    def compare_with_the_provider(self):
+        held = Counter()
+        for order_sn, order in self.orders.items():
             assert order["status"] == "paid" or Decimal(order["netAmount"]) <= 0
-            kept[order["orderSn"]] += int(Decimal(order["netAmount"]) * 100)
-        self.shop.assert_in_order(held={order_sn: cents for order_sn, cents in kept.items() if cents})
+            refunds = [each for each in page_of(order_sn, Caller(None), 0)["items"] if each["status"] == "succeeded"]
+            outside = sum(Decimal(each["amount"]) for each in refunds if each["source"] == "outside")
+            held[order_sn] = int((Decimal(order["netAmount"]) + outside) * 100)
+        self.shop.assert_in_order(held={order_sn: cents for order_sn, cents in held.items() if cents})
+        made = Counter(refund["metadata"].get("seckill_refund") for refund in self.account.objects["refund"].values())
+        assert [id for id, times in made.items() if id and times > 1] == []
 
 
-def _one_of(candidates, pick):
-    return list(candidates)[pick % len(candidates)]
+class NothingToChoose(Exception):
+    pass
+
+
+def _is_finished(order):
+    return order["status"] in FINAL and order["refundPending"] == order["refundOwed"] == "0.00"
+
+
+def run_history(databases, stripe, seed):
+    history = History(databases, stripe, seed)
+    try:
+        history.run()
+    except BaseException as error:
+        error.add_note(f"This history failed: scripts/histories --seed {seed}\n{history.told}")
+        raise
 
 
 def test_the_provider_holds_the_paid_orders_money_after_any_history(databases, stripe):
-    run_histories(lambda: CardSale(databases, stripe), 8)
+    for seed in range(12):
+        run_history(databases, stripe, seed)
 
 
 @pytest.mark.long
-@pytest.mark.timeout(1800)
-def test_the_provider_holds_the_paid_orders_money_after_many_histories(databases, stripe):
-    run_histories(lambda: CardSale(databases, stripe), 150)
+@pytest.mark.timeout(0)
+def test_new_histories(databases, stripe, capsys):
+    if seed := os.environ.get("HISTORY_SEED"):
+        return run_history(databases, stripe, int(seed))
+    end, count = time.monotonic() + float(os.environ.get("HISTORY_SECONDS", 60)), 0
+    try:
+        while time.monotonic() < end:
+            run_history(databases, stripe, secrets.randbits(40))
+            count += 1
+    finally:
+        with capsys.disabled():
+            print(f"\n{count} new histories passed.")

@@ -8,10 +8,9 @@ import pytest
 
 from operations.audit import audit
 from orders import changes
+from orders.adjustments import documents_of
 from orders.models import Adjustment, LocalMessage
-from payments.cards import money
-from payments.cards.facts import provider_facts
-from payments.models import Checkout, Pay
+from payments.models import Checkout, Pay, Refund
 from payments.providers import base, provider
 from sandbox.stripe_stand_in import Outage
 from tests.integration import by_hand
@@ -23,7 +22,7 @@ def at_stripe(shop):
 
 
 def adjustments():
-    return list(Adjustment.objects.order_by("number").values_list("refund_status", "failure_reason"))
+    return [(each["refundStatus"], each["failureReason"]) for each in documents_of(list(Adjustment.objects.all()))]
 
 
 def standing(order_sn):
@@ -50,9 +49,7 @@ def test_two_refunds_of_one_amount_are_two_and_a_whole_refund_takes_the_rest(sho
     shop.assert_in_order()
 
 
-@pytest.mark.parametrize(
-    "fault", ["the worker dies", "and Stripe forgets the key", Outage.FAILING_AFTER, Outage.FAILING]
-)
+@pytest.mark.parametrize("fault", ["the worker dies", "and Stripe forgets the key", Outage.FAILING_AFTER])
 def test_a_partial_refund_is_made_once(shop, monkeypatch, fault):
     order_sn, _ = shop.buy()
     adjust(order_sn, "3.00")
@@ -60,7 +57,7 @@ def test_a_partial_refund_is_made_once(shop, monkeypatch, fault):
     if isinstance(fault, Outage):
         with shop.outage_of_refunds(fault):
             shop.call()
-        assert Checkout.objects.get().failures == 1
+        shop.hear()
     else:
         shop.make_calls()
     if fault == "and Stripe forgets the key":
@@ -120,7 +117,7 @@ def test_a_refund_fails_and_the_shop_pays_by_other_means(shop, amount, days_late
     shop.run()
     status = "refunded" if amount == "10.00" else "paid"
     assert standing(order_sn) == (status, amount, str(10 - Decimal(amount)))
-    assert (order(order_sn)["failureReason"], provider_facts().failed_refunds, at_stripe(shop)) == (None, 0, [])
+    assert (order(order_sn)["failureReason"], order(order_sn)["refundOwed"], at_stripe(shop)) == (None, "0.00", [])
     assert audit().totals["money"]["refundedOutside"] == amount
     shop.assert_in_order(held={order_sn: 1000})
 
@@ -165,7 +162,7 @@ def test_a_refund_that_keeps_getting_500_waits_longer_each_time(shop):
         for _ in range(5):
             shop.call()
     checkout = Checkout.objects.get()
-    assert (checkout.call, checkout.failures, checkout.key_number > 5) == ("refund", 5, True)
+    assert (checkout.call, checkout.failures, Refund.objects.get().key_number > 5) == ("refund", 5, True)
 
 
 def test_a_disputed_order_that_is_refunded_and_then_won_ends(shop):
@@ -173,12 +170,11 @@ def test_a_disputed_order_that_is_refunded_and_then_won_ends(shop):
     dispute = shop.account.dispute(intent)
     changes.refund([order_sn])
     shop.hear()
-    assert (order(order_sn)["dispute"], money.summary(Checkout.objects.get())) == ("open", "Disputed")
+    assert order(order_sn)["dispute"] == "open"
     shop.account.close_dispute(dispute["id"], "won")
     shop.hear()
     assert (standing(order_sn), order(order_sn)["dispute"]) == (("refunded", "10.00", "0.00"), "won")
     assert shop.ledger(order_sn) == ["charge", "dispute", "dispute_won", "refund"]
-    assert money.summary(Checkout.objects.get()) == "Refunded"
     shop.assert_in_order()
 
 

@@ -3,24 +3,25 @@
 import json
 import uuid
 from contextlib import contextmanager
+from decimal import Decimal
 
 import pytest
 from django.db import connections
 from django.db.migrations.executor import MigrationExecutor
 
 from operations.audit import audit
+from orders.adjustments import documents_of
 from orders.models import Adjustment
 from orders.outbox.replay import replay_order
 from payments import reversing
-from payments.cards import money
-from payments.cards.batch import CheckoutBatch
+from payments.batch import read_orders
 from payments.models import Checkout
 from tests.integration import by_hand
 from tests.integration.by_hand import adjust, balance, order
 
 TABLES = {
-    "orders": ("orders", "adjustment", "local_message", "goods"),
-    "payments": ("pay", "users", "checkout", "partial_refund", "notification"),
+    "orders": ("orders", "adjustment", "refund", "local_message", "goods"),
+    "payments": ("pay", "users", "checkout", "refund", "notification"),
 }
 STORED_COLUMNS = """
     SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute
@@ -42,7 +43,7 @@ def lost(databases, service):
 
 
 def outcomes():
-    return list(Adjustment.objects.order_by("number").values_list("refund_status", "failure_reason"))
+    return [(each["refundStatus"], each["failureReason"]) for each in documents_of(list(Adjustment.objects.all()))]
 
 
 def paid_from_a_balance():
@@ -86,32 +87,45 @@ def test_a_replay_brings_back_the_card_figures_that_orders_has_lost(shop):
 
 
 @pytest.mark.parametrize("services", [["orders"], ["orders", "payments"]])
-def test_another_card_refund_under_a_lost_number_fails_and_can_be_asked_for_again(shop, services):
+@pytest.mark.parametrize("report_comes_first", [True, False])
+def test_of_a_lost_swap_and_card_refund_only_the_refund_is_repeated(shop, monkeypatch, services, report_comes_first):
     order_sn, _ = shop.buy()
     with lost(shop.databases, services[0]), lost(shop.databases, services[-1]):
-        adjust(order_sn, "3.00")
+        adjust(order_sn, returns=[(1, 1, True, 1)])
+        adjust(order_sn, "3.00", key="ticket")
         shop.run()
-    for _ in range(2):
-        adjust(order_sn, "2.00")
-        shop.run()
-    assert outcomes() == [("failed", "number_used_before"), ("succeeded", None)]
-    assert order(order_sn)["netAmount"] == "5.00"
+    monkeypatch.setattr(shop.stripe.api, "_answers", {})
+    if report_comes_first:
+        replay_order(order_sn)
+        shop.hear()
+        assert adjust(order_sn, "2.00", key="ticket") == "idempotency_key_reused"
+    assert adjust(order_sn, "3.00", key="ticket")["number"] == 1
+    adjust(order_sn, "3.00", key="another ticket")  # Its number is the one that the first had.
+    shop.run()
+    assert (outcomes(), order(order_sn)["netAmount"]) == ([("succeeded", None)] * 2, "4.00")
     shop.assert_in_order()
 
 
-@pytest.mark.parametrize(
-    ("again", "outcome"), [("3.00", ("succeeded", None)), ("2.00", ("failed", "number_used_before"))]
-)
-def test_a_refund_to_a_balance_that_orders_has_lost_is_not_paid_again(funded, again, outcome):
+@pytest.mark.parametrize("again", ["3.00", "2.00"])
+def test_a_refund_to_a_balance_that_orders_has_lost_is_not_paid_again(funded, again):
     order_sn = paid_from_a_balance()
     with lost(funded, "orders"):
-        adjust(order_sn, "3.00")
+        adjust(order_sn, returns=[(1, 1, True, 1)])
+        adjust(order_sn, "3.00", key="ticket")
         by_hand.run_until_quiet()
     assert not audit().balanced
-    adjust(order_sn, again)
+    adjust(order_sn, again, key="ticket")
     by_hand.run_until_quiet()
-    assert (outcomes(), balance(), order(order_sn)["netAmount"]) == ([outcome], "3.00", "7.00")
+    assert (outcomes(), balance(), order(order_sn)["netAmount"]) == ([("succeeded", None)], "3.00", "7.00")
     assert audit().findings == []
+
+
+def test_a_lost_refund_that_was_first_asked_for_without_an_id_is_not_paid_again(funded):
+    order_sn = paid_from_a_balance()
+    reversing.refund([{"orderSn": order_sn, "userId": "ann", "number": 1, "refund": Decimal("3.00")}])
+    adjust(order_sn, "3.00")
+    by_hand.run_until_quiet()
+    assert (outcomes(), balance(), audit().findings) == ([("succeeded", None)], "3.00", [])
 
 
 def test_a_replayed_refund_that_overtakes_its_lost_charge_waits_for_it(funded):
@@ -160,21 +174,18 @@ def test_the_migration_stores_how_old_refunds_and_disputes_stand(databases):
             add("refund_failed: charge_disputed", dispute="open", rows=[7])
             add("refund_failed: charge_disputed", dispute="won", rows=[7, 8])
             MigrationExecutor(connection).migrate([("payments", "0009_adjustments_and_addresses")])
-            assert list(Checkout.objects.order_by("id").values_list("refund_status", "call")) == [
-                ("pending", None),
-                ("failed", None),
-                ("failed", "look_up"),
-                ("failed", "look_up"),
-            ]
-            batch = CheckoutBatch()
-            checkouts = sorted(batch.load(), key=lambda checkout: checkout.pk)
-            batch.save()
+            executor = MigrationExecutor(connection)
+            executor.migrate(executor.loader.graph.leaf_nodes("payments"))
+            checkouts = list(Checkout.objects.order_by("id"))
+            orders = read_orders([str(checkout.order_sn) for checkout in checkouts]).values()
         finally:
             cursor.execute("RESET search_path; DROP SCHEMA stored CASCADE")
-    assert [(each.refund_status, money.withheld(each), each.call) for each in checkouts] == [
-        ("pending", 0, None),
-        ("failed", 0, None),
-        ("pending", 10, "look_up"),
-        (None, 0, "refund"),
+    assert [
+        ([(each.key, each.status) for each in order.refunds], order.own.net, order.live.call) for order in orders
+    ] == [
+        ([("rest-0", "pending")], 10, None),
+        ([("rest-0", "failed")], 10, None),
+        ([("rest-0", "pending")], 0, "look_up"),
+        ([("rest-0", "pending")], 10, "look_up"),
     ]
-    assert [each.revision > each.received for each in checkouts] == [False, False, True, True]
+    assert all(checkout.revision > checkout.received for checkout in checkouts)

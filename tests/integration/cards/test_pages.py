@@ -98,14 +98,17 @@ def test_the_alert_of_a_failed_refund_stays_while_the_payments_database_is_out_o
         alerts.watch()
         return list(Notice.objects.filter(name="refund_failed").order_by("id").values_list("firing", flat=True))
 
-    shop.buy()
-    # No order shows a stray payment's.
-    Checkout.objects.update(refund_status="failed", refund_problem="refund_failed: lost_or_stolen_card")
+    order_sn, _ = shop.buy()
+    shop.account.new_refunds = "failed"
+    changes.refund([order_sn])
+    shop.run()
     assert told() == [True]
     with databases.connect("payments") as db, db.transaction():
         db.execute("LOCK TABLE checkout")
         assert told() == [True]
-    Checkout.objects.update(refund_status=None, refund_problem=None)
+    shop.account.new_refunds = "succeeded"
+    changes.refund([order_sn])
+    shop.run()
     assert told() == [True, False]
 
 
@@ -114,7 +117,7 @@ def test_a_pending_refund_is_neither_failed_nor_overdue(shop, operator, status):
     shop.account.new_refunds = "pending"
     changes.refund([order_sn])
     shop.run()
-    assert trace(order_sn).outcome.endswith("The refund is pending: insufficient_funds.")
+    assert trace(order_sn).outcome.endswith("10.00 USD is on its way back: insufficient_funds.")
     assert trace(order_sn).waiting_for == ["The provider to finish the refund."]
     assert (status().problems, operator.listed(ORDERS, trouble="stuck")) == ([], [])
 

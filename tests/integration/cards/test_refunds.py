@@ -10,10 +10,9 @@ from django.db.models.functions import Now
 from operations.audit import audit
 from orders import changes
 from orders.models import Order
-from payments import notifications
+from payments import notifications, reversing
 from payments.cards import calls, requests
-from payments.cards.facts import provider_facts
-from payments.models import Checkout
+from payments.models import Checkout, Refund
 from payments.providers.base import Hint
 from sandbox.stripe_stand_in import Outage
 from tests.integration import by_hand
@@ -35,7 +34,7 @@ def test_a_refund_whose_answer_was_never_stored_is_made_once(shop, key_is_forgot
     shop.take_requests()
     shop.make_calls()
     if key_is_forgotten:
-        Checkout.objects.update(key_number=99)
+        Refund.objects.update(key_number=99)
     shop.run()
     assert (len(refunds(shop)), shop.ledger(order_sn)) == (1, ["charge", "refund"])
     assert (standing(order_sn), order(order_sn)["paymentRef"]) == (("refunded", "10.00", None), intent)
@@ -79,11 +78,11 @@ def test_a_failed_refund_is_tried_again_only_when_asked(shop):
         shop.deliver(*shop.requests)
         shop.hear()
         assert standing(order_sn) == ("reversing", "0.00", "refund_failed: expired_or_canceled_card")
-        assert (len(refunds(shop)), provider_facts().failed_refunds) == (tries, 1)
+        assert (len(refunds(shop)), order(order_sn)["refundOwed"]) == (tries, "10.00")
     shop.account.new_refunds = "succeeded"
     changes.refund([order_sn])
     shop.run()
-    assert (standing(order_sn), provider_facts().failed_refunds) == (("refunded", "10.00", None), 0)
+    assert (standing(order_sn), order(order_sn)["refundOwed"]) == (("refunded", "10.00", None), "0.00")
     assert shop.ledger(order_sn) == ["charge", "refund"]
     shop.assert_in_order()
 
@@ -142,7 +141,7 @@ def test_refunds_in_the_dashboard_are_recorded_once(shop):
     assert audit().totals["cards"] == {"charged": "10.00", "refunded": "3.00", "disputed": "0.00"}
 
     Order.objects.update(refunded_amount=Decimal("2.00"))
-    assert [finding.check for finding in audit().findings] == ["wrong_refund"]
+    assert [finding.check for finding in audit().findings] == ["wrong_refund"] * 2
     shop.account.refund(intent)
     shop.hear()
     assert (standing(order_sn), counts()) == (("refunded", "10.00", None), (0, 0, 1))
@@ -185,7 +184,7 @@ def test_a_repeated_request_gets_the_report_although_an_earlier_receipt_comes_af
     shop.deliver(next(request for request in shop.requests if request[0] == kind))
     requests.note_receipts([{"orderSn": order_sn, "received": revision}])
     [report] = shop.take_results()
-    assert (report["revision"], report["refundedAmount"], report["refundStatus"]) == (revision, 3, "pending")
+    assert (report["revision"], [row["status"] for row in report["refunds"]]) == (revision, ["succeeded", "pending"])
     assert Checkout.objects.get().reply_at is None
 
 
@@ -239,7 +238,7 @@ def test_an_expire_request_never_refunds_a_balance(databases):
     order_sn = by_hand.place()
     by_hand.run_until_quiet()
     expire = {"orderSn": order_sn, "userId": "ann", "amount": Decimal("10.00"), "expire": True}
-    [result] = requests.reverse([expire])
+    [result] = reversing.reverse([expire])
     assert (result["status"], by_hand.balance()) == (0, "0.00")
 
 
