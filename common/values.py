@@ -121,10 +121,10 @@ def _small_enough(metadata: dict[str, str]) -> dict[str, str]:
     return metadata
 
 
-_AnyName = Annotated[str, StringConstraints(strict=True, pattern=_PRINTABLE)]
+AnyText = Annotated[str, StringConstraints(strict=True, pattern=_PRINTABLE)]
 _AnyLines = Annotated[str, StringConstraints(strict=True, pattern=_LINES)]
 Metadata = Annotated[
-    dict[_AnyName, _AnyLines],
+    dict[AnyText, _AnyLines],
     Field(max_length=limits.MAX_METADATA_NAMES),
     AfterValidator(_small_enough),
     WithJsonSchema(

@@ -23,8 +23,9 @@ _REWRITTEN_ID = re.compile(r"=.*|[0-9]+[.,]0+|[0-9]([.,][0-9]+)?[eE]\+[0-9]+|#[A
 _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "合计", "总计", "合計", "итого"}
 _YES = ("true", "yes", "y", "1", "是", "はい", "ja", "wahr", "oui", "vrai", "sí", "verdadero", "да")
 _NO = ("false", "no", "n", "0", "否", "いいえ", "nein", "falsch", "non", "faux", "falso", "нет")
-# Shopify's statuses, and WooCommerce's numbers for a draft and for a product that awaits review.
-_PUBLISHED, _UNPUBLISHED = ("active",), ("draft", "archived", "unlisted", "-1", "'-1", "2")
+# Shopify's statuses, WooCommerce's visibilities, and its numbers for a draft and for a product that awaits review.
+_PUBLISHED = ("active", "visible", "catalog", "search")
+_UNPUBLISHED = ("draft", "archived", "unlisted", "hidden", "-1", "'-1", "2")
 _REQUIRED: Any = object()
 
 
@@ -144,18 +145,22 @@ class EndTime(Time):
 
 class YesOrNo(CellReader):
     def read(self, cell: object) -> bool:
-        if (word := half_width(str(cell)).casefold()) not in _YES + _NO:
+        if (word := _word(cell)) not in _YES + _NO:
             raise ValueError("must be true or false")
         return word in _YES
 
 
 class Published(YesOrNo):
     def read(self, cell: object) -> bool:
-        return not is_unpublished(cell) and (str(cell).casefold() in _PUBLISHED or super().read(cell))
+        return _word(cell) not in _UNPUBLISHED and (is_published(cell) or super().read(cell))
 
 
-def is_unpublished(cell: object) -> bool:
-    return half_width(str(cell)).casefold() in _NO + _UNPUBLISHED
+def is_published(cell: object) -> bool:
+    return _word(cell) in _YES + _PUBLISHED
+
+
+def _word(cell: object) -> str:
+    return half_width(str(cell)).casefold().removesuffix(".0")  # Some programs write 1 as 1.0.
 
 
 class Currency(CellReader):

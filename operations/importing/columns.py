@@ -14,6 +14,7 @@ MAX_COLUMNS = 500  # The admin asks about each.
 MAX_HEADING_LENGTH = 200
 IGNORE = "-"
 _OTHER_NAMES = {"currencycode": "currency"}
+_OF_SHOPIFY = ("Handle", "Title")  # Its older header has none of our names.
 
 Place = TypeVar("Place")
 
@@ -38,6 +39,9 @@ class Columns:
     # From a heading, or a place such as "column E", to one of these columns or to IGNORE.
     chosen: Mapping[str, str] = field(default_factory=dict)
     ignore_others: bool = False
+    known: Mapping[str, str] = field(
+        default_factory=dict
+    )  # What a shop's headings mean, unless the user says otherwise.
 
     @property
     def optional(self) -> list[str]:
@@ -47,14 +51,14 @@ class Columns:
         return [choice for choice in self.required if set(choice.split(" or ")).isdisjoint(names)]
 
     def named(self, heading: str) -> str | None:
-        plain = _OTHER_NAMES.get(_plain(heading), _plain(heading))
-        return next((name for name in self.all if _plain(name) == plain), None)
+        meanings = {plain(name): name for name in self.all} | _OTHER_NAMES
+        return (meanings | {plain(theirs): name for theirs, name in self.known.items()}).get(plain(heading))
 
     def find_headers(self, rows: Sequence[tuple[Place, Sequence[object]]], chosen_row: int | None) -> list[Place]:
         """The rows that name two columns. Failing those, the rows with enough words for the user to match."""
-        names = set(map(_plain, (*self.all, *self.chosen)))
+        names = set(map(plain, (*self.all, *self.chosen, *_OF_SHOPIFY)))
         texts = [(place, [_heading(cell) for cell in cells if isinstance(cell, str)]) for place, cells in rows]
-        found = [place for place, row in texts if len(names.intersection(map(_plain, row))) >= 2] or [
+        found = [place for place, row in texts if len(names.intersection(map(plain, row))) >= 2] or [
             place for place, row in texts if sum(map(_has_letters, row)) >= len(self.required)
         ]
         if not found:
@@ -63,11 +67,14 @@ class Columns:
         return found
 
     def match(self, row: int, headings: Sequence[str]) -> Header:
-        chosen = {_plain(heading): name for heading, name in self.chosen.items()}
+        chosen = {plain(heading): name for heading, name in self.chosen.items()}
         header, faults = Header(headings), self._wrong_choices(row, headings)
         for position, heading in enumerate(headings):
-            choice = chosen.get(_plain(place_of(position))) or chosen.get(_plain(heading))
-            if (name := self.named(choice or heading)) in header.positions:
+            choice = chosen.get(plain(place_of(position))) or chosen.get(plain(heading))
+            name = None if choice == IGNORE else self.named(choice or heading)
+            if name == IGNORE or (self.known and not choice and name in map(self.named, self.chosen.values())):
+                name = None  # Where the user has chosen a column for it, the shop's usual one gives way.
+            if name in header.positions:
                 both = f"{quoted(headings[header.positions[name]])} and {quoted(heading)}"
                 faults.append(f"Row {row}: the column {name} appears twice, as {both}: ignore one")
             elif name:
@@ -85,8 +92,8 @@ class Columns:
         return header
 
     def _wrong_choices(self, row: int, headings: Sequence[str]) -> list[str]:
-        present = {*map(_plain, headings), *(_plain(place_of(position)) for position in range(len(headings)))}
-        absent = [heading for heading in self.chosen if _plain(heading) not in present]
+        present = {*map(plain, headings), *(plain(place_of(position)) for position in range(len(headings)))}
+        absent = [heading for heading in self.chosen if plain(heading) not in present]
         unknown = [name for name in self.chosen.values() if name != IGNORE and not self.named(name)]
         return [
             *(f"Row {row}: there is no column {quoted(heading)} to match or ignore" for heading in absent),
@@ -112,7 +119,7 @@ def _heading(cell: object) -> str:
     return "" if cell is None else str(cell)[:MAX_HEADING_LENGTH].strip()
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     """`Limit per user`, `limitPerUser` and `limit_per_user` are one name."""
     return re.sub(r"[\W_]", "", name).casefold() or name.strip()
 

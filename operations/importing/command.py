@@ -14,7 +14,7 @@ from rich.progress import Progress, TaskID
 from common.commands import SeckillCommand
 from common.requirements import require
 from operations.display import printable
-from operations.importing.columns import IGNORE, Columns
+from operations.importing.columns import IGNORE
 from operations.importing.faults import BadFile, WrongEncoding, quoted
 from operations.importing.file_import import FileImport
 from operations.importing.layout import DEFAULT_ENCODING, ENCODINGS, MAX_HEADER_ROW, Source
@@ -62,10 +62,9 @@ class ImportCommand(SeckillCommand):
         if len(dict(choices)) < len(set(choices)):
             raise CommandError("A heading is given two meanings by --map and --ignore.")
         source = Source(file.name, encoding, options["sheet"], options["header_row"])
-        columns = self.kind.columns(dict(choices), options["ignore_others"])
         require("The import", databases=(self.database,))
         try:
-            summary = self._import(file, source, columns, dry_run)
+            summary = self._import(file, source, dict(choices), dry_run, options)
         except OSError as error:
             raise CommandError(f"Cannot import {file}: {error.strerror or error}") from None
         except WrongEncoding as wrong:
@@ -87,7 +86,9 @@ class ImportCommand(SeckillCommand):
         if unmatched := ", ".join(map(quoted, summary.header.unmatched.values())):
             self.stderr.write(f"Warning: nothing is read from {unmatched}. Use --map to read a column, or --ignore.")
 
-    def _import(self, path: Path, source: Source, columns: Columns, dry_run: bool) -> Summary:
+    def _import(
+        self, path: Path, source: Source, chosen: dict[str, str], dry_run: bool, options: dict[str, Any]
+    ) -> Summary:
         console = Console(stderr=True)
         steps: dict[str, TaskID] = {}
         with path.open("rb") as file, Progress(console=console, disable=not console.is_terminal) as bars:
@@ -98,8 +99,10 @@ class ImportCommand(SeckillCommand):
                 bars.update(steps[step], completed=done)
 
             report("Checking", 0)
-            with open_table(file, source, columns, self.kind.max_rows) as table:
-                return self.kind(table, columns, report).run(dry_run)
+            with open_table(file, source, self.kind.columns(chosen), self.kind.max_rows) as table:
+                kind = self.kind.for_headings(table.layout.headings)
+                columns = kind.columns(chosen, options["ignore_others"])
+                return kind(table, columns, report, options.get("open", False)).run(dry_run)
 
     def _show(self, table: list[list[str]]) -> None:
         widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]

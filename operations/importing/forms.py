@@ -6,7 +6,7 @@ from typing import Any
 
 from django import forms
 
-from operations.importing.columns import IGNORE, Columns, place_of
+from operations.importing.columns import IGNORE, Columns, place_of, plain
 from operations.importing.layout import DEFAULT_ENCODING, ENCODINGS, MAX_HEADER_ROW, Source
 from operations.importing.tables import Table
 
@@ -34,16 +34,19 @@ class Upload(forms.Form):
 
 
 class Matching(forms.Form):
-    """A choice for each column of the file. Only a heading that is one of our names has it made already."""
+    """A choice for each column of the file. It is made already for our own names, and for all of a known shop's."""
 
     def __init__(self, table: Table, columns: Columns, posted: Mapping[str, Any]) -> None:
         super().__init__({})
         self._columns = columns
         self.layout = table.layout
         samples = [cells for _, cells in itertools.islice(table.rows(), SAMPLED_WITHIN_ROWS)]
-        undecided = IGNORE if "ignore_others" in posted else ""
+        undecided = IGNORE if "ignore_others" in posted or columns.ignore_others else ""
         choices = [("", "Choose..."), *((name, name) for name in columns.all), (IGNORE, "Ignore this column")]
         self._places, self.data = {}, {}
+        # The page sends each choice with its heading, so it holds for a corrected file whose columns have moved.
+        earlier = {posted.get(f"heading-of-{name}"): choice for name, choice in posted.items()}
+        self.sent_with: dict[str, str] = {}
         for position, heading in enumerate(table.layout.headings):
             values = [
                 str(cell)[:40] for cells in samples for cell in cells[position : position + 1] if cell is not None
@@ -56,7 +59,9 @@ class Matching(forms.Form):
                     label=heading or f"({place_of(position)})",
                     help_text=" · ".join(values[:SAMPLE_ROWS]),
                 )
-                self.data[name] = posted.get(name, columns.named(heading)) or undecided
+                own = self.sent_with[f"heading-of-{name}"] = plain(heading)
+                choice = posted.get(name) if posted.get(f"heading-of-{name}", own) == own else None
+                self.data[name] = choice or earlier.get(own) or columns.named(heading) or undecided
 
     def clean(self) -> None:
         names = [name for name in self.cleaned_data.values() if name != IGNORE]

@@ -1,7 +1,8 @@
 """Importing items. A new one gets its stock; an existing one gets the file's terms and keeps its counts."""
 
 import copy
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Any
@@ -17,7 +18,7 @@ from common.databases import ORDERS, query, transactional
 from common.refusals import Code, Refusal
 from operations.importing import cell_readers as read
 from operations.importing import variants
-from operations.importing.faults import BadFile, quoted
+from operations.importing.faults import MAX_FAULTS, BadFile, quoted
 from operations.importing.file_import import FileImport, NamedRow
 from operations.importing.summary import PREVIEW_ROWS, Approval, Change, Summary, digest, shown
 from operations.importing.unknown_columns import refuse_risky_columns
@@ -25,6 +26,7 @@ from orders import catalog
 from orders.item_terms import PayWithinSeconds
 from orders.models import Drop, Goods
 
+_PREVIEWED = {"stock", *catalog.TERMS}
 _STATES = {
     None: "Open for sale now",
     Code.SALE_NOT_STARTED: "Not started",
@@ -35,8 +37,8 @@ _STATES = {
 
 
 class GoodsImport(FileImport):
-    required = ("id or sku", "name", "price", "stock")
-    unique = ("id", "sku")
+    required: Sequence[str] = ("id or sku", "name", "price", "stock")
+    unique: Sequence[str] = ("id", "sku")
     max_rows = limits.MAX_IMPORT_ITEMS
     readers = {
         "id": read.Count(values.GoodsId, if_empty=None),
@@ -54,30 +56,46 @@ class GoodsImport(FileImport):
         "sku": read.Sku(values.Name, if_empty=None),
         "shipping": read.Money(values.Shipping, if_empty=None),
         "pay_within_seconds": read.Count(PayWithinSeconds, if_empty=None),
+        "requires_card": read.YesOrNo(bool, if_empty=False),
         "currency": read.Currency(str, if_empty=None),
         "parent": read.Label(values.Text, if_empty=None),
         **dict.fromkeys(variants.OPTIONS, read.Label(values.Text, if_empty=None)),
     }
     not_in_template = ("currency", "parent", *variants.OPTIONS)
-    _variants = variants.Variants()
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.notes: dict[str, list[int]] = defaultdict(list)  # For the summary: the rows or items that each is about.
 
     def cells(self) -> Iterator[NamedRow]:
         refuse_risky_columns(self.table, self.header)
-        rows = list(super().cells())
-        if "parent" in self.header.positions:
-            self._variants = variants.with_parents_cells(rows)
-            rows = self._variants.items
-        for number, cells in rows:
-            if cells.get("id") is None and cells.get("sku") is None:
+        return self._items(list(super().cells()))
+
+    def _items(self, rows: list[NamedRow]) -> Iterator[NamedRow]:
+        """The rows that are meant as items."""
+        has_variants = "parent" in self.header.positions
+        for number, cells in variants.with_products_cells(rows, by_handle=False):
+            if has_variants and cells["price"] is None:
+                self.notes["Rows that are no item, as they have no price"].append(number)
+            elif cells.get("id") is None and cells.get("sku") is None:
                 self.add_fault(number, "id" if "id" in cells else "sku", "is empty")
             else:
-                yield number, cells
+                yield number, self._with_count(number, cells) if has_variants else cells
+
+    def _with_count(self, number: int, cells: dict[str, Any]) -> dict[str, Any]:
+        if variants.has_count(cells.get("stock")):
+            return cells
+        self.notes["Rows read as having no stock, as they have no count of their own"].append(number)
+        return cells | {"stock": "0"}
 
     def run(self, dry_run: bool, approval: Approval | None = None) -> Summary:
         rows = dict(self.rows())
         self._give_ids(rows)
         existing = Goods.objects.in_bulk([row["id"] for row in rows.values()])
         items, to_save, changes = self._compare(rows, existing)
+        left_out = [line for _, line in sorted(self.left_out.items())]
+        if not items:
+            raise BadFile(*left_out[:MAX_FAULTS])
 
         # Changes other than those that were approved, as when someone has edited an item since, are only shown.
         dry_run = dry_run or (approval is not None and approval.changes != digest(changes))
@@ -89,21 +107,28 @@ class GoodsImport(FileImport):
             self.progress("Saving", 1)
 
         [(now,)] = query(ORDERS, "SELECT now()")
-        created, unchanged = len(rows) - len(existing), len(rows) - len(to_save)
+        created, unchanged = len(items.keys() - existing.keys()), len(items) - len(to_save)
         outcome = [f"Items: {created} created, {len(to_save) - created} changed, {unchanged} unchanged."]
         if existing:
             outcome.append("Existing items keep their stock: restock them to change it.")
-        if numbers := self._variants.rows_without_price:
-            outcome.append(f"Rows that are no item, as they have no price: {_in_ranges(numbers)}")
-        if numbers := self._variants.rows_without_count:
-            outcome.append(f"Rows read as having no stock, as they have no count of their own: {_in_ranges(numbers)}")
+        outcome += left_out
+        outcome += [f"{note}: {_in_ranges(numbers)}" for note, numbers in self.notes.items()]
         outcome += _states(items.values(), now)
         on_sale_before = {item.id for item in existing.values() if _is_public_sale(item, now)}
         going_on_sale = [
             item for item in items.values() if _is_public_sale(item, now) and item.id not in on_sale_before
         ]
-        first_rows = [{"id": row["id"]} | row for row in list(rows.values())[:PREVIEW_ROWS]]
+        first_rows = [self._shown(row) for row in rows.values() if row["id"] in items][:PREVIEW_ROWS]
         return Summary(dry_run, outcome, self.header, first_rows, changes, going_on_sale)
+
+    def _shown(self, row: dict[str, Any]) -> dict[str, Any]:
+        return {"id": row["id"]} | {name: row[name] for name in self.readers if name in row and name in _PREVIEWED}
+
+    def _full_name(self, row: dict[str, Any]) -> str:
+        return f"{row['name']}{variants.name_ending(row)}"
+
+    def _complete(self, row: dict[str, Any], item: Goods | None, drop: Drop | None) -> None:
+        row["name"] = self._full_name(row)
 
     def _give_ids(self, rows: dict[int, dict[str, Any]]) -> None:
         """A row without an id is the item that has its SKU, or else a new one with the next id."""
@@ -124,31 +149,33 @@ class GoodsImport(FileImport):
         drops = Drop.objects.in_bulk({row["drop_id"] for row in rows.values() if row.get("drop_id")})
         items, to_save, changes = {}, [], []
         for number, row in rows.items():
-            row["name"] = variants.full_name(row)
+            drop, item = drops.get(row.get("drop_id")), existing.get(row["id"])
+            self._complete(row, item, drop)
             if len(row["name"]) > limits.MAX_TEXT_LENGTH:
                 self.add_fault(number, "name", f"is longer than {limits.MAX_TEXT_LENGTH} characters with its options")
-            drop, item = drops.get(row.get("drop_id")), existing.get(row["id"])
             if row.get("drop_id") and not drop:
                 self.add_fault(number, "drop_id", f"there is no drop {row['drop_id']}: create it first")
+                continue
             terms = {name: row[name] for name in catalog.TERMS if name in row}
             if drop:
                 terms |= _left_to_the_drop(row, drop, item)
+            own = []
             if item:
                 # Only what is shown as a change is written. An item with none is not even locked.
                 changed = {name: value for name, value in terms.items() if getattr(item, name) != value}
-                changes += [Change(item.id, name, shown(getattr(item, name)), shown(terms[name])) for name in changed]
+                own = [Change(item.id, name, shown(getattr(item, name)), shown(terms[name])) for name in changed]
                 terms = terms if "drop_id" in changed else changed  # Its drop must not fill in what the file gives.
             listing = catalog.Listing(row["id"], terms, row["stock"])
-            if terms:
-                to_save.append(listing)
             try:
                 items[row["id"]] = catalog.as_listed(copy.copy(item), listing, drop)
+                to_save += [listing] if terms else []
+                changes += own
             except Refusal as refusal:
                 field, _, cause = refusal.detail.partition(": ")
                 if (name := self.columns().named(field)) in self.header.positions:
                     self.add_fault(number, name, cause)
                 else:
-                    self.faults.add(number, refusal.detail)
+                    self.add_fault(number, None, refusal.detail)
         self.faults.raise_if_any()
         return items, to_save, changes
 

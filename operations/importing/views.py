@@ -40,6 +40,8 @@ class ImportPage:
         columns = self.kind.columns()
         context = admin.site.each_context(request)
         context |= {"title": self.title, "form": form, "columns": columns, "zone": settings.TIME_ZONE}
+        # The choices outlast a file that cannot be read at all.
+        context["kept"] = {name: value for name, value in request.POST.items() if "column-" in name or name == "shop"}
         try:
             if form.is_valid():
                 with open_table(form.cleaned_data["file"].file, form.source(), columns, self.kind.max_rows) as table:
@@ -57,12 +59,16 @@ class ImportPage:
         """Goes as far as the answers so far allow, adding each step to the page. True once the file is imported."""
         if not is_configured(database := router.db_for_write(self.model)):
             raise BadFile(f"This server has no {URL_SETTINGS[database]}.")
-        context["matching"] = matching = Matching(table, self.kind.columns(), request.POST)
+        kind = self.kind.for_headings(table.layout.headings)
+        # Choices that were made for another layout would hide the terms of this one.
+        posted = request.POST.dict() if request.POST.get("shop", kind.shop) == kind.shop else {}
+        matching = Matching(table, kind.columns(), posted)
+        context |= {"matching": matching, "shop": kind.shop, "kept": matching.sent_with | {"shop": kind.shop}}
         if not matching.is_valid():
             return False
         approval = Approval(cast(StaffUser, request.user), request.POST.get("changes", ""))
         confirmed = "import" in request.POST
-        summary = self.kind(table, self.kind.columns(matching.chosen)).run(not confirmed, approval)
+        summary = kind(table, kind.columns(matching.chosen), opens="open" in request.POST).run(not confirmed, approval)
         if summary.dry_run:
             context |= {"summary": summary, "changes": digest(summary.changes), "outdated": confirmed}
             return False

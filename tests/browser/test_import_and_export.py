@@ -51,6 +51,10 @@ def test_a_file_is_chosen_once_then_matched_checked_and_imported(shop, page, log
     expect(page.locator("#result")).to_have_count(0)
     page.get_by_label("限购").select_option("limit_per_user")
     press(page, "Preview")
+    expect(page.locator("#rows")).to_be_visible()
+    corrected = f"开始时间,颜色,编号,name,price,stock,限购\r\n2040/3/1 9:00,红,{width},保温杯,49.90,100,1\r\n"
+    choose_file(page, corrected.encode("gbk"))
+    expect(page.locator("#rows")).to_contain_text("49.90")  # With no matching again, though the columns have moved.
     assert shop.api.get(f"/api/goods/{width}").status_code == 404
     press(page, "Import")
     expect(page.locator(".messagelist")).to_contain_text("1 created")
@@ -79,6 +83,19 @@ def test_importing_again_shows_old_and_new_first_and_leaves_history(shop, page, 
     expect(page.locator(".messagelist")).to_contain_text("1 changed")
     page.goto(f"{shop.url}/admin/orders/goods/7/history/")
     expect(page.locator("#change-history")).to_contain_text("price from 60.00 to 5.00; paused from yes to no")
+
+
+def test_a_shops_export_needs_no_matching_and_opens_only_if_asked(shop, page, log_in, tmp_path):
+    log_in(shop)
+    page.goto(f"{shop.url}/admin/import/goods/")
+    choose_file(page, b"ID,Type,SKU,Name,Published,Stock,Regular price,Weight (kg)\n8,simple,BOWL,Bowl,1,3,12,2\n")
+    expect(page.locator("#result")).to_contain_text("Paused: 8")
+    page.screenshot(path=tmp_path / "shop.png", full_page=True)
+    page.get_by_label("Open new items at once").check()
+    press(page, "Preview")
+    expect(page.locator("#on-sale")).to_contain_text("Bowl")
+    press(page, "Import")
+    expect(page.locator(".messagelist")).to_contain_text("Open for sale now: 8")
 
 
 def test_a_date_with_an_offset_is_that_zones_midnight_and_today_downloads_a_workbook(shop, page, log_in, tmp_path):

@@ -44,11 +44,10 @@ form.addEventListener("submit", (event) => {
 form.addEventListener("change", (event) => {
   document.getElementById("result")?.remove(); // It showed other choices.
   if (steps.contains(event.target)) {
-    event.target.closest("tr").classList.toggle("undecided", !event.target.value);
+    event.target.closest("tr")?.classList.toggle("undecided", !event.target.value);
     steps.querySelector(".notice")?.remove();
-  } else {
-    document.getElementById("matching")?.remove();
-    if (form.elements.file.files.length) send("preview");
+  } else if (form.elements.file.files.length) {
+    send("preview");
   }
 });
 
