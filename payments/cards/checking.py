@@ -33,6 +33,9 @@ class Checked(NamedTuple):
     verdict: str
     why: str | None = None
 
+    def __str__(self) -> str:
+        return f"Its `{self.name}` call failed: {self.why}"
+
 
 def check(provider: Provider) -> Iterator[Checked]:
     """The calls that every shop needs. They move no money."""
@@ -48,9 +51,10 @@ def check_all(provider: Provider) -> Iterator[Checked]:
     yield from checks.money()
 
 
-def first_fault(provider: Provider) -> str | None:
-    broken = [each for each in check(provider) if each.verdict == BROKEN]
-    return f"Its `{broken[0].name}` call failed: {broken[0].why}" if broken else None
+def first_fault(provider: Provider) -> Checked | None:
+    """A broken call, or else one that got no answer."""
+    checked = list(check(provider))
+    return next((each for verdict in (BROKEN, UNKNOWN) for each in checked if each.verdict == verdict), None)
 
 
 class _Check:

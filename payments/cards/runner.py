@@ -49,7 +49,7 @@ class Runner:
         self._refunding: set[int] = set()  # Checkouts whose last call made a refund, and which have more to make.
         self._standing: provider_state.Standing | None = None  # None without the lease.
         self._renew_at = self._reply_at = self._check_at = 0.0
-        self._check: Future[str | None] | None = None
+        self._check: Future[checking.Checked | None] | None = None
         self._failed_checks = 0
         self._trouble: str | None = None
         self._stopping = threading.Event()
@@ -127,10 +127,11 @@ class Runner:
                 self._check = self._threads.submit(lambda: checking.first_fault(self._provider) if wanted else None)
         elif self._check.done():
             check, self._check = self._check, None
-            provider_state.note_checked(fault := check.result())
-            pause = float("inf")
+            fault, pause = check.result(), float("inf")
+            if not fault or fault.verdict == checking.BROKEN:  # With no answer, the last verdict stands.
+                provider_state.note_checked(str(fault) if fault else None)
             if fault:
-                logger.warning("The payment provider failed its check. %s", fault)
+                logger.warning("The payment provider has yet to pass its check. %s", fault)
                 pause = backoff.seconds(self._failed_checks, FIRST_RECHECK_SECONDS, LONGEST_RECHECK_SECONDS)
                 self._failed_checks += 1
             self._check_at = time.monotonic() + pause

@@ -91,10 +91,10 @@ def test_the_check_finds_an_amount_above_the_minimum_of_the_settlement_currency(
 
 def test_a_key_that_is_wrong_or_a_page_that_is_refused_is_broken(stripe, settings):
     stripe.account.payment_methods = set()
-    assert "No valid payment method" in checking.first_fault(provider())
+    assert checking.first_fault(provider())[:2] == ("open", "broken")
     settings.STRIPE_SECRET_KEY = "sk_test_wrong"
     provider.cache_clear()
-    assert "does not accept" in checking.first_fault(provider())
+    assert checking.first_fault(provider()) == ("open", "broken", "Stripe does not accept SECKILL_STRIPE_SECRET_KEY.")
 
 
 def test_a_key_without_the_permissions_for_saved_cards_and_payouts_passes(stripe):
@@ -130,6 +130,21 @@ def test_a_worker_that_starts_names_a_broken_call_until_it_is_mended(shop, monke
         assert provider_facts().test_keys
         shop.stripe.api.forbidden = set()
         wait_until(lambda: provider_facts().cause is None)
+    finally:
+        started.stop()
+
+
+def test_a_worker_whose_check_is_throttled_calls_nothing_broken_and_checks_again(shop, monkeypatch):
+    monkeypatch.setattr(runner, "FIRST_RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(checking, "PATIENCE_SECONDS", 0)
+    api, started = shop.stripe.api, runner.Runner(provider())
+    api.outage, api.outage_at = Outage.THROTTLED, "POST refunds"
+    started.start()
+    try:
+        wait_until(lambda: api.calls["POST refunds", 429] > 1)
+        assert provider_facts().cause is None
+        api.forbidden = {"POST refunds"}
+        assert "Its `refund` call failed" in wait_until(lambda: provider_facts().cause)
     finally:
         started.stop()
 
