@@ -148,7 +148,7 @@ class LineItemRecord(TypedDict):
     sku: NotRequired[Remark]
     name: NotRequired[Remark]
     quantity: Annotated[int, Field(strict=True, ge=1, le=limits.MAX_QUANTITY)]
-    price: OrderAmount
+    price: RefundedAmount  # Which may be 0.00, as a gift's is.
 
 
 class CheckoutRecord(PayRecord):

@@ -105,6 +105,6 @@ def _line_items(request: CheckoutRecord) -> tuple[list[dict[str, Any]], Decimal]
         {"name": item.get("name") or name, "quantity": item["quantity"], "price": item["price"]}
         for item in request.get("lineItems") or ()
     ] or [{"name": name, "quantity": quantity, "price": round((amount - shipping) / quantity, 2)}]
-    if shipping < amount == shipping + sum(item["quantity"] * item["price"] for item in items):
+    if shipping <= amount == shipping + sum(item["quantity"] * item["price"] for item in items):
         return items, shipping
     return [{"name": name, "quantity": 1, "price": amount}], Decimal(0)

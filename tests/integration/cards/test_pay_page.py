@@ -52,6 +52,16 @@ def test_the_page_lists_a_cart_and_its_address_is_in_the_paid_event(shipping):
     shipping.assert_in_order()
 
 
+def test_a_free_line_item_keeps_its_row_even_if_only_shipping_is_paid(shipping):
+    gift = by_hand.place_cart("ann", {2: 1, 3: 2}, prices={3: "0.00"})
+    only_shipping = by_hand.place_cart("bob", {2: 1}, prices={2: "0.00"})
+    shipping.run()
+    assert [
+        [(each["description"], each["amount_total"]) for each in shipping.session(order_sn)["line_items"]]
+        for order_sn in (gift, only_shipping)
+    ] == [[("Shoe", 9900), ("Socks", 0), ("Shipping", 490)], [("Shoe", 0), ("Shipping", 490)]]
+
+
 def test_the_answer_to_a_repeated_request_brings_the_address_too(shipping):
     order_sn = shipping.check_out(goods_id=2)
     shipping.pay(order_sn, form=FORM | {"country": "DE"})
