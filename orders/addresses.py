@@ -22,6 +22,13 @@ def require_served_country(ship_to: Mapping[str, Any] | None) -> None:
         raise Refusal(Code.INVALID_REQUEST, f"shipTo.country: must be one of {', '.join(served)}")
 
 
+def missing_for_a_card(ship_to: Mapping[str, Any] | None, ships: bool) -> Refusal | None:
+    """A saved card is charged with no page, so nothing would ask for the address later."""
+    if ships and settings.SHIP_TO_COUNTRIES and not is_address(ship_to):
+        return Refusal(Code.INVALID_REQUEST, f"shipTo: with a cardToken, it needs {' and '.join(_NEEDED)}")
+    return None
+
+
 # The rest is SQL over the order `o`.
 HAS_ADDRESS = f"""({" AND ".join(f"trim(o.ship_to ->> '{name}') <> ''" for name in _NEEDED)}) IS TRUE"""
 

@@ -11,7 +11,7 @@ PREFIX = "refused:"
 
 # Each of these is given only for an item that exists, so made-up item ids add no rows.
 OF_ORDERS = (Code.SOLD_OUT, Code.LIMIT_REACHED, Code.SALE_NOT_STARTED, Code.SALE_ENDED, Code.SALE_PAUSED)
-COUNTED = frozenset({*OF_ORDERS, Code.ENTRY_REQUIRED, Code.ALREADY_ENTERED})
+COUNTED = frozenset({*OF_ORDERS, Code.ENTRY_REQUIRED, Code.ALREADY_ENTERED, Code.DUPLICATE_ENTRY, Code.CARD_REQUIRED})
 
 
 def count_refusal(goods_id: int, code: Code, requests: int = 1) -> None:

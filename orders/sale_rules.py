@@ -22,6 +22,10 @@ def not_on_sale(code: Code) -> Refusal:
     return Refusal(code, _NOT_ON_SALE[code])
 
 
+def card_required(goods_id: int) -> Refusal:
+    return Refusal(Code.CARD_REQUIRED, "The item is sold only with a saved card. Send its cardToken.", goodsId=goods_id)
+
+
 def over_a_limit(units: int, item_limit: int | None, units_of_drop: int, drop_limit: int | None) -> Refusal | None:
     if item_limit is not None and units > item_limit:
         return Refusal(Code.LIMIT_REACHED, f"A buyer may have {item_limit} of this item.")

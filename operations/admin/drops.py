@@ -22,7 +22,7 @@ from operations.admin.sale_effects import effects_on_sales, may_pause, named
 from operations.admin.search_text import SearchText
 from operations.display import money
 from operations.monitoring.wording import counted, drop_state, sale_state
-from orders import catalog
+from orders import catalog, demand
 from orders.models import Drop, Goods, Line
 
 _NAME = columns.text("name", "name")
@@ -94,6 +94,11 @@ class DropAdmin(ListAdmin):
     def sale(self, drop: Drop) -> str:
         return str(vars(drop)["state"])
 
+    @admin.display(description="entries refused as duplicates")
+    def duplicates(self, drop: Drop) -> str:
+        refused = demand.refusals_by_item(_items(drop).values_list("id", flat=True))
+        return f"{sum(by_code.get(Code.DUPLICATE_ENTRY, 0) for by_code in refused.values()):,}"
+
     @admin.display(description="see")
     def related(self, drop: Drop) -> str:
         return columns.links(items=columns.list_url("orders_goods", drop_id=drop.id))
@@ -107,10 +112,10 @@ class DropAdmin(ListAdmin):
         return self.has_change_permission(request) and request.user.has_perm("orders.change_goods")
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return ["id"] + ["paused"] * (not may_pause(request)) if obj else []
+        return ["id", "duplicates"] + ["paused"] * (not may_pause(request)) if obj else []
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        own = (None, {"fields": ["id", *catalog.DROP_TERMS]})
+        own = (None, {"fields": ["id", *catalog.DROP_TERMS] + ["duplicates"] * bool(obj)})
         return [own, ("For all its items", {"fields": _TERMS_IN_ORDER})] if self._may_set_terms(request, obj) else [own]
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:

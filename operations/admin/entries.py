@@ -36,26 +36,29 @@ class EntryStatusFilter(NumberFilter):
 
 
 class CancelForm(Confirmation):
-    consequence = "Each waiting entry leaves its line."
+    consequence = "Each waiting entry leaves its line. A served one can only be marked as fake, and keeps its order."
     names_the_operator = True
     reason = fields.text(help_text="The buyer can read this. They do not see your name.")
     bar = forms.BooleanField(
         label="It is fake",
         required=False,
         initial=True,
-        help_text="Its buyer cannot enter this item or its drop again.",
+        help_text="Its buyer, card and identities cannot enter this item or its drop again.",
     )
 
 
 def _can_be_cancelled(entry: Entry) -> bool:
-    """A buyer who has withdrawn could come back, so they can still be barred."""
-    return entry.status == EntryStatus.WAITING or (entry.status == EntryStatus.CANCELLED and not entry.barred)
+    """A buyer who has withdrawn or won could come back, so they can still be barred."""
+    return entry.status in (EntryStatus.WAITING, EntryStatus.CANCELLED, EntryStatus.SERVED) and not entry.barred
 
 
 @action("Cancel", "cancel", confirm=CancelForm, suits=_can_be_cancelled)
 def cancel(entry: Entry, reason: str, bar: bool, operator: str) -> str | None:
     if not leaving.cancel_as_staff(str(entry.entry_id), operator, reason, bar):
         return None
+    entry.refresh_from_db()
+    if entry.order_sn:
+        return f"Barred as fake. Its order {entry.order_sn} stays until you cancel or refund it."
     return "Cancelled as fake." if bar else "Cancelled."
 
 
@@ -81,7 +84,8 @@ def outcome(row: Entry) -> str:
         place = f"It came at position {position:,}."
     match entry["status"]:
         case "served":
-            return f"{place} Its turn came, and it got an order. What followed is on the order's page."
+            barred = " It was then barred as fake." * row.barred
+            return f"{place} Its turn came, and it got an order.{barred} What followed is on the order's page."
         case "passed":
             return f"{place} Its turn came, but a limit forbade the order. {entry['reason']}"
         case "cancelled":

@@ -13,16 +13,17 @@ from common.databases import ORDERS, as_array, as_json, ignoring_lock_timeout, q
 from common.refusals import Code, Refusal, key_reused
 from common.values import ShipTo
 from common.web.batcher import Later
-from orders import demand, pricing
+from orders import addresses, demand, pricing
 from orders.catalog import goods_not_found
 from orders.intake import LOCK_TIMEOUT_MS
+from orders.line import identities
 from orders.line.documents import EntryDocument, announce, read_entries
 from orders.line.nudge import nudge_after_commit
 from orders.locks import lock_items
 from orders.models import EntryStatus, Line, tallies
 from orders.models.goods import why_not_on_sale
 from orders.numbers import new_order_sns
-from orders.sale_rules import not_on_sale, over_a_limit
+from orders.sale_rules import card_required, not_on_sale, over_a_limit
 
 
 class EntryRequest(NamedTuple):
@@ -36,13 +37,17 @@ class EntryRequest(NamedTuple):
     metadata: dict[str, str] | None = None
     shipping: Decimal | None = None  # In place of the item's.
     price: Decimal | None = None  # Likewise.
+    card_id: str | None = None
+    identities: tuple[str, ...] = ()  # Keyed hashes: of the card's fingerprint, and of those that the shop gave.
 
     @property
     def fingerprint(self) -> str:
         """Equal for two requests that ask for the same."""
-        details = [self.reference, self.ship_to or None, self.metadata or None, self.shipping]
+        details: list[object] = [self.reference, self.ship_to or None, self.metadata or None, self.shipping]
         if self.price is not None:  # Without one, it must equal the fingerprints that earlier releases stored.
             details.append(self.price)
+        if self.identities:
+            details += [self.card_id, sorted(self.identities)]
         if details.count(None) == len(details):
             return f"{self.goods_id}:{self.quantity}"
         digest = hashlib.sha256(orjson.dumps(details, default=str, option=orjson.OPT_SORT_KEYS))
@@ -54,7 +59,7 @@ Admission = EntryDocument | Refusal | Later
 READ_LINES = """
     SELECT id, line, listed, drop_id, limit_per_user, (SELECT limit_per_user FROM drops WHERE id = drop_id), stock,
         price::text, shipping::text, starts_at, ends_at, (SELECT clock_timestamp()), entries_hash IS NOT NULL,
-        drawn_at IS NOT NULL, waiting, entries_in_draw, entries_by_arrival
+        drawn_at IS NOT NULL, waiting, entries_in_draw, entries_by_arrival, requires_card
     FROM goods WHERE id = ANY (%(ids)s::bigint[])
 """
 
@@ -78,7 +83,7 @@ FIND_BY_KEY = """
 """
 
 _TERMS = ("quantity", "price", "price_is_fixed", "shipping", "shipping_is_fixed")
-_GIVEN = (*_TERMS, "reference", "ship_to", "metadata", "position")
+_GIVEN = (*_TERMS, "reference", "ship_to", "metadata", "card_id", "identities", "position")
 
 # The item's counts move by what was written, so the two cannot disagree.
 WRITE = f"""
@@ -156,6 +161,7 @@ class _Line:
     waiting: int
     entries_in_draw: int
     entries_by_arrival: int
+    requires_card: bool
 
     @property
     def awaits_its_draw(self) -> bool:
@@ -209,15 +215,23 @@ class _Batch:
                 self._barred[_scope(user_id, goods_id, drop_id)] = entry_id
             else:
                 self._withdrawn[user_id, goods_id] = entry_id
+        self._hashes = {
+            (r.goods_id, r.identities): identities.salted(r.identities, r.goods_id, self._lines[r.goods_id].drop_id)
+            for r in requests
+            if r.identities and r.goods_id in self._locked
+        }
+        self._holders = identities.Holders([each for hashes in self._hashes.values() for each in hashes])
         self._now = next((line.now for line in self._lines.values()), None)
         self._new_ids = iter(new_order_sns(self._now, len(requests)) if self._now else ())
 
     def enter(self) -> list[Admission | _Stored]:
         outcomes = [self._answer(request) for request in self._requests]
         writes = [WRITE] * bool(self._new or self._returning) + [WRITE_KEYS] * bool(self._new_keys)
+        identities.forget(self._returning)
         if writes:
             new, returning = as_json(self._new), as_json(list(self._returning.values()))
             query_each(ORDERS, writes, new=new, returning=returning, keys=as_json(self._new_keys), now=self._now)
+        self._holders.write()
         announce(list(self._returning))
         if self._new and any(line.stock and not line.awaits_its_draw for line in self._lines.values()):
             nudge_after_commit()
@@ -253,21 +267,26 @@ class _Batch:
             detail = "The shop cancelled this buyer's entry, and they cannot enter again."
             return Refusal(Code.INVALID_STATE, detail, entryId=barred)
         if scope not in self._waiting:
-            return self._accept(request, line, scope)
+            return _lacking(request, line) or self._accept(request, line, scope)
         entry_id, goods_id = self._waiting[scope]
         if goods_id == line.goods_id:
             return _Stored(entry_id)
         detail = f"The buyer already waits for item {goods_id} of this drop. Cancel that entry first."
         return Refusal(Code.ALREADY_ENTERED, detail, entryId=entry_id)
 
-    def _accept(self, request: EntryRequest, line: _Line, scope: "_Scope") -> EntryDocument | _Stored:
+    def _accept(self, request: EntryRequest, line: _Line, scope: "_Scope") -> EntryDocument | Refusal | _Stored:
         """Until the close, a buyer gets their withdrawn entry back, so that they cannot try one id after another."""
+        hashes = self._hashes.get((line.goods_id, request.identities))
+        if hashes and self._holders.has_another(hashes, request.user_id):
+            return Refusal(Code.DUPLICATE_ENTRY, "Another buyer has entered with this card or identity.")
         position = line.join()
         withdrawn = self._withdrawn.get((request.user_id, line.goods_id)) if position is None else None
         entry_id = withdrawn or next(self._new_ids)
         price = line.price if request.price is None else f"{request.price:.2f}"
         shipping = line.shipping if request.shipping is None else f"{request.shipping:.2f}"
         self._waiting[scope] = entry_id, line.goods_id
+        if hashes:
+            self._holders.take(hashes, request.user_id, entry_id)
         row: dict[str, object] = {
             "entry_id": entry_id,
             "user_id": request.user_id,
@@ -280,6 +299,8 @@ class _Batch:
             "reference": request.reference,
             "ship_to": request.ship_to or None,
             "metadata": request.metadata or None,
+            "card_id": request.card_id,
+            "identities": hashes,
             "position": position,
         }
         if withdrawn:
@@ -306,6 +327,12 @@ class _Batch:
             "createdAt": line.now,
             "ahead": None if line.awaits_its_draw else line.waiting - 1,
         }
+
+
+def _lacking(request: EntryRequest, line: _Line) -> Refusal | None:
+    if request.card_id is None:
+        return card_required(line.goods_id) if line.requires_card else None
+    return addresses.missing_for_a_card(request.ship_to, line.shipping is not None or request.shipping is not None)
 
 
 def _too_little(request: EntryRequest, line: _Line) -> Refusal | None:

@@ -1,7 +1,7 @@
 """How an entry leaves its line."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from common.databases import ORDERS, as_array, as_json, ignoring_lock_timeout, query, transactional
@@ -9,8 +9,9 @@ from common.refusals import Code, Refusal
 from common.web.batcher import Later
 from orders import events
 from orders.intake import LOCK_TIMEOUT_MS
-from orders.line import draw, places
+from orders.line import draw, identities, places
 from orders.line.documents import STATUS_NAMES, EntryDocument, announce, entry_not_found, read_entries
+from orders.locks import lock_items
 from orders.models import EntryStatus
 from orders.models.entry import CancelledBy
 
@@ -50,17 +51,16 @@ NOTE_SMALLEST_ENTRIES = f"""
     WHERE id = ANY (%(ids)s::bigint[])
 """
 
-# A fake buyer who withdrew a moment before the shop acted must not be able to return.
-BAR_THE_CANCELLED = f"""
-    UPDATE entries AS e SET barred = true, reason = r.reason, cancelled_by = r.cancelled_by,
-        cancelled_by_name = r.cancelled_by_name, version = version + 1
+# A fake buyer who withdrew, or won, a moment before the shop acted must not be able to return.
+BAR_THE_FINISHED = f"""
+    UPDATE entries AS e SET barred = true, reason = r.reason, cancelled_by_name = r.cancelled_by_name,
+        cancelled_by = CASE WHEN e.status = {EntryStatus.CANCELLED} THEN r.cancelled_by END, version = version + 1
     FROM jsonb_to_recordset(%(rows)s) AS r (entry_id uuid, reason text, cancelled_by text, cancelled_by_name text)
-    WHERE e.entry_id = r.entry_id AND e.status = {EntryStatus.CANCELLED} AND NOT e.barred
-    RETURNING e.entry_id::text
+    WHERE e.entry_id = r.entry_id AND e.status IN ({EntryStatus.CANCELLED}, {EntryStatus.SERVED}) AND NOT e.barred
+    RETURNING e.entry_id::text, e.status
 """
 
 FIND_THEIR_ITEMS = "SELECT entry_id::text, goods_id FROM entries WHERE entry_id = ANY (%(entry_ids)s::uuid[])"
-LOCK_ITEMS = "SELECT id FROM goods WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
 
 
 class Departure(NamedTuple):
@@ -101,8 +101,8 @@ def cancel_as_staff(entry_id: str, name: str, reason: str | None, bar: bool) -> 
     """Returns whether that changed it. With `bar`, its buyer cannot enter the item or its drop again."""
     items = [goods_id for _, goods_id in query(ORDERS, FIND_THEIR_ITEMS, entry_ids=as_array([entry_id]))]
     by_staff = Departure(entry_id, reason=reason, cancelled_by=CancelledBy.STAFF, cancelled_by_name=name, barred=bar)
-    is_changed = bool(query(ORDERS, LOCK_ITEMS, ids=as_array(items)) and _cancel_and_bar([by_staff]))
-    if isinstance(answer := _answer(read_entries([entry_id]).get(entry_id)), Refusal):
+    is_changed = bool(query(ORDERS, lock_items("true", 1), ids=as_array(items)) and _cancel_and_bar([by_staff]))
+    if isinstance(answer := _answer(by_staff, read_entries([entry_id])), Refusal):
         raise answer
     return is_changed
 
@@ -112,26 +112,28 @@ def _cancel_each(departures: Sequence[Departure]) -> list[EntryDocument | Refusa
     by_id = {each.entry_id: each for each in sorted(departures, key=lambda each: each.barred)}  # A bar wins.
     item_of = dict(query(ORDERS, FIND_THEIR_ITEMS, entry_ids=as_array(by_id)))
     ids = set(item_of.values())
-    lock = f"{LOCK_ITEMS} SKIP LOCKED" if len(ids) > 1 else LOCK_ITEMS
-    locked = {goods_id for (goods_id,) in query(ORDERS, lock, ids=as_array(ids))}
+    locked = {goods_id for (goods_id,) in query(ORDERS, lock_items("true", len(ids)), ids=as_array(ids))}
     later = {entry_id for entry_id, goods_id in item_of.items() if goods_id not in locked}
     _cancel_and_bar([by_id[entry_id] for entry_id in item_of.keys() - later])
     entries = read_entries(by_id)
-    return [Later.LATER if each.entry_id in later else _answer(entries.get(each.entry_id)) for each in departures]
+    return [Later.LATER if each.entry_id in later else _answer(each, entries) for each in departures]
 
 
 def _cancel_and_bar(departures: Sequence[Departure]) -> int:
     """The caller holds the items' locks. Returns how many of the entries changed."""
     bars = [each._asdict() for each in departures if each.barred]
-    barred = [entry_id for (entry_id,) in query(ORDERS, BAR_THE_CANCELLED, rows=as_json(bars))] if bars else []
-    announce(barred)
+    barred = dict(query(ORDERS, BAR_THE_FINISHED, rows=as_json(bars))) if bars else {}
+    identities.take_back(barred)
+    announce([entry_id for entry_id, status in barred.items() if status == EntryStatus.CANCELLED])
+    # A second `entry.served` would tell the shop of a second win.
+    announce([entry_id for entry_id, status in barred.items() if status == EntryStatus.SERVED], "updated")
     return len(barred) + finish(departures)
 
 
-def _answer(entry: EntryDocument | None) -> EntryDocument | Refusal:
-    if entry is None:
+def _answer(departure: Departure, entries: Mapping[str, EntryDocument]) -> EntryDocument | Refusal:
+    if (entry := entries.get(departure.entry_id)) is None:
         return entry_not_found()
-    if entry["status"] == "cancelled":
+    if entry["status"] == "cancelled" or (departure.barred and entry["barred"]):
         return entry
     instead = f" Cancel its order {entry['orderSn']} instead." if entry["orderSn"] else ""
     return Refusal(Code.INVALID_STATE, f"The entry is {entry['status']} and cannot be cancelled now.{instead}")

@@ -47,6 +47,8 @@ class Entry(models.Model):
     reference = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     ship_to = models.JSONField(null=True)
     metadata = models.JSONField(null=True)
+    card_id = models.UUIDField(null=True)  # The saved card that its order is charged to.
+    identities = ArrayField(models.UUIDField(), null=True)  # Hashes. See orders/line/identities.py.
 
     in_draw = models.BooleanField(db_default=False)  # It was waiting when its raffle closed, or will be.
     position = models.BigIntegerField(null=True)  # Deep in a draw it is not stored yet: read `places.POSITION`.
@@ -100,6 +102,17 @@ class EntryKey(models.Model):
 
     class Meta:
         db_table = "entry_key"
+        default_permissions = ()
+
+
+class EntryIdentity(models.Model):
+    """The hash of a card or of an identity, and the entry that took it last."""
+
+    hash = models.UUIDField(primary_key=True)
+    entry_id = models.UUIDField()
+
+    class Meta:
+        db_table = "entry_identity"
         default_permissions = ()
 
 

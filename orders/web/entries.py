@@ -8,10 +8,10 @@ from django.conf import settings
 from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from common import limits
+from common import card_tokens, limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import GoodsId, Metadata, OrderSn, ShipTo, Text, UserId
+from common.values import GoodsId, Metadata, Name, OrderSn, ShipTo, Text, UserId
 from common.web import rate_limit
 from common.web.batcher import Batcher
 from common.web.exchange import Request
@@ -23,11 +23,16 @@ from orders import addresses
 from orders.line import entering, leaving
 from orders.line.documents import EntryDocument, entry_not_found, read_entries
 from orders.models.entry import CancelledBy
-from orders.web import own_terms
+from orders.web import own_terms, saved_cards
 
 routes = Routes()
 
 _ENTRY_ID = TypeAdapter[str](OrderSn)
+
+Identities = Annotated[
+    list[Name],
+    Field(max_length=limits.MAX_IDENTITIES, description="No other buyer may enter with one. Needs the service key."),
+]
 
 
 @with_config(ConfigDict(extra="forbid", strict=True))
@@ -40,6 +45,8 @@ class NewEntry(TypedDict):
     metadata: NotRequired[Metadata | None]
     price: NotRequired[own_terms.OwnPrice]
     shipping: NotRequired[own_terms.OwnShipping]
+    cardToken: NotRequired[saved_cards.CardToken]
+    identities: NotRequired[Identities | None]
 
 
 class Cancellation(Body):
@@ -69,6 +76,8 @@ _watcher: Watcher[str, EntryDocument] = Watcher(partial(read_entries, waiting_to
         Code.GOODS_NOT_FOUND,
         Code.NO_LINE,
         Code.ALREADY_ENTERED,
+        Code.DUPLICATE_ENTRY,
+        Code.CARD_REQUIRED,
         Code.INVALID_STATE,
         Code.LIMIT_REACHED,
         Code.SALE_NOT_STARTED,
@@ -86,7 +95,8 @@ async def make_entry(caller: Caller, key: str | None, body: NewEntry) -> EntryDo
         addresses.require_served_country(body.get("shipTo"))
     shipping = own_terms.checked(body.get("shipping"), by_shop, "shipping")
     price = own_terms.checked(body.get("price"), by_shop, "price")
-    details = body.get("reference"), body.get("shipTo"), body.get("metadata"), shipping, price
+    card_id, hashes = _card_and_identities(body, user_id, by_shop)
+    details = body.get("reference"), body.get("shipTo"), body.get("metadata"), shipping, price, card_id, hashes
     wanted = entering.EntryRequest(body["goodsId"], user_id, body.get("quantity", 1), key, not by_shop, *details)
     return await _entering.submit(wanted, by_shop)
 
@@ -104,13 +114,22 @@ async def read_entry(request: Request, caller: Caller, entryId: str, query: Wait
     "/api/entries/{entryId}/cancel", Access.TOKEN, status=202, codes=[Code.ENTRY_NOT_FOUND, Code.INVALID_STATE]
 )
 async def cancel_entry(caller: Caller, entryId: str, body: Cancellation = Cancellation()) -> EntryDocument | Refusal:  # noqa: B008
-    """Leaves the line. Once the entry is served, cancel its order instead."""
+    """Leaves the line. Once the entry is served, cancel its order instead. It can still be barred then."""
     entry = await _own_entry(caller, entryId)
     if (body.reason or body.bar) and not caller.is_shop:
         return Refusal(Code.FORBIDDEN, "Only the service key may give a reason or bar a buyer.")
     by = CancelledBy.SHOP if caller.is_shop else CancelledBy.BUYER
     departure = leaving.Departure(entry["entryId"], reason=body.reason, cancelled_by=by, barred=body.bar)
     return await _cancelling.submit(departure, caller.is_shop)
+
+
+def _card_and_identities(body: NewEntry, user_id: str, by_shop: bool) -> tuple[str | None, tuple[str, ...]]:
+    hashes: tuple[str, ...] = ()
+    if given := body.get("identities"):
+        own_terms.require_shop(by_shop, "identities")
+        hashes = tuple({card_tokens.keyed_hash("identity", each) for each in given})
+    card = saved_cards.card_of(body.get("cardToken"), user_id)
+    return (card.id, (card.fingerprint_hash, *hashes)) if card else (None, hashes)
 
 
 async def _own_entry(caller: Caller, segment: str) -> EntryDocument:

@@ -1,5 +1,6 @@
 """The one page of a drop."""
 
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -8,7 +9,8 @@ import pytest
 from operations.audit import audit
 from orders import catalog
 from orders.line import serving
-from orders.models import Drop, Goods
+from orders.line.entering import EntryRequest, enter
+from orders.models import Drop, Goods, tallies
 from tests.integration.admin.questions import agree, question
 from tests.integration.admin.support import ITEMS, form_of, log, notices
 from tests.integration.line.support import entered, field
@@ -160,6 +162,16 @@ def test_a_card_can_be_required_only_where_cards_can_be_saved(operator, runner, 
     settings.PAYMENT_PROVIDER = "stripe"
     operator.edit(DROP, requires_card="on")
     assert stored("requires_card") == [True, True]
+
+
+def test_a_drops_page_counts_the_duplicates_that_its_sizes_refused(operator, runner):
+    def shown():
+        tallies.flush()
+        return int(re.search(r'as duplicates:</label>\s*<div class="readonly">(\d+)', operator.get(DROP).text)[1])
+
+    before = shown()
+    enter([EntryRequest(size, user, identities=("home",)) for size, user in ((1, "ann"), (1, "bob"), (2, "cy"))])
+    assert shown() - before == 2
 
 
 def test_a_change_that_one_size_refuses_applies_to_none(operator, runner):

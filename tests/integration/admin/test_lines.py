@@ -55,17 +55,19 @@ def test_an_entry_says_why_it_has_no_order(operator, line):
     assert operator.listed(ENTRIES, status__exact=1, goods__id__exact=1) == [winner]
 
 
-def test_cancelling_takes_a_permission_and_leaves_a_served_entry_alone(operator, clerk, line):
+def test_cancelling_takes_a_permission_and_only_bars_a_served_entry(operator, clerk, line):
     draw()
     winner, second, _ = in_drawn_order(line)
     clerk("orders.view_entry").choose(ENTRIES, "cancel", second, confirmed=1, reason="No")
     assert field("status", [second]) == ["waiting"]
     assert clerk("orders.view_order").get(LINE).status_code == 403
 
+    refused = operator.act(ENTRIES, "cancel", winner, reason="No", bar="")
     done = operator.act(ENTRIES, "cancel", winner, second, reason="Forty <accounts>")
 
-    assert "The entry is served and cannot be cancelled now." in notices(done)
-    assert (field("status", [winner, second]), log()) == (["served", "cancelled"], ["Cancelled as fake."])
+    assert "The entry is served and cannot be cancelled now." in notices(refused)
+    assert "stays until you cancel or refund it" in notices(done)
+    assert (field("status", [winner, second]), "Cancelled as fake." in log()) == (["served", "cancelled"], True)
     page = operator.get(f"{ENTRIES}{second}/change/").text
     assert "It was cancelled as fake by olga, with the reason “Forty &lt;accounts&gt;”." in page
-    assert field("barred", [winner, second]) == [False, True]
+    assert field("barred", [winner, second]) == [True, True]
