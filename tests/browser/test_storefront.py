@@ -9,6 +9,7 @@ import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from playwright.sync_api import expect
@@ -344,8 +345,45 @@ def test_staff_swap_a_size_and_refund_the_shipping_and_the_open_page_shows_both(
     page.get_by_role("button", name="Review the adjustment").click()
     page.get_by_role("button", name="Yes, adjust").click()
 
-    ann.sees("yours", "It's yours", "We swapped Runner, EU 41", "1 × Runner, EU 42", "We refunded $4.90")
+    ann.sees("yours", "It's yours", "We swapped Runner, EU 41 for Runner, EU 42.", "$4.90 went back to you")
     ann.sees("offer", "You have reached the limit")
+    shop.assert_balanced()
+
+
+def test_a_buyer_is_told_of_returns_and_of_each_refund_that_waits_fails_or_arrives(shop, buyer):
+    def ask(path, **body):
+        headers = {"Idempotency-Key": str(uuid4())}
+        shop.api.post(f"/api/orders/{order['orderSn']}/{path}", json=body, headers=headers).raise_for_status()
+
+    def latest_refund_becomes(status):
+        account.update_refund(account.of_intent("refund", order["paymentRef"])[-1]["id"], status)
+
+    drop, account = new_drop(shop), shop.stripe.account
+    ann = buyer(drop)
+    ann.tab.get_by_label("Add Socks").check()
+    ann.press("Buy now")
+    ann.pay(dict.fromkeys(ADDRESS, "elsewhere"))
+    [order] = orders_of(shop, drop + 41)
+
+    ask("adjustments", refund="100.00", returns=[{"goodsId": drop + 41, "quantity": 1}])
+    ann.sees("yours", "You returned part of your order", "We took back Runner, EU 41. You keep Socks.")
+    ann.sees("yours", "$100.00 went back to you")
+    latest_refund_becomes("failed")
+    ann.sees("yours", "We could not send $100.00 back to your card", "Owed to you$100.00")
+
+    account.new_refunds = "pending"
+    ask("refund")
+    ann.sees("yours", "Your refund is under way", "$114.90 is on its way back to you")
+    wait_until(lambda: len(account.of_intent("refund", order["paymentRef"])) == 2)
+    account.new_refunds = "succeeded"
+    latest_refund_becomes("succeeded")
+    ann.sees("yours", "Your order was refunded", "$114.90 went back to you")
+    latest_refund_becomes("failed")
+    ann.sees("yours", "We owe you a refund", "We could not send $114.90 back to your card. We still owe it to you")
+    expect(ann.tab.locator("#yours")).not_to_contain_text("went back")
+
+    ask("refund")
+    ann.sees("yours", "Your order was refunded", "$114.90 went back to you")
     shop.assert_balanced()
 
 

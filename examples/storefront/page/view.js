@@ -120,7 +120,9 @@ function orderCard(order, shop) {
   ]);
   if (order.shipping !== null) rows.push(["Shipping", format(order.shipping)]);
   rows.push(["Total", format(order.amount)]);
-  if (cents(order.refundedAmount)) rows.push(["Refunded", format(order.refundedAmount)]);
+  for (const [what, amount] of [["Refunded", order.refundedAmount], ["Refund on its way", order.refundPending], ["Owed to you", order.refundOwed]]) {
+    if (cents(amount)) rows.push([what, format(amount)]);
+  }
   const label = `Order ${order.orderSn.slice(-8)}`; // Staff can search for these characters.
   return { id: order.orderSn, createdAt: order.createdAt, label, rows, ...orderState(order, shop, format) };
 }
@@ -148,27 +150,51 @@ function orderState(order, shop, format) {
       return { ...held, headline, detail: "You were not charged, and we still hold your order.", buttons: [["Pay again", "payAgain"], giveUp] };
     }
     case "paid":
-      return { good: true, headline: "It's yours", detail: ["Your order is paid.", ...changesSincePaying(order, shop, format)].join(" ") };
-    case "reversing":
-      return order.paidAt
-        ? { headline: "Your refund is under way", detail: "You need not do anything." }
-        : { headline: "We are closing your order", detail: "If you have paid, you get your money back." };
-    case "refunded":
-      return { headline: "Your order was refunded", detail: `${format(order.refundedAmount)} went back to you. Your bank may take some days to show it.` };
-    default: {
-      const headline = ranOutAt(Date.parse(order.finishedAt)) ? "Your time to pay ran out" : "Your order was cancelled";
-      const paidLate = cents(order.netAmount) || cents(order.refundedAmount);
-      return { headline, detail: `${paidLate ? "Your payment came too late, so you get it back" : "You were not charged"}, and the order has gone back on sale.` };
-    }
+      return paidState(order, shop, format);
   }
+  const detail = [...moneyBack(order, format)].join(" ");
+  if (cents(order.refundOwed)) return { headline: "We owe you a refund", detail };
+  if (order.status === "reversing") {
+    if (!order.paidAt) return { headline: "We are closing your order", detail: detail || "If you have paid, you get your money back." };
+    return { headline: order.dispute === "open" ? "Your refund waits for your bank" : "Your refund is under way", detail };
+  }
+  if (order.status === "refunded" || order.paidAt) {
+    const headline = cents(order.refundPending) ? "Your refund is under way" : cents(order.refundedAmount) ? "Your order was refunded" : "Your order has ended";
+    return { headline, detail };
+  }
+  const headline = ranOutAt(Date.parse(order.finishedAt)) ? "Your time to pay ran out" : "Your order was cancelled";
+  const paidLate = cents(order.netAmount) || cents(order.refundedAmount);
+  return { headline, detail: `${paidLate ? "Your payment came too late, so you get it back" : "You were not charged"}, and the order has gone back on sale. ${detail}`.trim() };
 }
 
-function* changesSincePaying(order, shop, format) {
-  const size = Number(order.metadata?.size);
-  if (size && !order.lineItems.some(({ goodsId }) => goodsId === size)) yield `We swapped ${nameOf(size, order, shop)} for the item below.`;
-  if (cents(order.refundedAmount)) yield `We refunded ${format(order.refundedAmount)}.`;
-  if (order.dispute === "open") yield "Your bank is looking into the payment.";
-  if (order.dispute === "lost") yield "Your bank has taken the payment back.";
+function paidState(order, shop, format) {
+  const { lineItems } = order;
+  const names = (ids) => new Intl.ListFormat("en").format(ids.map((id) => nameOf(id, order, shop)));
+  // The metadata names what was ordered, and the line items say what the order has now.
+  const ordered = Object.keys(order.metadata ?? {}).flatMap((key) => key.match(/^name(\d+)$/)?.slice(1).map(Number) ?? []);
+  const present = lineItems.map(({ goodsId }) => goodsId);
+  const gone = ordered.filter((id) => !present.includes(id));
+  const added = present.filter((id) => !ordered.includes(id));
+  const returned = lineItems.filter((each) => each.returned).map(({ goodsId }) => goodsId);
+  const kept = lineItems.filter((each) => each.returned < each.quantity).map(({ goodsId }) => goodsId);
+  const sentences = [
+    !returned.length && "Your order is paid.",
+    gone.length && `We swapped ${names(gone)} for ${names(added.length ? added : [...new Set(present)])}.`,
+    returned.length && `We took back ${names(returned)}.`,
+    returned.length && kept.length && `You keep ${names(kept)}.`,
+    ...moneyBack(order, format),
+  ];
+  const headline = !returned.length ? "It's yours" : kept.length ? "You returned part of your order" : "You returned your order";
+  return { good: !returned.length, headline, detail: sentences.filter(Boolean).join(" ") };
+}
+
+// An order in any status can have all three at once: money that went back, is on its way, and failed to go.
+function* moneyBack({ refundedAmount, refundPending, refundOwed, dispute }, format) {
+  if (cents(refundOwed)) yield `We could not send ${format(refundOwed)} back to your card. We still owe it to you, and will be in touch.`;
+  if (cents(refundPending)) yield `${format(refundPending)} ${dispute === "open" ? "is still to go" : "is on its way"} back to you.`;
+  if (cents(refundedAmount)) yield `${format(refundedAmount)} went back to you. Your bank may take some days to show it.`;
+  if (dispute === "open") yield "Your bank is looking into the payment.";
+  if (dispute === "lost") yield "Your bank has taken the payment back.";
 }
 
 // The buyer's entries
