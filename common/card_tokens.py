@@ -1,5 +1,7 @@
 """The token that stands for a saved card. Payments gives it out, and orders checks it without asking payments."""
 
+import functools
+import hashlib
 import hmac
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from django.utils.module_loading import import_string
 from common.refusals import Code, Refusal
 
 HASH_BYTES = 16
+PROVIDER_METHODS = ("save_card", "prepare_charge", "charge", "remove_card")
 
 
 class Card(NamedTuple):
@@ -31,7 +34,7 @@ def read(token: str, user_id: str) -> Card:
 
 def keyed_hash(*parts: str) -> str:
     """Without SECRET_KEY, nobody can make one, or test a guess against it. No part may hold a line break."""
-    return hmac.digest(settings.SECRET_KEY.encode(), "\n".join(parts).encode(), "sha256")[:HASH_BYTES].hex()
+    return hashlib.blake2b("\n".join(parts).encode(), key=_key(settings.SECRET_KEY), digest_size=HASH_BYTES).hexdigest()
 
 
 def why_no_saved_cards() -> str | None:
@@ -39,10 +42,17 @@ def why_no_saved_cards() -> str | None:
     name = settings.PAYMENT_PROVIDER
     if name == "balance":
         return "Cards cannot be saved, because buyers here pay from balances or through an outside payment service."
-    if name != "stripe" and not _has_own_save_card(import_string(name)):
-        return "Cards cannot be saved, because the payment provider has no method `save_card`."
+    if name != "stripe" and (lacking := _methods_lacking(import_string(name))):
+        return f"Cards cannot be saved, because the payment provider has no method `{lacking[0]}`."
     return None
 
 
-def _has_own_save_card(provider: type) -> bool:
-    return any("save_card" in vars(kind) for kind in provider.__mro__ if kind.__module__ != "payments.providers.base")
+@functools.cache
+def _key(secret: str) -> bytes:
+    """BLAKE2 takes a key of at most 64 bytes. It is a MAC by itself, and several times faster than HMAC."""
+    return hashlib.blake2b(secret.encode(), person=b"card tokens").digest()
+
+
+def _methods_lacking(provider: type) -> list[str]:
+    own = {name for kind in provider.__mro__ if kind.__module__ != "payments.providers.base" for name in vars(kind)}
+    return [name for name in PROVIDER_METHODS if name not in own]

@@ -14,8 +14,7 @@ class PagesOnly(Provider):
 
 
 class Saving(Provider):
-    def save_card(self):
-        raise NotImplementedError
+    save_card = prepare_charge = charge = remove_card = print
 
 
 def test_a_token_names_its_card_and_hides_a_fingerprint_that_buyers_share():
