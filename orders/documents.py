@@ -51,7 +51,7 @@ _OF_THE_ONLY_ONE = Field(description="Null if there are several line items.", ex
 class OrderDocument(TypedDict):
     orderSn: Annotated[
         str,
-        Field(json_schema_extra={"format": "uuid"}, examples=["019b5683-2f00-7000-8d41-6c1f0a52be97"]),
+        Field(examples=["019b5683-2f00-7000-8d41-6c1f0a52be97"]),
         quoted("o.order_sn"),
     ]
     userId: Annotated[str, Field(examples=["u-17"]), text("o.user_id")]

@@ -16,7 +16,9 @@ PARAMETER = {
 }
 
 
-def checked(header: str | None) -> str | None:
+def checked(header: str | None, required: bool) -> str | None:
+    if header is None and required:
+        raise Refusal(Code.INVALID_REQUEST, "Idempotency-Key: required, so that a retry cannot apply twice")
     if header is not None and not _KEY.fullmatch(header):
         detail = f"Idempotency-Key: must be 1 to {limits.MAX_KEY_LENGTH} printable ASCII characters"
         raise Refusal(Code.INVALID_REQUEST, detail)

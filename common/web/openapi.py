@@ -81,7 +81,9 @@ def _parameters(route: Route) -> list[Json]:
             text = {"description": field["description"]} if "description" in field else {}
             schema = field["anyOf"][0] if "anyOf" in field else field  # A query string has no null.
             parameters.append({"name": name, "in": "query", "required": False, "schema": schema, **text})
-    return [*parameters, idempotency.PARAMETER] if "key" in route.types else parameters
+    if "key" in route.types:
+        parameters.append(idempotency.PARAMETER | {"required": route.needs_key})
+    return parameters
 
 
 def _successes(route: Route, schemas: Json) -> dict[int, Json]:

@@ -4,7 +4,7 @@ Arguments are filled by name:
 
     request  the `Request`
     caller   the `Caller`
-    key      the Idempotency-Key, or None
+    key      the Idempotency-Key. It is required, unless its type allows None
     query    a `Filter`
     body     a `Body`; a TypedDict, which is cheaper; or `bytes`, unparsed
 
@@ -72,6 +72,7 @@ class Route:
         self.pattern = re.compile(pattern, re.DOTALL)
         self.types = get_type_hints(handle, include_extras=True)
         self._in_path = {name: TypeAdapter(self.types[name]) for name in self.pattern.groupindex}
+        self.needs_key = self.types.get("key") is str
         self._query = self.types.get("query")
         body = inspect.signature(handle).parameters.get("body")
         self.body_is_optional = body is not None and body.default is not body.empty
@@ -121,7 +122,7 @@ class Route:
         if "request" in self.types:
             arguments["request"] = request
         if "key" in self.types:
-            arguments["key"] = idempotency.checked(request.header("idempotency-key"))
+            arguments["key"] = idempotency.checked(request.header("idempotency-key"), self.needs_key)
         if self._parse_body:
             if body or not self.body_is_optional:
                 arguments["body"] = self._parse_body(body)
