@@ -226,6 +226,7 @@ class Checkout(models.Model):
     # From the provider.
     state = models.SmallIntegerField("outcome of the pay page", choices=CheckoutState, default=CheckoutState.NEW)
     reason = models.CharField(max_length=30, null=True, choices=DeclineReason)
+    provider = models.TextField(null=True, help_text="Which one opened the page, and whether with test keys.")
     session_ref = models.TextField(null=True, db_collation="C")
     url = models.TextField(null=True, help_text="Set while the session may be payable.")
     payment_ref = models.TextField(null=True, db_collation="C")

@@ -11,7 +11,7 @@ from typing import Any
 from celery import Celery, signals
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
+from django.db import ProgrammingError, connections
 
 from common import currency
 from common.databases import ORDERS, PAYMENTS, UNAVAILABLE
@@ -56,6 +56,11 @@ def start_worker(sender: Any, **kwargs: Any) -> None:
         if PAYMENTS in databases and takes_cards():
             provider().check_worker_settings()
             signals.worker_process_init.connect(start_provider_runner)
+        if PAYMENTS in databases:
+            from payments.cards import switching  # Needs the models, which are not loaded when this module is.
+
+            with suppress(*UNAVAILABLE, ProgrammingError):  # It may also start before `seckill setup` has run.
+                switching.require_none_stranded()
     connections.close_all()  # The pool's processes must not inherit them.
     # Each slow tick runs one at a time, so the processes that `-c` asked for are always free for the sale.
     sender.concurrency += sum(

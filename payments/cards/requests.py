@@ -61,7 +61,7 @@ def give_up(checkout_id: int) -> None:
     """Take an operator's word that nobody has paid this session, and nobody can."""
     batch = Batch()
     for checkout in batch.checkouts([checkout_id]):
-        if checkout.state == CheckoutState.OPEN:
+        if checkout.url or checkout.state == CheckoutState.NEW:
             rules.went_unpaid(batch, checkout, DeclineReason.CHECKOUT_EXPIRED)
             checkout.look_at = None
     batch.save()

@@ -6,6 +6,7 @@ from payments.batch import Batch
 from payments.cards import refunds, states
 from payments.cards.states import Trigger
 from payments.models import REVERSAL_ATTEMPT, Checkout, DeclineReason, Ending, TranType
+from payments.providers import in_use
 from payments.providers.base import Payment, Session, SessionState
 
 
@@ -17,7 +18,7 @@ def end(batch: Batch, checkout: Checkout, ending: Ending) -> None:
 
 def opened(checkout: Checkout, session: Session) -> None:
     if checkout.session_ref is None:
-        checkout.session_ref, checkout.url = session.ref, session.url
+        checkout.provider, checkout.session_ref, checkout.url = in_use(), session.ref, session.url
         states.move(checkout, Trigger.PAGE_OPENED)
 
 

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.db import close_old_connections, connections
 
 from common import backoff
@@ -16,7 +17,7 @@ from common.databases import PAYMENTS, UNAVAILABLE
 from common.leases import Lease
 from common.messaging.broker import BrokerUnavailable
 from payments import replying
-from payments.cards import calls, checking, due, provider_state
+from payments.cards import calls, checking, due, provider_state, switching
 from payments.cards.calls import FinishedCall
 from payments.cards.pacing import MAX_IN_FLIGHT, Pacing
 from payments.cards.polling import ChangePoller
@@ -70,7 +71,8 @@ class Runner:
             try:
                 gap = BUSY_STEP_SECONDS if self._step() else IDLE_STEP_SECONDS
             except Exception as error:
-                logger.warning("Calls to the provider wait: %s", error, exc_info=not isinstance(error, UNAVAILABLE))
+                is_a_bug = not isinstance(error, (*UNAVAILABLE, ImproperlyConfigured))
+                logger.warning("Calls to the provider wait: %s", error, exc_info=is_a_bug)
                 close_old_connections()
                 started, gap = time.monotonic(), 1
             self._stopping.wait(started + gap - time.monotonic())
@@ -110,6 +112,8 @@ class Runner:
             self._refunding |= calls.store(answered, polling=not self._lists_changes)
 
     def _renew_lease(self) -> None:
+        if self._standing is None:  # A worker with the old settings may have opened pages since this one started.
+            switching.require_none_stranded()
         error = self._pacing.outage() or self._poller.error
         trouble = calls.describe(error) if error else None
         if trouble != self._trouble:

@@ -16,6 +16,11 @@ def takes_cards() -> bool:
     return bool(settings.PAYMENT_PROVIDER != BALANCE)
 
 
+def in_use() -> str:
+    """The provider and its mode, which a checkout records. A page that one has opened is unknown to any other."""
+    return settings.PAYMENT_PROVIDER + (" with test keys" if takes_cards() and provider().uses_test_keys() else "")
+
+
 @functools.cache
 def provider() -> Provider:
     name = settings.PAYMENT_PROVIDER

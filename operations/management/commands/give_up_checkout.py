@@ -7,7 +7,7 @@ from django.core.management import CommandError, CommandParser
 from common.commands import SeckillCommand
 from common.databases import PAYMENTS
 from common.requirements import require
-from payments.cards import requests
+from payments.cards import requests, switching
 from payments.models import Checkout, CheckoutState
 from payments.providers import provider
 from payments.providers.base import UnknownPayment
@@ -22,12 +22,14 @@ class Command(SeckillCommand):
     def handle(self, *args: Any, order_sns: list[UUID], **options: Any) -> None:
         require("Giving up a checkout", databases=(PAYMENTS,))
         for order_sn in order_sns:
-            checkout = Checkout.objects.filter(order_sn=order_sn, state=CheckoutState.OPEN).first()
+            stranded = switching.stranded().filter(order_sn=order_sn).first()
+            checkout = stranded or Checkout.objects.filter(order_sn=order_sn, state=CheckoutState.OPEN).first()
             if checkout is None:
                 self.stdout.write(f"{order_sn}: has no open checkout")
                 continue
-            with suppress(UnknownPayment):
-                provider().look_up(checkout.session_ref or "")
-                raise CommandError(f"The provider knows the checkout of {order_sn}, so cancel the order instead.")
+            if not stranded:
+                with suppress(UnknownPayment):
+                    provider().look_up(checkout.session_ref or "")
+                    raise CommandError(f"The provider knows the checkout of {order_sn}, so cancel the order instead.")
             requests.give_up(checkout.pk)
             self.stdout.write(f"{order_sn}: given up as unpaid")
