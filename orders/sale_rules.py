@@ -63,8 +63,8 @@ class Offer:
     # Neither holds back the line's own orders.
     needs_an_entry: bool
     smallest_entry: int | None  # The least quantity that a waiting entry wants.
-    # Of any quantity, by whether the request is early. One serves the rest of the batch.
-    _refusals: dict[bool, Refusal] = field(default_factory=dict)
+    # Of any quantity, by whether the request is early. A verdict serves the rest of the batch, or until stock runs out.
+    _refusals: dict[bool, Refusal | None] = field(default_factory=dict)
 
     @property
     def limits_buyers(self) -> bool:
@@ -85,8 +85,9 @@ class Offer:
         return self.stock > 0 and (early or self.has_started) and not is_held_back
 
     def refusal_for_anyone(self, quantity: int, early: bool = False) -> Refusal | None:
-        if refusal := self._refusals.get(early) or self._refusal_of_any_quantity(early):
-            self._refusals[early] = refusal
+        if early not in self._refusals or not (self.stock or self._refusals[early]):
+            self._refusals[early] = self._refusal_of_any_quantity(early)
+        if refusal := self._refusals[early]:
             return refusal
         return self._sold_out(f"Only {self.stock} left.") if quantity > self.stock else None
 
