@@ -1,14 +1,17 @@
-"""Making adjustments: refunds of part of an order, returns and swaps, many to one transaction.
+"""Making adjustments: refunds of part of an order, returns, swaps and corrections, many to one transaction.
 
 Units move in that transaction. Money follows through the outbox, as a row of `refunds`.
 """
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
+import orjson
+from django.conf import settings
 from django.db.models import prefetch_related_objects
 
 from common import currency, limits
@@ -16,7 +19,9 @@ from common.batches import grouped
 from common.databases import ORDERS, as_array, query, transactional
 from common.protocol.records import DisputeStatus
 from common.refusals import Code, Refusal, key_reused
+from common.values import ShipTo
 from orders import isolation, offers, refunds, stock, transitions
+from orders.addresses import is_address
 from orders.adjustments import AdjustmentDocument, ReturnDocument, document_of
 from orders.catalog import goods_not_found
 from orders.changes import order_not_found
@@ -38,6 +43,19 @@ class AdjustmentRequest(NamedTuple):
     returns: Sequence[Return] = ()
     note: str | None = None
     made_by: str | None = None  # The operator, if it comes from the admin.
+    ship_to: ShipTo | None = None  # Each of these two replaces the order's.
+    metadata: dict[str, str] | None = None
+
+    @property
+    def corrections(self) -> dict[str, object]:
+        """By their names in the API."""
+        given = {"shipTo": self.ship_to, "metadata": self.metadata}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def correction_digest(self) -> str | None:
+        text = orjson.dumps([self.order_sn, self.corrections], option=orjson.OPT_SORT_KEYS)
+        return hashlib.sha256(text).hexdigest() if self.corrections else None
 
 
 class Adjusted(NamedTuple):
@@ -96,11 +114,7 @@ class _State:
     books: refunds.Books
     last_number: int
     new_line_items: list[LineItem] | None = None
-
-    @property
-    def changes(self) -> dict[str, object]:
-        """For its row of the trigger ADJUSTED."""
-        return replacing(self.new_line_items) if self.new_line_items else {}
+    changes: dict[str, object] = field(default_factory=dict)  # For its row of the trigger ADJUSTED.
 
     @property
     def order(self) -> Order:
@@ -118,6 +132,15 @@ class _State:
         if order.status != OrderStatus.PAID and order.refund_pending and not order.refund_owed:
             return "The order is being refunded as a whole."
         return f"Only {order.refundable} is left to refund." if amount > order.refundable else None
+
+    def why_not_delivered(self, request: AdjustmentRequest, effect: Effect | None) -> str | None:
+        if request.corrections and self.order.status != OrderStatus.PAID:
+            return f"The order is {self.order.get_status_display()}, and only a paid one can be corrected."
+        replacements = {each.replace_with for each in request.returns}
+        ships = effect is not None and any(item.ships for item in effect.line_items if item.goods_id in replacements)
+        if ships and settings.SHIP_TO_COUNTRIES and not is_address(request.ship_to or self.order.ship_to):
+            return "The replacement ships, but the order has no address. Give it one first, or in this adjustment."
+        return None
 
     def why_no_returns(self, returns: Sequence[Return]) -> str | None:
         status = self.order.get_status_display()
@@ -159,9 +182,11 @@ class _Batch:
             keys = request.key, erased_key(request.order_sn, request.key)
             if earlier := next(filter(None, (self._by_key.get((request.order_sn, key)) for key in keys)), None):
                 document = state.document_of(earlier)
-                is_repeat = _is_repeat(request, document, is_erased=earlier.idempotency_key != request.key)
+                is_repeat = _is_repeat(request, earlier, document)
                 return Adjusted(document, True) if is_repeat else key_reused()
             effect = self._check(request, state)
+            if why := state.why_not_delivered(request, effect):
+                raise Refusal(Code.INVALID_STATE, why)
         except Refusal as refusal:
             return refusal
         return Adjusted(state.document_of(self._accept(request, state, effect)), False)
@@ -213,11 +238,16 @@ class _Batch:
     def _accept(self, request: AdjustmentRequest, state: _State, effect: Effect | None) -> Adjustment:
         if effect:
             state.new_line_items = effect.line_items
+            state.changes |= replacing(effect.line_items)
             self._to_stock.update(effect.to_stock)
             for offer, units in self._with_offers(effect.to_stock):
                 offer.stock += units
             if state.order.status not in ENDED:  # Its units have stopped counting already.
                 self._holdings.add(state.order.user_id, self._with_offers(effect.held))
+        if request.ship_to is not None:
+            state.changes["ship_to"] = state.order.ship_to = request.ship_to
+        if request.metadata is not None:
+            state.changes["metadata"] = request.metadata
         state.last_number += 1
         if request.refund:
             refund_id = refunds.id_of(request.order_sn, request.key)
@@ -227,6 +257,8 @@ class _Batch:
             number=state.last_number,
             idempotency_key=request.key,
             returns=_documents_of(request.returns),
+            corrected=list(request.corrections),
+            correction_digest=request.correction_digest,
             note=request.note,
             made_by=request.made_by,
             created_at=state.books.now,
@@ -243,15 +275,21 @@ def _require_sense(request: AdjustmentRequest) -> None:
         currency.require_whole_units(request.refund, "refund")
     elif request.paid_outside:
         raise Refusal(Code.INVALID_REQUEST, "refund: required with paidOutside, to say how much was paid")
-    elif not request.returns:
-        raise Refusal(Code.INVALID_REQUEST, "An adjustment needs a refund, returns or both.")
+    elif not (request.returns or request.corrections):
+        raise Refusal(Code.INVALID_REQUEST, "An adjustment needs a refund, returns, shipTo or metadata.")
+    if request.ship_to is not None and not is_address(request.ship_to):
+        raise Refusal(Code.INVALID_REQUEST, "shipTo: replaces the whole address, so it needs line1 and country")
     if any(each.quantity < 1 for each in request.returns):
         raise Refusal(Code.INVALID_REQUEST, "returns: each quantity must be at least 1")
 
 
-def _is_repeat(request: AdjustmentRequest, earlier: AdjustmentDocument, is_erased: bool) -> bool:
+def _is_repeat(request: AdjustmentRequest, adjustment: Adjustment, earlier: AdjustmentDocument) -> bool:
     asked = request.refund and f"{request.refund:.2f}", request.paid_outside, _documents_of(request.returns)
-    same_words = is_erased or request.note == earlier["note"]
+    is_erased = adjustment.idempotency_key != request.key
+    same_words = is_erased or (request.note, request.correction_digest) == (
+        adjustment.note,
+        adjustment.correction_digest,
+    )
     return same_words and asked == (earlier["refund"], earlier["paidOutside"], earlier["returns"])
 
 

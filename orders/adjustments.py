@@ -28,6 +28,7 @@ class AdjustmentDocument(TypedDict):
     refund: MoneyText | None
     paidOutside: bool
     returns: list[ReturnDocument]
+    corrected: Annotated[list[Literal["shipTo", "metadata"]], Field(description="The order shows the new values.")]
     note: str | None
     refundStatus: Literal["pending", "succeeded", "failed"] | None
     failureReason: str | None
@@ -41,6 +42,7 @@ def document_of(adjustment: Adjustment, refund: Refund | None) -> AdjustmentDocu
         "refund": f"{refund.amount:.2f}" if refund else None,
         "paidOutside": refund is not None and refund.source == RefundSource.OUTSIDE,
         "returns": adjustment.returns,
+        "corrected": adjustment.corrected,
         "note": adjustment.note,
         "refundStatus": refund and refund.status,  # type: ignore[typeddict-item]
         "failureReason": refund.reason if refund and refund.status == RefundStatus.FAILED else None,

@@ -7,7 +7,7 @@ from common.databases import ORDERS, as_array, query, wait_for_standby
 from common.refusals import Refusal, key_reused
 from orders.addresses import is_address
 from orders.documents import OrderDocument, read_orders
-from orders.models import Order
+from orders.models import Adjustment, Order
 from orders.placing import NewOrder
 from orders.pricing import Quote
 from orders.requests import OrderRequest
@@ -23,12 +23,15 @@ class OrdersByKey:
 
     def __init__(self, keyed: Sequence[OrderRequest]) -> None:
         self._orders: dict[tuple[str, str | None], NewOrder] = {}
+        self._corrected: set[str] = set()  # Orders that no longer have the details with which they were placed.
         if not keyed:
             return
         user_ids, keys = as_array([r.user_id for r in keyed]), as_array([r.idempotency_key or "" for r in keyed])
         if found := {order_sn for (order_sn,) in query(ORDERS, FIND_BY_KEY, user_ids=user_ids, keys=keys)}:
             wait_for_standby(ORDERS)  # The first try may have committed on the primary alone.
             documents = read_orders(found)
+            corrections = Adjustment.objects.filter(order_id__in=found).exclude(corrected=[])
+            self._corrected = set(map(str, corrections.values_list("order_id", flat=True)))
             for order in Order.objects.filter(pk__in=found).select_related("item_name"):
                 self.add(_as_placed(order, documents[str(order.pk)]))
 
@@ -39,7 +42,11 @@ class OrdersByKey:
         """None if the key is new."""
         if (earlier := self._orders.get((request.user_id, request.idempotency_key))) is None:
             return None
-        is_repeat = _has_the_same_terms(request, earlier.quote) and _has_the_same_details(request, earlier.request)
+        is_repeat = (
+            request.reference == earlier.request.reference
+            and _has_the_same_terms(request, earlier.quote)
+            and (earlier.document.get("orderSn") in self._corrected or _has_the_same_details(request, earlier.request))
+        )
         return earlier.document if is_repeat else key_reused()
 
 
@@ -63,8 +70,5 @@ def _has_the_same_terms(request: OrderRequest, quote: Quote) -> bool:
 
 def _has_the_same_details(request: OrderRequest, earlier: OrderRequest) -> bool:
     may_be_from_the_pay_page = not request.ship_to or (is_address(earlier.ship_to) and not is_address(request.ship_to))
-    return (
-        request.reference == earlier.reference
-        and (request.metadata or {}) == (earlier.metadata or {})
-        and (request.ship_to == earlier.ship_to or may_be_from_the_pay_page)
-    )
+    is_the_same_address = request.ship_to == earlier.ship_to or may_be_from_the_pay_page
+    return is_the_same_address and (request.metadata or {}) == (earlier.metadata or {})

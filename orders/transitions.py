@@ -91,7 +91,12 @@ _VOIDED = _NO_REASON | {"charged_while_unpaid": "false"}
 _RESTOCK = {"restock": "r.restock"}
 _NO_URL = {"payment_url": "NULL"}
 _NEXT_ATTEMPT = _NO_REASON | {"attempt": "o.attempt + 1"}
-_UNITS = line_items.REPLACE
+_ADJUSTED = line_items.REPLACE | {
+    "ship_to": "coalesce(r.ship_to, o.ship_to)",
+    "metadata": "nullif(coalesce(r.metadata, o.metadata), '{}')",
+}
+# By the clock after the order's lock, which puts it after every adjustment that the order had while it was paid.
+_WITHDRAWN = {"withdrawn_at": f"CASE o.status WHEN {PAID} THEN clock_timestamp() ELSE o.withdrawn_at END"}
 
 T, SELL, RELEASE = Trigger, stock.sell, stock.release
 # fmt: off
@@ -119,7 +124,7 @@ EDGES = [
     # The money went back at the provider, before the shop could say what becomes of the units.
     Edge((REFUNDED,),   T.RESTOCK,         UNITS_STAYED_SOLD, None,          RELEASE, None,               _RESTOCK),
     # `adjusting` has checked the change under the order's lock, and moves the units itself.
-    Edge(ANY,           T.ADJUSTED,        ALWAYS,           None,           None,    None,               _UNITS),
+    Edge(ANY,           T.ADJUSTED,        ALWAYS,           None,           None,    None,               _ADJUSTED),
 ]
 # fmt: on
 
@@ -129,7 +134,7 @@ _ROW_FIELDS = {
     "bigint": ("goods_id",),
     "text": ("reason", "ref", "url"),
     "bool": ("restock",),
-    "jsonb": ("ship_to", "line_items"),
+    "jsonb": ("ship_to", "metadata", "line_items"),
 }
 _RETURNING_MOVED = f"""
     RETURNING o.order_sn::text, o.status, o.attempt, {stock.UNITS},
@@ -188,7 +193,8 @@ def _columns_set_by(edge: Edge) -> dict[str, str]:
     if edge.to is None:
         return dict(edge.sets)
     finished_at = "now()" if edge.to in FINAL else "NULL"
-    return {"status": str(edge.to), "finished_at": finished_at, "payment_url": "NULL", **edge.sets}
+    withdrawn = _WITHDRAWN if PAID in edge.sources else {}
+    return {"status": str(edge.to), "finished_at": finished_at, "payment_url": "NULL", **withdrawn, **edge.sets}
 
 
 def _update_for(trigger: Trigger) -> str:

@@ -48,6 +48,7 @@ _ADJUSTMENT: dict[str, object] = {
     **_NEW_ADJUSTMENT,
     "paidOutside": False,
     "returns": [],
+    "corrected": [],
     "refundStatus": "pending",
     "failureReason": None,
     "createdAt": "2025-12-29T09:41:07.112000+00:00",

@@ -7,6 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import Q, TextField, Value
+from django.db.models.fields.json import KT
+from django.db.models.functions import Replace
+from django.db.models.lookups import IContains, IExact
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 
@@ -20,6 +24,16 @@ def may_see(request: HttpRequest) -> bool:
 def fields_for(request: HttpRequest, fields: Sequence[Any] = ()) -> list[Any]:
     """Fields that may show an address, or a notice in their place. By default, those of an order or an entry."""
     return list(fields or (address, metadata)) if may_see(request) else [hidden]
+
+
+def delivered_to(text: str) -> Q:
+    """By a part of the name, the e-mail address, or the postal code with or without its spaces. No index serves it."""
+    postal_code = Replace(KT("ship_to__postalCode"), Value(" "), output_field=TextField())
+    return Q(ship_to__isnull=False) & (
+        Q(IContains(KT("ship_to__name"), text))
+        | Q(IExact(KT("ship_to__email"), text))
+        | Q(IExact(postal_code, text.replace(" ", "")))
+    )
 
 
 def address(row: Any) -> str:
@@ -37,4 +51,5 @@ def hidden(row: Any) -> str:
 
 
 def _lines(values: Iterable[tuple[str, str]]) -> str:
-    return format_html_join("", '<div><span class="quiet">{}:</span> <bdi>{}</bdi></div>', values) or "-"
+    line = '<div><span class="quiet">{}:</span> <bdi style="white-space: pre-line">{}</bdi></div>'
+    return format_html_join("", line, values) or "-"

@@ -34,19 +34,34 @@ class ReturnRow(NamedTuple):
     replace_with: forms.BoundField
 
 
-class AdjustmentForm(OnceOnly):
+class OrderForm(OnceOnly):
+    """A form on the order's page that makes an adjustment."""
+
+    name_on_the_page: str
+    asked: dict[str, Any]  # The fields of its request, once it is valid.
+    adjustments_seen = forms.IntegerField(widget=forms.HiddenInput)
+
+    def __init__(self, order: Order, data: QueryDict | None = None) -> None:
+        super().__init__(data, initial={"adjustments_seen": order.adjustments.count()})
+        self.order = order
+
+    def in_words(self) -> list[str]:
+        raise NotImplementedError
+
+
+class AdjustmentForm(OrderForm):
     """`adjusting` checks the amounts. A check here would refuse the second of two clicks, which is only a repeat."""
 
-    adjustments_seen = forms.IntegerField(widget=forms.HiddenInput)
+    name_on_the_page = "adjustment"
     refund = fields.amount(maximum=limits.MAX_ORDER_AMOUNT, required=False)
     paid_outside = forms.BooleanField(
         label="Already paid by other means", required=False, help_text="The refund is only booked. No money moves."
     )
-    note = fields.text(required=False, empty_value=None, help_text="For the timeline.")
+    note = fields.Lines(max_length=limits.MAX_TEXT_LENGTH, empty_value=None, help_text="For the timeline.")
 
     def __init__(self, order: Order, data: QueryDict | None = None) -> None:
-        super().__init__(data, initial={"adjustments_seen": order.adjustments.count()})
-        self.order, self.left = order, adjusting.left_of(order)
+        super().__init__(order, data)
+        self.left = adjusting.left_of(order)
         self.goods_ids = list(dict.fromkeys(each.goods_id for each in order.all_line_items))
         for id in self.goods_ids:
             self.fields[f"quantity_{id}"] = forms.IntegerField(required=False, min_value=0)
@@ -81,6 +96,7 @@ class AdjustmentForm(OnceOnly):
                 self.returns.append(Return(id, quantity, bool(restock), replace_with))
             elif restock or replace_with:
                 self.add_error(f"quantity_{id}", "Say how many units come back.")
+        self.asked = {"returns": self.returns, **{name: data.get(name) for name in ("refund", "paid_outside", "note")}}
         if not (self.errors or data["refund"]):
             if data["paid_outside"]:
                 self.add_error("refund", "Say how much was paid.")
@@ -104,9 +120,9 @@ def _replacements(item: Goods | None) -> Iterator[tuple[str, list[tuple[int, str
             yield group, [(each.id, f"{each} ({each.stock:,} free)") for each in items]
 
 
-def submit(model_admin: ListAdmin, request: HttpRequest, order: Order) -> HttpResponse | AdjustmentForm:
+def submit(model_admin: ListAdmin, request: HttpRequest, form: OrderForm) -> HttpResponse | OrderForm:
     """Ask first, then adjust. Returns the form if it must be shown again, with all that was typed."""
-    form = AdjustmentForm(order, request.POST)
+    order = form.order
     if not form.is_valid() or "edit" in request.POST:
         return form
     if "confirmed" not in request.POST:
@@ -119,7 +135,7 @@ def submit(model_admin: ListAdmin, request: HttpRequest, order: Order) -> HttpRe
     except Refusal as refusal:
         # Nothing was applied, and the operator now sees the order as it is. So the next try is a new request.
         renewed = {name: form[name].initial for name in ("key", "adjustments_seen")}
-        again = AdjustmentForm(order, request.POST.dict() | renewed)  # type: ignore[arg-type]
+        again = type(form)(order, request.POST.dict() | renewed)  # type: ignore[arg-type]
         again.add_error(None, CHANGED_MEANWHILE if refusal.code == Code.IDEMPOTENCY_KEY_REUSED else refusal.detail)
         return again
     messages.add_message(request, messages.SUCCESS if done else messages.WARNING, done or ALREADY_DONE)
@@ -127,11 +143,10 @@ def submit(model_admin: ListAdmin, request: HttpRequest, order: Order) -> HttpRe
 
 
 @transactional(ORDERS)
-def _adjust(model_admin: ListAdmin, request: HttpRequest, form: AdjustmentForm) -> str | None:
+def _adjust(model_admin: ListAdmin, request: HttpRequest, form: OrderForm) -> str | None:
     """Returns what it did, or None for a repeat."""
     order, data = form.order, form.cleaned_data
-    asked: dict[str, Any] = {name: data[name] for name in ("key", "refund", "paid_outside", "note")}
-    asked |= {"returns": form.returns, "made_by": request.user.get_username()}
+    asked = {**form.asked, "key": data["key"], "made_by": request.user.get_username()}
     earlier = locked(order).adjustments
     # Two people may be answering the same complaint.
     if earlier.count() != data["adjustments_seen"] and not earlier.filter(idempotency_key=data["key"]).exists():

@@ -76,7 +76,7 @@ class ExportingAdmin(ListAdmin):
     def export_view(self, request: HttpRequest) -> HttpResponseBase:
         if not (self.has_view_permission(request) and self.may(request, "export")):
             raise PermissionDenied
-        exports = {name: export for name, export in EXPORTS.items() if export.table == self.export.table}
+        exports = {name: export for name, export in EXPORTS.items() if export.table.sql == self.export.table.sql}
         parameters = _with_period(self._with_buyer(request.GET))
         form = ExportForm(parameters, exports, addresses.may_see(request))
         context = self.admin_site.each_context(request)

@@ -8,6 +8,7 @@ from django import forms
 from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
+from django.utils.text import normalize_newlines
 
 from common import currency, limits
 from common.refusals import Refusal
@@ -24,6 +25,22 @@ def not_zero(value: Any) -> None:
 
 def text(max_length: int = limits.MAX_TEXT_LENGTH, **options: Any) -> forms.CharField:
     return forms.CharField(max_length=max_length, validators=[one_line], **options)
+
+
+class Lines(forms.CharField):
+    """Optional free text. A browser sends each line break as two characters, and this keeps one."""
+
+    widget = forms.Textarea({"rows": 2})
+    default_validators = [RegexValidator(r"[\x00-\x08\x0b-\x1f\x7f]", one_line.message, inverse_match=True)]
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(required=False, **options)
+
+    def to_python(self, value: Any) -> str | None:
+        return super().to_python(value and normalize_newlines(value))
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return self.to_python(initial) != self.to_python(data)
 
 
 def limit(help_text: str) -> forms.IntegerField:

@@ -58,7 +58,8 @@ class ListAdmin(EditingAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
     ) -> tuple[QuerySet[Any], bool]:
-        return queryset.filter(self.matching(SearchText(search_term))) if search_term.strip() else queryset, False
+        search = SearchText(search_term, addresses.may_see(request))
+        return queryset.filter(self.matching(search)) if search_term.strip() else queryset, False
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Only the list's own filters. Django takes any column, so that a seed or an address could be guessed."""

@@ -19,6 +19,7 @@ from common.refusals import Code, Refusal
 from operations import exporting
 from operations.admin import addresses, adjustments, columns
 from operations.admin.actions import Confirmation, action, locked
+from operations.admin.corrections import CorrectionForm
 from operations.admin.exports import ExportingAdmin
 from operations.admin.filters import (
     LineItemFilter,
@@ -120,6 +121,13 @@ def _named_by(search: SearchText) -> Q:
     return Q(order_sn__in=search.order_sns) | Q(user_id__in=search.texts) | Q(reference__in=search.texts)
 
 
+def _must_scan(search: SearchText) -> bool:
+    """Addresses are spared if the text names an order. But a number may be one buyer's id and another's postal code."""
+    if search.short_order_sn or not search.in_addresses or search.order_sns:
+        return bool(search.short_order_sn)
+    return bool(search.numbers) or not Order.objects.filter(_named_by(search)).exists()
+
+
 def _link(line_item: LineItem) -> str:
     return columns.item_link(line_item.goods_id, line_item.name)
 
@@ -157,14 +165,19 @@ class OrderAdmin(ExportingAdmin):
     export = exporting.ORDERS
 
     def matching(self, search: SearchText) -> Q:
-        return _named_by(search) | (Q(order_sn__endswith=short) if (short := search.short_order_sn) else Q())
+        found = _named_by(search) | (Q(order_sn__endswith=short) if (short := search.short_order_sn) else Q())
+        return (
+            found | addresses.delivered_to(search.typed.strip())
+            if search.in_addresses and _must_scan(search)
+            else found
+        )
 
     def search_index_use(self, search: SearchText) -> IndexUse:
-        return IndexUse.NONE if search.short_order_sn else IndexUse.FEW_ROWS
+        return IndexUse.NONE if _must_scan(search) else IndexUse.FEW_ROWS
 
     def keys_listed_first(self, search: SearchText) -> list[Any]:
-        """A user id or a reference may look like a short order number."""
-        if not search.short_order_sn:
+        """A user id or a reference may look like a short order number, or like a postal code."""
+        if not (search.short_order_sn or (search.numbers and search.in_addresses)):
             return []
         return list(Order.objects.filter(_named_by(search)).values_list("pk", flat=True)[: self.list_per_page])
 
@@ -201,20 +214,27 @@ class OrderAdmin(ExportingAdmin):
         context["line_items"] = [(_link(each), each, money(each.price)) for each in order.line_items]
         if self.may(request, "adjust"):
             context.setdefault("adjustment", adjustments.AdjustmentForm(order))
+            if addresses.may_see(request) and order.status == OrderStatus.PAID:
+                context.setdefault("correction", CorrectionForm(order))
         return super().render_change_form(request, context, *args, **kw)
 
     def own_urls(self) -> list[URLPattern]:
-        return [*super().own_urls(), path("<uuid:order_sn>/adjust/", self.adjust_view, name="orders_order_adjust")]
+        views = {"adjust": adjustments.AdjustmentForm, "correct": CorrectionForm}
+        return super().own_urls() + [
+            path(f"<uuid:order_sn>/{verb}/", self.adjust_view, {"form": form}, name=f"orders_order_{verb}")
+            for verb, form in views.items()
+        ]
 
-    def adjust_view(self, request: HttpRequest, order_sn: UUID) -> HttpResponse:
-        if not (self.has_view_permission(request) and self.may(request, "adjust")):
+    def adjust_view(self, request: HttpRequest, order_sn: UUID, form: type[adjustments.OrderForm]) -> HttpResponse:
+        may_see_it = self.has_view_permission(request) and (form is not CorrectionForm or addresses.may_see(request))
+        if not (may_see_it and self.may(request, "adjust")):
             raise PermissionDenied
         order = get_object_or_404(Order, pk=order_sn)
         if request.method != "POST":
             return HttpResponseRedirect(columns.page_url(order))
-        answer = adjustments.submit(self, request, order)
+        answer = adjustments.submit(self, request, form(order, request.POST))
         if isinstance(answer, HttpResponse):
             return answer
         as_viewer = copy.copy(request)
         as_viewer.method = "GET"  # Django would take a POST for an attempt to save the order.
-        return self.change_view(as_viewer, str(order_sn), extra_context={"adjustment": answer})
+        return self.change_view(as_viewer, str(order_sn), extra_context={form.name_on_the_page: answer})

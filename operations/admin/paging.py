@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 
+from operations.admin import addresses
 from operations.admin.search_text import SearchText
 from operations.snapshots import snapshot
 
@@ -49,7 +50,8 @@ class KeysetList(ChangeList):
         return super().get_filters(request)
 
     def get_results(self, request: HttpRequest) -> None:
-        named = self.model_admin.keys_listed_first(SearchText(self.query)) if self.query.strip() else []
+        self._search = SearchText(self.query, addresses.may_see(request))
+        named = self.model_admin.keys_listed_first(self._search) if self.query.strip() else []
         with snapshot(self.queryset.db):
             first = list(self.queryset.filter(pk__in=named)) if self.cursor is None else []
             self.queryset = self.queryset.exclude(pk__in=named)
@@ -74,7 +76,7 @@ class KeysetList(ChangeList):
         used = {spec: getattr(spec, "index_use", IndexUse.NONE) for spec in self.filter_specs if spec.used_parameters}
         uses = set(used.values())
         if self.query.strip():
-            uses.add(self.model_admin.search_index_use(SearchText(self.query)))
+            uses.add(self.model_admin.search_index_use(self._search))
         wanted = self.list_per_page + 1
         if IndexUse.FEW_ROWS in uses:
             # Hiding the key in an expression keeps the planner from walking the whole table in its order.

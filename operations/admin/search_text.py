@@ -9,6 +9,7 @@ from common.values import UUID_PATTERN
 @dataclass(frozen=True)
 class SearchText:
     typed: str
+    in_addresses: bool = False  # Whether the operator may see addresses, and so search them.
 
     @property
     def texts(self) -> list[str]:

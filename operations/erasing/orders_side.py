@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import orjson
 from django.contrib.admin.models import LogEntry
 from django.db.models import F, Q, QuerySet
+from django.db.models.expressions import RawSQL
 
 from common import limits
 from common.databases import ORDERS, as_array, as_json, query
 from common.messaging.outbox.models import FINISHED
+from common.protocol.records import DisputeStatus
 from operations.erasing.buyer import ERASED, Buyer, CannotErase, Counts
 from operations.models import Notice
 from orders import events
@@ -22,6 +24,8 @@ from orders.outbox import outbox
 from orders.outbox.reading import HOLDS_A_RECORD
 
 _WITHOUT_DETAILS = {"reference": None, "ship_to": None, "metadata": None, "version": F("version") + 1}
+# Past figures for VAT rest on it, and alone it identifies nobody.
+_ONLY_THE_COUNTRY = "nullif(jsonb_strip_nulls(jsonb_build_object('country', ship_to -> 'country')), '{}')"
 
 # A message's or an event's id begins with its order's or entry's. ";" is the character after ":".
 _LOCK_ROWS_OF_KEYS = """
@@ -56,6 +60,15 @@ def lock_finished(user_id: str) -> tuple[list[Order], list[Entry]]:
     if unfinished := [order for order in orders if order.status not in FINAL]:
         first = unfinished[0]
         raise CannotErase(f"their order {first} is {first.get_status_display()}. Wait for it to end, or cancel it.")
+    for order in orders:
+        if order.dispute == DisputeStatus.OPEN:
+            raise CannotErase(f"their order {order} is disputed, and you may need its address. Wait for the decision.")
+        if order.refund_pending:
+            raise CannotErase(f"a refund of their order {order} is pending. Wait for it to end.")
+        if order.refund_owed:
+            raise CannotErase(
+                f"they are owed {order.refund_owed} of order {order}. Refund it, or pay it by other means."
+            )
     entries = list(Entry.objects.select_for_update().filter(user_id=user_id).order_by("pk"))
     if waiting := [entry for entry in entries if entry.status == EntryStatus.WAITING]:
         raise CannotErase(f"their entry {waiting[0]} is waiting. Wait for its turn, or cancel it.")
@@ -99,14 +112,17 @@ def _erase_orders(buyer: Buyer, orders: Sequence[Order]) -> int:
     theirs = Order.objects.filter(pk__in=[order.pk for order in orders])
     _erase_reasons(buyer, theirs, "failure_reason", "refund_problem")
     _erase_reasons(buyer, Refund.objects.filter(order_sn__in=[order.pk for order in orders]), "reason", "words")
-    return theirs.update(user_id=buyer.pseudonym, idempotency_key=None, **_WITHOUT_DETAILS)
+    return theirs.update(
+        user_id=buyer.pseudonym, idempotency_key=None, **_WITHOUT_DETAILS | {"ship_to": RawSQL(_ONLY_THE_COUNTRY, [])}
+    )
 
 
 def _erase_adjustments(orders: Sequence[Order]) -> int:
     theirs = list(Adjustment.objects.filter(order__in=orders))
     for each in theirs:
         each.note, each.idempotency_key = None, each.idempotency_key and erased_key(each.order_id, each.idempotency_key)
-    return Adjustment.objects.bulk_update(theirs, ["note", "idempotency_key"])
+        each.correction_digest = None
+    return Adjustment.objects.bulk_update(theirs, ["note", "correction_digest", "idempotency_key"])
 
 
 def _erase_entries(buyer: Buyer, entries: Sequence[Entry]) -> int:

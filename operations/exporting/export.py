@@ -1,8 +1,9 @@
 """Reading a table a page at a time. No transaction or cursor outlives a page, so a slow reader holds nothing."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,12 +20,24 @@ from orders.numbers import first_order_sn_at
 PAGE_ROWS = 2000  # Small, because the web process formats a page between taking orders.
 SUMMED_ROWS = 50_000
 
+# A row has the time at which its transaction began, but appears only with the commit. Ours end within seconds.
+PERIOD_IS_STILL_BEING_WRITTEN = """
+    SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'
+        AND xact_start < %(end)s AND %(end)s < now() AND xact_start > now() - interval '30 seconds'
+"""
+
 
 class Table(NamedTuple):
     database: str
     sql: str  # Its name and alias.
     key: str
     key_time: str | None = None  # The column that the key begins with, as an order number begins with `created_at`.
+    lag: timedelta | None = None  # The export's `time` is at most this much later than `key_time`, if that is known.
+    joined: str = ""
+    condition: str = "true"
+
+    def key_at(self, moment: datetime) -> object:
+        return moment.isoformat() if self.key == self.key_time else first_order_sn_at(moment)
 
 
 @dataclass(frozen=True)
@@ -32,20 +45,22 @@ class Export:
     """Everything but the names is SQL."""
 
     name: str
-    table: Table
+    tables: Sequence[Table]  # Of one database. The file has the rows of each in turn.
     columns: Sequence[Column]
     time: str  # What a period goes by.
     group: str
     groups: Mapping[str, str]  # From each value of `group` to its name among the totals.
     summed: str
     net: str | None = None  # A row's share of the money that the shop holds. Without it, `summed` counts units.
-    joined: str = ""
-    condition: str = "true"
     has_item: str | None = None  # Whether a row is about the item `%(goods_id)s`.
     order_within_key: str = ""
     # Set by `narrowed`.
     user_id: str | None = None
     goods_id: int | None = None
+
+    @property
+    def table(self) -> Table:
+        return self.tables[0]
 
     @property
     def unit(self) -> str:
@@ -77,39 +92,46 @@ class Export:
 
     def _rows(self, period: Period, totals: Totals | None) -> Iterator[list[list[Any]]]:
         selected = [*(column.sql for column in self.columns), self.group, self.summed, self.net or "0"]
-        order = f"ORDER BY {self.table.key}{self.order_within_key}"
-        for rows in self._pages(period, PAGE_ROWS, ", ".join(selected), order):
+        for rows in self._pages(period, PAGE_ROWS, ", ".join(selected)):
             if totals is not None:
                 for row in rows:
                     totals.add(row[-3], 1, row[-2], row[-1])
             yield [list(row[:-3]) for row in rows]
 
-    def _pages(self, period: Period, size: int, selected: str, ending: str) -> Iterator[list[Any]]:
+    def _pages(self, period: Period, size: int, selected: str, grouping: str = "") -> Iterator[list[Any]]:
+        """It waits for a period that has only just ended, or a row could be in neither this file nor the next."""
+        while period.end and query(self.table.database, PERIOD_IS_STILL_BEING_WRITTEN, end=period.end):
+            time.sleep(0.1)
+        for table in self.tables:
+            ending = grouping or f"ORDER BY {table.key}{self.order_within_key}"
+            yield from self._pages_of(table, period, size, selected, ending)
+
+    def _pages_of(self, source: Table, period: Period, size: int, selected: str, ending: str) -> Iterator[list[Any]]:
         """Each page is a range of keys, so that its cost is bounded however few of its rows are wanted."""
-        key, table = self.table.key, self.table.sql
+        key, table = source.key, source.sql
         values = {"start": period.start, "end": period.end, "user_id": self.user_id, "goods_id": self.goods_id}
         tests = {"start": f"{self.time} >= %(start)s", "end": f"{self.time} < %(end)s", "goods_id": self.has_item}
         wanted = " AND ".join(
-            [self.condition, *(test for name, test in tests.items() if test and values[name] is not None)]
+            [source.condition, *(test for name, test in tests.items() if test and values[name] is not None)]
         )
         # An index finds these: the key's, or the buyer's.
-        indexed = ["true" if self.user_id is None else "user_id = %(user_id)s"]
-        if period.start and self.time == self.table.key_time:
-            indexed.append(f"{key} >= '{first_order_sn_at(period.start)}'")
-        if period.end and self.table.key_time:  # A key holds whole milliseconds, rounded down.
-            indexed.append(f"{key} < '{first_order_sn_at(period.end + timedelta(milliseconds=2))}'")
+        indexed = ["true" if self.user_id is None else "user_id = %(user_id)s", f"{key} IS NOT NULL"]
+        if period.start and source.lag is not None:
+            indexed.append(f"{key} >= '{source.key_at(period.start - source.lag)}'")
+        if period.end and source.key_time:  # An order number holds whole milliseconds, rounded down.
+            indexed.append(f"{key} < '{source.key_at(period.end + timedelta(milliseconds=2))}'")
 
         def read(sql: str, **bounds: object) -> list[Any]:
             with snapshot(self.table.database):
                 return query(self.table.database, sql, currency=settings.CURRENCY, **values, **bounds)
 
         # The last key is fixed now, or an export during a sale would chase its new rows.
-        keys = read(f"SELECT {key} FROM {table} WHERE {' AND '.join(['true', *indexed[1:]])} ORDER BY 1 DESC LIMIT 1")
+        keys = read(f"SELECT {key} FROM {table} WHERE {' AND '.join(indexed[1:])} ORDER BY 1 DESC LIMIT 1")
         last, after = keys[0][0] if keys else None, None
         while after != last:
             rest = " AND ".join(indexed if after is None else [*indexed, f"{key} > %(after)s"])
             ends = read(f"SELECT {key} FROM {table} WHERE {rest} ORDER BY 1 OFFSET {size - 1} LIMIT 1", after=after)
             until: Any = min([*keys[0], *(end for (end,) in ends)])
-            page = f"SELECT {selected} FROM {table} {self.joined} WHERE {rest} AND {key} <= %(until)s AND {wanted}"
+            page = f"SELECT {selected} FROM {table} {source.joined} WHERE {rest} AND {key} <= %(until)s AND {wanted}"
             yield read(f"{page} {ending}", after=after, until=until)
             after = until

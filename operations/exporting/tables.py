@@ -1,25 +1,25 @@
 """What each export holds. Headings and values are the API's where it has them."""
 
+from datetime import timedelta
+
 from common import databases
 from common.protocol.records import DisputeStatus
-from common.values import ShipTo
 from operations.exporting.columns import Column, Kind, by_number
 from operations.exporting.export import Export, Table
-from orders import line_items
+from operations.exporting.warehouse import LINE_ITEMS, PICKING
 from orders.line_items import has_item
 from orders.models import EntryStatus, OrderStatus
 from orders.models.order import NET_AMOUNT_SQL, REFUNDED_AMOUNT_SQL
 from payments.ledger import BOOKED_AT, TAKINGS
 from payments.models import PayStatus, TranType
 
-_ORDERS = Table(databases.ORDERS, "orders AS o", "o.order_sn", key_time="o.created_at")
 _ORDER_STATUS = by_number("o.status", OrderStatus.choices)
 _CURRENCY = Column("currency", "%(currency)s::text")  # No row stores it.
 _USER = Column("userId", "user_id", Kind.TEXT)
 
 ORDERS = Export(
     "orders",
-    _ORDERS,
+    [Table(databases.ORDERS, "orders AS o", "o.order_sn", "o.created_at", timedelta(0))],
     [
         Column("orderSn", "o.order_sn::text"),
         Column("createdAt", "o.created_at", Kind.TIME),
@@ -44,6 +44,7 @@ ORDERS = Export(
         Column("dispute", "o.dispute"),
         Column("netAmount", NET_AMOUNT_SQL, Kind.MONEY),
         Column("version", "o.version", Kind.COUNT),
+        Column("country", "o.ship_to ->> 'country'", Kind.TEXT),  # For VAT. Alone, it identifies nobody.
     ],
     time="o.created_at",
     group=_ORDER_STATUS,
@@ -54,45 +55,13 @@ ORDERS = Export(
     has_item=has_item("o", "%(goods_id)s"),
 )
 
-# For a warehouse. It goes by the time of payment, so that daily files miss no order that was paid a day late.
-LINE_ITEMS = Export(
-    "line-items",
-    _ORDERS,
-    [
-        Column("orderSn", "o.order_sn::text"),
-        Column("paidAt", "o.paid_at", Kind.TIME),
-        _USER,
-        Column("reference", "o.reference", Kind.TEXT),
-        Column("goodsId", "li.goods_id::text", Kind.JSON),
-        Column("sku", "coalesce(li.sku, g.sku)", Kind.TEXT),  # The item may have got one since the order.
-        Column("name", "g.name", Kind.TEXT),
-        Column("quantity", "li.quantity", Kind.COUNT),
-        Column("returned", "li.returned", Kind.COUNT),
-        Column("toShip", "li.quantity - li.returned", Kind.COUNT),
-        Column("price", "li.price", Kind.MONEY),
-        _CURRENCY,
-        Column("dispute", "o.dispute"),
-        Column("version", "o.version", Kind.COUNT),
-        *(Column(f"shipTo.{name}", f"o.ship_to ->> '{name}'", Kind.TEXT, True) for name in ShipTo.__annotations__),
-        Column("metadata", "o.metadata::text", Kind.JSON, True),  # A shop may keep a gift message or a name in it.
-    ],
-    time="o.paid_at",
-    group="'all'::text",
-    groups={"all": "to ship"},
-    summed="li.quantity - li.returned",
-    joined=f"CROSS JOIN {line_items.LINE_ITEMS} LEFT JOIN goods AS g ON g.id = li.goods_id",
-    condition=f"o.status = {OrderStatus.PAID} AND li.quantity > 0",
-    has_item="li.goods_id = %(goods_id)s",
-    order_within_key=", li.position",
-)
-
 _TYPE = by_number("trantype", ((kind, kind.name.lower()) for kind in TranType))
 _TAKEN = f"CASE status WHEN {PayStatus.SUCCEEDED} THEN {by_number('trantype', TAKINGS.items())} END"
 _NET = f"amount * coalesce({_TAKEN}, 0)"
 
 PAYMENTS = Export(
     "payments",
-    Table(databases.PAYMENTS, "pay", "pay.id"),  # Ids follow time only roughly, and no index does.
+    [Table(databases.PAYMENTS, "pay", "pay.id")],  # Ids follow time only roughly, and no index does.
     [
         Column("paymentRef", "id::text"),
         Column("createdAt", BOOKED_AT, Kind.TIME),
@@ -133,7 +102,7 @@ _ENTRY_STATUS = by_number("status", EntryStatus.choices)
 
 ENTRIES = Export(
     "entries",
-    Table(databases.ORDERS, "entries AS e", "e.entry_id", key_time="e.created_at"),
+    [Table(databases.ORDERS, "entries AS e", "e.entry_id", "e.created_at", timedelta(0))],
     [
         Column("entryId", "entry_id::text"),
         Column("createdAt", "created_at", Kind.TIME),
@@ -155,4 +124,4 @@ ENTRIES = Export(
     has_item="goods_id = %(goods_id)s",
 )
 
-EXPORTS = {export.name: export for export in (ORDERS, LINE_ITEMS, PAYMENTS, ENTRIES)}
+EXPORTS = {export.name: export for export in (ORDERS, LINE_ITEMS, PICKING, PAYMENTS, ENTRIES)}

@@ -76,8 +76,10 @@ def _of_order(order: Order, names: wording.ItemNames) -> Iterator[TimelineEvent]
 def _of_adjustment(adjustment: Adjustment, refund: Refund | None, names: wording.ItemNames) -> TimelineEvent:
     returns = [Return(r["goodsId"], r["quantity"], r["restock"], r["replaceWith"]) for r in adjustment.returns]
     amount, paid_outside = (refund.amount, refund.source == RefundSource.OUTSIDE) if refund else (None, False)
-    asked = " ".join(wording.adjustment(returns, amount, paid_outside, names))
-    note = f" Note: {adjustment.note}" if adjustment.note else ""
+    asked = " ".join(
+        [*wording.adjustment(returns, amount, paid_outside, names), *wording.corrections(adjustment.corrected)]
+    )
+    note = f" Note: {' '.join(adjustment.note.split())}" if adjustment.note else ""
     detail = f"adjustment {adjustment.number}, by {adjustment.made_by or 'the API'}: {asked}{note}"
     return TimelineEvent(adjustment.created_at, "operator" if adjustment.made_by else "orders", "adjusted", detail)
 

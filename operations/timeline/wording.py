@@ -18,6 +18,10 @@ def item(goods_id: int, names: ItemNames) -> str:
     return f"item {goods_id} ({names[goods_id]})" if goods_id in names else f"item {goods_id}"
 
 
+def corrections(corrected: Iterable[str]) -> Iterator[str]:
+    return (f"Correct the {'address' if name == 'shipTo' else name}." for name in corrected)
+
+
 def adjustment(
     returns: Iterable[Return], refund: Decimal | None, paid_outside: bool, names: ItemNames
 ) -> Iterator[str]:

@@ -1,8 +1,10 @@
+from datetime import timedelta
 from decimal import Decimal
 
 from django.db import models
 from django.db.models import Case, F, Q, When
 from django.db.models.expressions import RawSQL
+from django.db.models.lookups import Range
 
 from common import limits
 from common.protocol.records import DisputeStatus
@@ -14,6 +16,7 @@ from orders.statuses import choices_of
 
 FINAL = (OrderStatus.PAID, OrderStatus.CLOSED, OrderStatus.REFUNDED)
 AWAITING_ANSWER = (OrderStatus.PENDING, OrderStatus.REVERSING)
+PAID_PROMPTLY = timedelta(hours=1)  # After the order was placed.
 
 DISPUTED = Q(dispute__in=[DisputeStatus.OPEN.value, DisputeStatus.LOST.value])
 REFUND_IS_OWED = Q(refund_owed__isnull=False)
@@ -88,6 +91,17 @@ class Order(models.Model):
     close_at = models.DateTimeField(null=True)
     paid_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+    withdrawn_at = models.DateTimeField(
+        null=True, help_text="When it stopped being paid, and so should not be shipped."
+    )
+    # Empty if its number tells roughly when it was paid. So in a sale, paying an order touches no index.
+    paid_late_at = models.GeneratedField(
+        expression=Case(
+            When(~Q(Range(F("paid_at") - F("created_at"), (timedelta(0), PAID_PROMPTLY))), then=F("paid_at"))
+        ),
+        output_field=models.DateTimeField(null=True),
+        db_persist=True,
+    )
     # The status, unless that is pending or paid. With this indexed in place of the status, paying an order
     # changes no indexed column, and PostgreSQL updates it without touching an index.
     side_status = models.GeneratedField(
@@ -116,6 +130,9 @@ class Order(models.Model):
             # Read by `?reference=` and the admin's search. An order without a reference has no entry.
             models.Index(fields=["reference"], condition=Q(reference__isnull=False), name="orders_reference"),
             models.Index(fields=["order_sn"], condition=REFUND_IS_OWED, name="orders_refund_owed"),
+            # Read by the warehouse's exports.
+            models.Index(fields=["paid_late_at"], condition=Q(paid_late_at__isnull=False), name="orders_paid_late"),
+            models.Index(fields=["withdrawn_at"], condition=Q(withdrawn_at__isnull=False), name="orders_withdrawn"),
         ]
         constraints = [
             # Also finds a buyer's orders, for limits and lists.

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from common import limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import FreeText, GoodsId, OrderAmount
+from common.values import FreeText, GoodsId, Metadata, OrderAmount, ShipTo
 from common.web import problems
 from common.web.batcher import Batcher
 from common.web.routes import Body, Filter
@@ -41,6 +41,8 @@ class NewAdjustment(Body):
     refund: Annotated[OrderAmount | None, Field(description="Money to give back.")] = None
     paid_outside: Annotated[StrictBool, Field(description="The shop gave it back by other means.")] = False
     returns: Annotated[list[NewReturn], Field(max_length=2 * limits.MAX_LINE_ITEMS)] = []
+    ship_to: Annotated[ShipTo | None, Field(description="Replaces the address. It needs `line1` and `country`.")] = None
+    metadata: Annotated[Metadata | None, Field(description="Replaces all of the metadata.")] = None
     note: FreeText | None = None
 
 
@@ -80,12 +82,12 @@ _CODES = [Code.ORDER_NOT_FOUND, Code.GOODS_NOT_FOUND, Code.INVALID_STATE, Code.S
 
 @routes.post("/api/orders/{orderSn}/adjustments", Access.SERVICE, status=202, codes=_CODES)
 async def adjust_order(orderSn: str, key: str | None, body: NewAdjustment) -> AdjustmentDocument | Refusal:
-    """Refunds part of a paid order, takes units back or swaps them. Needs the service key and an Idempotency-Key."""
+    """Refunds part of a paid order, takes back or swaps units, or corrects its address. Needs an Idempotency-Key."""
     if key is None:
         return Refusal(Code.INVALID_REQUEST, "Idempotency-Key: required, so that a retry cannot refund twice")
     returns = [Return(each.goods_id, each.quantity, each.restock, each.replace_with) for each in body.returns]
     request = AdjustmentRequest(order_sn_in(orderSn), key, body.refund, body.paid_outside, returns, body.note)
-    return await _adjustments.submit(request, urgent=True)
+    return await _adjustments.submit(request._replace(ship_to=body.ship_to, metadata=body.metadata), urgent=True)
 
 
 @routes.get("/api/orders/{orderSn}/adjustments", Access.SERVICE, codes=[Code.ORDER_NOT_FOUND])

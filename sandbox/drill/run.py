@@ -12,7 +12,7 @@ from typing import NamedTuple
 import uvloop
 
 from operations.audit.report import Finding
-from sandbox.drill import payouts, report
+from sandbox.drill import payouts, picking, report
 from sandbox.drill.deployment import Deployment, deployment
 from sandbox.drill.drop import Drop
 from sandbox.drill.plan import draw_plan
@@ -75,6 +75,7 @@ def _run(drill: Drill, system: Deployment, say: Callable[[str], None]) -> list[F
         findings = [
             *drop.compare(stack.env, cards=drill.cards),
             *_export_findings(stack, net),
+            *picking.findings(stack, plan, sale.buyers.visits, sale.orders),
             *(payouts.findings(stack, system.stand_in) if system.stand_in else ()),
             *(Finding(f"audit {each['check']}", each["subject"], each["detail"]) for each in audit["findings"]),
         ]

@@ -58,7 +58,7 @@ PERSONAL = {
 # A new column that can hold text belongs either above, with a value in `history`, or here.
 IMPERSONAL = {
     "orders": "payment_ref payment_url sku stored_line_items refund_problem dispute",
-    "adjustment": "returns made_by",
+    "adjustment": "corrected correction_digest returns made_by",
     "entries": "cancelled_by cancelled_by_name",
     "entry_key": "request",
     "refund": "key source status reason words provider_ref",
@@ -228,7 +228,7 @@ def test_an_address_from_the_pay_page_stays_erased_beside_live_workers(system):
     shop.stripe.account.refund(intent_id, 100)
     wait_until(lambda: shop.order(order_sn)["refundedAmount"] == "1.00")
     shop.api.post(f"/api/orders/{order_sn}/refund").raise_for_status()
-    assert shop.wait_for_status(order_sn, "refunded")["shipTo"] is None
+    assert shop.wait_for_status(order_sn, "refunded")["shipTo"] == {"country": "DE"}
     assert_forgotten(shop)
     assert [log.name for log in shop.folder.glob("*.log") if MARK in log.read_text()] == []
     shop.assert_balanced()

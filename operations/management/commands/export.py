@@ -29,7 +29,7 @@ class Command(SeckillCommand):
         parser.add_argument("--user", metavar="ID", help="only this buyer's rows")
         parser.add_argument("--item", type=int, metavar="ID", help="only this item's rows")
         parser.add_argument(
-            "--no-addresses", action="store_true", help="leave addresses and metadata out of line items"
+            "--no-addresses", action="store_true", help="leave addresses and metadata out of line items and picking"
         )
         parser.add_argument("--format", choices=FORMATS, help="by default the ending of FILE, or else csv")
         parser.add_argument(

@@ -49,6 +49,9 @@ def test_a_cart_is_paid_then_a_size_is_swapped_and_the_shipping_refunded(shop, a
     assert [each["goodsId"] for each in seen["lineItems"]] == [socks, large]
     assert (seen["status"], seen["refundedAmount"], seen["netAmount"]) == ("paid", "4.90", "115.00")
     assert (counts(shop, small), counts(shop, large)) == ((5, 0, 0), (4, 0, 1))
+    moved = {"shipTo": {"line1": "2 New Road", "postalCode": "1010", "country": "AT"}, "metadata": {}}
+    assert api.post(path, json=moved, headers={"Idempotency-Key": "moved"}).json()["corrected"] == list(moved)
+    assert moved.items() <= shop.order(placed["orderSn"]).items()
     assert problem(api.get(path, headers=as_buyer(buyer))) == (403, "forbidden")
     assert problem(api.get(f"/api/orders/{UNKNOWN_ORDER}/adjustments")) == (404, "order_not_found")
 

@@ -24,7 +24,7 @@ class _Inputs(HTMLParser):
     def __init__(self):
         super().__init__()
         self.values = {}
-        self.select = None
+        self.select = self.textarea = None
 
     def handle_starttag(self, tag, attributes):
         given = dict(attributes)
@@ -33,8 +33,15 @@ class _Inputs(HTMLParser):
             self.values.setdefault(given["name"], []).append(given.get("value", "on" if "checked" in given else ""))
         elif tag == "select":
             self.select = given["name"]
+        elif tag == "textarea":
+            self.textarea = given["name"]
         elif tag == "option" and "selected" in given:
             self.values.setdefault(self.select, []).append(given["value"])
+
+    def handle_data(self, data):
+        if self.textarea:
+            self.values.setdefault(self.textarea, []).append(data.removeprefix("\n"))
+            self.textarea = None
 
 
 def form_of(response):

@@ -328,7 +328,7 @@ def test_the_page_keeps_the_rows_for_today_and_says_when_addresses_are_left_out(
 
 
 def test_line_items_go_by_the_day_of_payment(databases):
-    item()
+    item(shipping=Decimal(0))
     paid()
     tomorrow = timezone.now() + timedelta(days=1)
     Order.objects.update(paid_at=tomorrow)

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from django.db import connections
 
+from operations.erasing.buyer import CannotErase
 from operations.erasing.erasure import erase_user
 from orders import changes
 from orders.models import LocalMessage
@@ -105,7 +106,7 @@ def test_an_erased_address_leaves_the_payments_database_and_no_look_up_brings_it
             return [t for t in tables if cursor.execute(f"SELECT FROM {t} AS t WHERE t::text ~ 'Elm|zoe'").rowcount]
 
     order_sn = shipping.check_out(goods_id=2)
-    intent = shipping.pay(order_sn, form=FORM)
+    intent = shipping.pay(order_sn, form=FORM | {"country": "DE"})
     shipping.hear()
     assert copies() == ["checkout"]
     LocalMessage.objects.filter(business_type="event").delete()
@@ -113,7 +114,28 @@ def test_an_erased_address_leaves_the_payments_database_and_no_look_up_brings_it
     shipping.account.refund(intent, 100)
     shipping.hear()
     shipping.deliver(*shipping.requests)
-    assert (copies(), order(order_sn)["shipTo"], order(order_sn)["refundedAmount"]) == ([], None, "1.00")
+    assert (copies(), order(order_sn)["shipTo"], order(order_sn)["refundedAmount"]) == ([], {"country": "DE"}, "1.00")
+
+
+def test_a_buyer_is_not_erased_during_a_dispute_or_while_a_refund_is_pending_or_owed(shop):
+    def assert_refused(cause):
+        shop.hear()
+        with pytest.raises(CannotErase, match=cause):
+            erase_user("ann")
+
+    order_sn, intent = shop.buy()
+    dispute = shop.account.dispute(intent)
+    assert_refused("is disputed")
+    shop.account.close_dispute(dispute["id"], "won")
+    shop.hear()
+    shop.account.new_refunds = "pending"
+    by_hand.adjust(order_sn, "3.00")
+    assert_refused("refund .* is pending")
+    shop.account.update_refund(shop.account.of_intent("refund", intent)[0]["id"], "failed")
+    assert_refused("are owed 3.00")
+    by_hand.adjust(order_sn, "3.00", paid_outside=True)
+    shop.run()
+    assert erase_user("ann")["orders"] == 1
 
 
 @pytest.mark.parametrize(("pay_within", "shortest", "longest"), [(None, 0.5, 1), (24 * HOUR, 23, 24)])
