@@ -1,19 +1,16 @@
 """A sale that starts from nothing, with no beat and so no sweep until a test adds it."""
 
 import json
-import os
 import re
-import subprocess
 from datetime import datetime
-from pathlib import Path
 
 import amqp
+import httpx
 import pytest
 
+from tests.acceptance import manual
 from tests.acceptance.shop.support import change, counts, new_buyer, new_item, order_in, problem
 from tests.harness import wait_until
-
-WALK_THROUGH = Path(__file__).parents[2] / "docs" / "walk-through.md"
 
 
 @pytest.fixture(scope="module")
@@ -22,21 +19,31 @@ def sale(module_system):
 
 
 def test_the_walk_through_gives_the_answers_that_it_shows(sale):
-    """Each `sh` block that a `json` block follows must print the fields which that shows."""
-    blocks = re.findall(r"```(sh|json)\n(.*?)```", WALK_THROUGH.read_text(), re.DOTALL)
-    start, variables, *steps = blocks
+    start, variables, *steps = manual.blocks("walk-through.md")
     assert "seckill up" in start[1]
     assert re.findall(r"^(\w+)=", variables[1], re.MULTILINE) == ["API", "KEY"]
-    script = "".join(text if kind == "sh" else "echo; echo ---\n" for kind, text in steps)
-    env = {"PATH": os.environ["PATH"], "API": f"{sale.url}/api", "KEY": sale.service_key}
-    done = subprocess.run(["sh", "-ec", script], env=env, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert "refunded" in [answer.get("status") for answer in manual.follow(steps, sale)]
 
-    shown = [json.loads(text) for kind, text in steps if kind == "json"]
-    printed = [json.loads(text) for text in done.stdout.split("---\n")[:-1]]
-    for expected, answer in zip(shown, printed, strict=True):
-        assert {name: answer.get(name) for name in expected} == expected
-    assert "refunded" in [answer.get("status") for answer in printed]
+
+@pytest.mark.parametrize("cards", [False, True])
+def test_the_guide_to_the_shops_own_terms_gives_the_answers_that_it_shows(sale, system, cards, tmp_path):
+    shop = system(cards=True, ship_to_countries="DE,AT,CH") if cards else sale
+    [call] = [block for block in manual.blocks("walk-through.md") if block[1].startswith("call()")]
+    *ordering, vat, figures = manual.blocks("own-terms.md")
+    if not cards:
+        for buyer in ("member-1", "fan-2", "friend-3", "fan-4"):
+            shop.top_up(buyer, "200.00")
+
+    for order_sn in filter(None, [answer.get("orderSn") for answer in manual.follow([call, *ordering], shop)]):
+        if cards:
+            page = shop.wait_for_status(order_sn, "awaiting_buyer")["paymentUrl"]
+            address = {"name": "Bo", "email": "bo@example.com", "line1": "1 Elm Row", "postal_code": "1", "city": "Ulm"}
+            httpx.post(page, data=address | {"country": "DE"}, trust_env=False)
+        shop.wait_for_status(order_sn, "paid")
+
+    [by_country] = manual.follow([vat, ("json", '{"CH": "198.00"}')], shop, tmp_path)
+    assert cards is (by_country == json.loads(figures[1]))  # Only a pay page asks the others for their country.
+    shop.assert_balanced()
 
 
 def test_the_ttl_queue_closes_a_declined_order_and_spares_one_paid_since(sale):
