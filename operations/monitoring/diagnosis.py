@@ -180,7 +180,7 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
         if failed := orders.failed_refunds:
             yield (
                 "refund_failed",
-                f"{counted(failed, 'refund has', 'refunds have')} failed, and the money is owed",
+                f"{counted(failed, 'refund has', 'refunds have')} failed",
             )
         if orders.undrawn:
             yield "draw_late", _late_draws(orders)

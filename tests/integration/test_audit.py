@@ -64,12 +64,12 @@ def test_a_sound_sale_balances_in_every_state(orders):
         (
             "payments",
             "DELETE FROM pay WHERE trantype = 2;" + DEBIT,
-            {("charge_without_sale", "{refunded}")},
+            {("charge_without_sale", "{refunded}"), ("wrong_refund", "{refunded}")},
         ),
         (
             "payments",
             "INSERT INTO pay (xid, user_id, amount, trantype) VALUES ('{paid}', 'ann', 10, 2)",
-            {("sale_without_charge", "{paid}"), ("balance", "ann")},
+            {("sale_without_charge", "{paid}"), ("wrong_refund", "{paid}"), ("balance", "ann")},
         ),
         (
             "payments",
@@ -123,4 +123,4 @@ def test_the_command_exits_1_and_counts_what_it_does_not_list(databases, orders)
 
     assert done.returncode == 1
     assert done.stdout.count("has no open request") == 1
-    assert done.stderr.strip().endswith("The audit does not balance: 2 discrepancies.")
+    assert done.stderr.strip().endswith("The audit does not balance: 3 discrepancies.")

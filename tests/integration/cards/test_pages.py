@@ -80,11 +80,10 @@ def test_a_failed_refund_shows_its_cause_and_is_retried_by_a_button(shop, operat
     shop.account.new_refunds = "failed"
     changes.refund([order_sn])
     shop.run()
-    assert "The refund failed: expired_or_canceled_card." in operator.get(page).text
+    assert "because a refund failed: expired_or_canceled_card." in operator.get(page).text
     assert "Retry the refund" in operator.get(page).text
     assert [problem.name for problem in status().problems] == ["refund_failed"]
     assert operator.listed(ORDERS, trouble="refund_failed") == [order_sn]
-    assert len(operator.listed("/admin/payments/checkout/", refund="held_up")) == 1
 
     shop.account.new_refunds = "succeeded"
     assert "done for 1 order" in notices(operator.choose(ORDERS, "retry_refund", order_sn))

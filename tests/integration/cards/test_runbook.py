@@ -128,7 +128,7 @@ def test_an_adjustment_that_refunded_everything_and_fails_days_later(shop, opera
     shop.account.update_refund(refund["id"], "failed")
     shop.hear()
     [step] = trace(order_sn).waiting_for
-    assert "retry the refund" in step
+    assert "to refund 10.00 USD again" in step
 
     operator.choose(ORDERS, "retry_refund", order_sn)
     shop.run()
@@ -137,20 +137,20 @@ def test_an_adjustment_that_refunded_everything_and_fails_days_later(shop, opera
     shop.assert_in_order()
 
 
-def test_a_failed_refund_of_a_payment_that_no_order_shows(shop, operator, problems):
+def test_a_failed_refund_of_a_payment_on_a_declined_attempt(shop, operator, adjust, problems):
     order_sn = shop.check_out()
     shop.account.expire(shop.session(order_sn)["id"])
     shop.hear()
     shop.account.new_refunds = "failed"
-    intent = shop.pay(order_sn, even_if_expired=True)
+    shop.pay(order_sn, even_if_expired=True)
     shop.hear()
-    assert (len(operator.listed(CHECKOUTS, refund="held_up")), problems()) == (1, ["refund_failed"])
+    assert (operator.listed(ORDERS, trouble="refund_failed"), problems()) == ([order_sn], ["refund_failed"])
+    assert checkout_states(operator) == ["Refund failed"]
 
     shop.account.new_refunds = "succeeded"
-    shop.account.refund(intent, 1000)
-    shop.hear()
+    adjust(order_sn, refund="10.00")
 
-    assert (operator.listed(CHECKOUTS, refund="held_up"), problems()) == ([], [])
+    assert (operator.listed(ORDERS, trouble="refund_failed"), problems()) == ([], [])
     shop.assert_in_order()
 
 
