@@ -150,8 +150,8 @@ def test_closes_and_refunds_overtake_opens_at_a_slow_provider(shop):
 def test_the_books_match_the_provider_s(shop):
     buy(shop, "gus")
     shop.assert_balanced()
-    assert "Differences: 0." in shop.seckill("reconcile").stdout
-    assert shop.seckill("check_provider").stdout.count("ok  ") == 8
+    assert shop.seckill("check_provider").stdout.count("ok  ") == 18
+    assert "Differences: 0." in shop.seckill("reconcile").stdout  # The check's own charge is none of the shop's.
     assert "test keys" in shop.seckill("status", check=False).stdout
     wrong_key = shop.seckill("reconcile", env={"SECKILL_STRIPE_SECRET_KEY": "sk_test_wrong"}, check=False)
     assert (wrong_key.returncode, wrong_key.stderr) == (1, "Stripe does not accept SECKILL_STRIPE_SECRET_KEY.\n")
