@@ -32,7 +32,7 @@ _StrictGoodsId = Annotated[GoodsId, Field(strict=True)]
 
 class NewReturn(Body):
     goods_id: _StrictGoodsId
-    quantity: Annotated[StrictInt, Field(ge=1, le=limits.MAX_QUANTITY)] = 1
+    quantity: Annotated[StrictInt, Field(ge=1, le=limits.MAX_QUANTITY, description="1 if omitted.")] = 1
     restock: Annotated[StrictBool, Field(description="Put the units back on sale.")] = False
     replace_with: Annotated[_StrictGoodsId | None, Field(description="The item that the buyer gets instead.")] = None
 
@@ -81,10 +81,8 @@ _CODES = [Code.ORDER_NOT_FOUND, Code.GOODS_NOT_FOUND, Code.INVALID_STATE, Code.S
 
 
 @routes.post("/api/orders/{orderSn}/adjustments", Access.SERVICE, status=202, codes=_CODES)
-async def adjust_order(orderSn: str, key: str | None, body: NewAdjustment) -> AdjustmentDocument | Refusal:
+async def adjust_order(orderSn: str, key: str, body: NewAdjustment) -> AdjustmentDocument | Refusal:
     """Refunds part of a paid order, takes back or swaps units, or corrects its address. Needs an Idempotency-Key."""
-    if key is None:
-        return Refusal(Code.INVALID_REQUEST, "Idempotency-Key: required, so that a retry cannot refund twice")
     returns = [Return(each.goods_id, each.quantity, each.restock, each.replace_with) for each in body.returns]
     request = AdjustmentRequest(order_sn_in(orderSn), key, body.refund, body.paid_outside, returns, body.note)
     return await _adjustments.submit(request._replace(ship_to=body.ship_to, metadata=body.metadata), urgent=True)
