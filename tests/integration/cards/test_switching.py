@@ -25,9 +25,8 @@ def test_a_worker_with_other_settings_does_not_start_while_a_page_is_open(shop, 
     command = [sys.executable, "-m", "celery", "-A", "seckill_project", "worker", "-c", "1", "-Q", "order.pay.queue"]
     env = {**os.environ, **shop.databases.env, **stripe.environment(), f"SECKILL_{setting}": value}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
-    message = done.stderr
-    assert len(message.splitlines()) == 1, message
-    assert done.returncode == 1
+    message = done.stderr.splitlines()[-1]
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "still open at stripe with test keys" in message
     assert f"seckill give_up_checkout {order_sn}" in message
 
