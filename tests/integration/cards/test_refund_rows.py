@@ -203,3 +203,15 @@ def test_refunds_are_listed_in_pages_and_only_to_their_buyer(shop, monkeypatch):
 
 def test_every_type_of_ledger_row_says_whose_money_it_moves():
     assert ledger.EFFECTS.keys() == set(TranType)
+
+
+def test_a_refund_at_the_provider_that_ends_an_order_does_not_pass_for_the_answer_to_a_lost_reversal(shop):
+    order_sn, intent = shop.buy()
+    changes.refund([order_sn])
+    by_hand.send()
+    shop.account.refund(intent)
+    shop.hear()
+    by_hand.give_up_waiting_for_replies()
+    shop.run()
+    assert rows(order_sn) == [("10.00", "succeeded", None, "provider", None)]
+    shop.assert_in_order()
