@@ -29,4 +29,6 @@ MAX_URL_LENGTH = 5000  # A provider's pay page.
 MAX_KEY_LENGTH = 255  # An Idempotency-Key.
 MAX_TEXT_LENGTH = 200  # A name, a reference or a decline reason.
 MAX_PAY_WITHIN_SECONDS = 30 * 24 * 3600
+MAX_NEW_CARDS_A_DAY = 5  # Of one buyer. Each is a page at the provider, on which cards can be tried.
+MAX_NOTICE_SECONDS = 3600  # For which one result can put off the resending of a request.
 MAX_WAIT_SECONDS = 30  # Below the 60 s after which most proxies give up.

@@ -22,6 +22,7 @@ class Code(StrEnum):
     USER_NOT_FOUND = "user_not_found", 404
     DROP_NOT_FOUND = "drop_not_found", 404
     ENTRY_NOT_FOUND = "entry_not_found", 404
+    CARD_NOT_FOUND = "card_not_found", 404
     METHOD_NOT_ALLOWED = "method_not_allowed", 405
     SOLD_OUT = "sold_out", 409
     LIMIT_REACHED = "limit_reached", 409

@@ -11,7 +11,7 @@ from common.messaging.records import Rejected, encode
 from common.protocol import topology
 from common.protocol.records import ReceiptRecord, ResultRecord, ResultStatus
 from orders import adjustments, isolation, refunds, reports, transitions
-from orders.outbox import finishing
+from orders.outbox import finishing, notices
 from orders.statuses import OrderStatus
 from orders.stock import Moved
 from orders.transitions import Trigger
@@ -45,6 +45,12 @@ def _complete(results: Results, fields: Sequence[str], leftovers: Leftovers[Resu
         leftovers.rejected += [Rejected.record(result, cause) for result in results if result.get(field) is None]
         results = [result for result in results if result.get(field) is not None]
     return list(results)
+
+
+@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
+def _settle_notices(results: Results) -> set[str]:
+    notices.put_off_resending(results)
+    return set()
 
 
 @transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
@@ -142,6 +148,7 @@ def _send_receipts(told: Results) -> None:
 
 
 STEPS: dict[ResultStatus, isolation.Step[ResultRecord]] = {
+    ResultStatus.WAITING: _settle_notices,
     ResultStatus.CHARGED: _settle_charges,
     ResultStatus.AWAITING_BUYER: _settle_checkouts,
     ResultStatus.DECLINED: _settle_declines,

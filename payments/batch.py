@@ -19,6 +19,8 @@ from payments.money import OrderMoney, Takings
 # It is held for milliseconds, and providers allow some hundred calls a second.
 LOCK_CHECKOUTS = "SELECT pg_advisory_xact_lock(hashtext('seckill checkouts')); SELECT clock_timestamp()"
 
+LOCK_TIMEOUT_MS = 5000  # Behind another worker's whole batch.
+
 # A revision is at least the seconds since then. So it goes on rising after a restore has turned this database back.
 FIRST_REVISION_AT = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -121,8 +123,10 @@ class Batch:
                 self._schedule_call(checkout)
                 if results.outcome(checkout) not in (None, *outcomes):
                     checkout.reply_at = self.now
-        _store(Checkout, (checkout for each in self._loaded for checkout in each.order.checkouts))
-        _store(Refund, self._refunds.values())
+                elif results.waits_for_a_call(checkout) and not checkout.reply_at:
+                    checkout.reply_at = self.now + results.next_notice_in(checkout)
+        store_rows(Checkout, (checkout for each in self._loaded for checkout in each.order.checkouts))
+        store_rows(Refund, self._refunds.values())
         ledger.append(self._rows)
 
     def _revise(self, order: OrderMoney, reporter: Checkout) -> None:
@@ -133,12 +137,12 @@ class Batch:
     def _schedule_call(self, checkout: Checkout) -> None:
         call = states.next_call(checkout)
         if call != checkout.call:
-            checkout.call, checkout.failures, checkout.last_error = call, 0, None
-            checkout.due_at = self.now if call else None
+            checkout.turn = 0  # Only its first call waits in a crowd. That one's pace spreads the later ones.
+        checkout.schedule(call, self.now)
         if call == ProviderCall.LOOK_UP and not checkout.failures:
             checkout.due_at = checkout.look_at
 
 
-def _store(model: type[models.Model], rows: Iterable[models.Model]) -> None:
+def store_rows(model: type[models.Model], rows: Iterable[models.Model]) -> None:
     changing = [field.name for field in model._meta.concrete_fields if not field.primary_key]
     model._default_manager.bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=changing)

@@ -1,5 +1,7 @@
+from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 from django.contrib.postgres.functions import RandomUUID
 from django.db import models
@@ -70,6 +72,10 @@ class DeclineReason(models.TextChoices):
     CHECKOUT_EXPIRED = "checkout_expired"  # At the provider, before the order's deadline.
     AMOUNT_REFUSED = "amount_refused"
     WRONG_AMOUNT = "wrong_amount"  # The provider took another amount or currency, which is refunded.
+    # Of a saved card.
+    AUTHENTICATION_REQUIRED = "authentication_required"
+    CARD_DECLINED = "card_declined"
+    CARD_REMOVED = "card_removed"  # Or it never was this buyer's.
 
 
 REVERSAL_ATTEMPT = 0  # Charges count from 1, so one index keeps both kinds unique.
@@ -186,6 +192,9 @@ class CheckoutState(models.IntegerChoices):
     VOIDED = 4
 
 
+UNDECIDED = (CheckoutState.NEW.value, CheckoutState.OPEN.value)
+
+
 class Ending(models.IntegerChoices):
     """What orders has asked for. It only rises."""
 
@@ -199,9 +208,34 @@ class ProviderCall(models.TextChoices):
     LOOK_UP = "look_up"
     CLOSE = "close"
     REFUND = "refund"
+    # For saved cards.
+    PREPARE = "prepare"
+    CHARGE = "charge"
+    REMOVE = "remove"
 
 
-class Checkout(models.Model):
+class NextCall(models.Model):
+    """The columns of a row for which the runner calls the provider."""
+
+    call = models.CharField(max_length=10, null=True, choices=ProviderCall)
+    due_at = models.DateTimeField(null=True)
+    look_at = models.DateTimeField(null=True)
+    key_number = models.IntegerField(default=1, help_text="Ends the idempotency key.")
+    first_tried_at = models.DateTimeField(null=True, help_text="When `open` was first called with this key.")
+    failures = models.IntegerField(default=0)
+    last_error = models.TextField(null=True)
+
+    class Meta:
+        abstract = True
+
+    def schedule(self, call: ProviderCall | None, now: datetime) -> None:
+        """A call that was due already keeps its place."""
+        if call != self.call:
+            self.call, self.failures, self.last_error = call, 0, None
+            self.due_at = now if call else None
+
+
+class Checkout(NextCall):
     """One attempt to pay an order at the provider. All but one of an order's checkouts are declined."""
 
     # From the pay request.
@@ -216,6 +250,9 @@ class Checkout(models.Model):
     shipping = models.DecimalField(max_digits=18, decimal_places=2, null=True)
     ship_to_countries = models.JSONField(null=True, help_text="Set if the page asks for an address.")
     pay_within_seconds = models.IntegerField(null=True)
+    goods_id = models.BigIntegerField(db_default=0, default=0, help_text="The item in whose turn it is served.")
+    card_id = models.UUIDField(null=True, help_text="The saved card that is charged in place of a page.")
+    card_ref = models.TextField(null=True, help_text="The provider's id of that card.")
     traceparent = models.TextField(null=True)
     created_at = models.DateTimeField()
 
@@ -239,14 +276,7 @@ class Checkout(models.Model):
     received = models.IntegerField(default=0)
     reply_at = models.DateTimeField(null=True)
 
-    # The next call to the provider.
-    call = models.CharField(max_length=10, null=True, choices=ProviderCall)
-    due_at = models.DateTimeField(null=True)
-    look_at = models.DateTimeField(null=True)
-    key_number = models.IntegerField(default=1, help_text="Ends the idempotency key.")
-    first_tried_at = models.DateTimeField(null=True, help_text="When `open` was first called with this key.")
-    failures = models.IntegerField(default=0)
-    last_error = models.TextField(null=True)
+    turn = models.IntegerField(db_default=0, default=0, help_text="Its round in the queue for its first call.")
 
     if TYPE_CHECKING:
         order: OrderMoney  # Set by `batch.read_orders`.
@@ -259,7 +289,11 @@ class Checkout(models.Model):
             models.UniqueConstraint(fields=["payment_ref"], name="one_checkout_per_payment"),
         ]
         indexes = [
-            models.Index(fields=["call", "due_at", "id"], condition=Q(call__isnull=False), name="checkout_calls"),
+            models.Index(fields=["call", "turn", "due_at", "id"], condition=Q(call__isnull=False), name="checkout_due"),
+            models.Index(fields=["call", "goods_id", "turn"], condition=Q(turn__gt=0), name="checkout_turns"),
+            models.Index(
+                fields=["card_id"], condition=Q(card_id__isnull=False, state__in=UNDECIDED), name="checkout_charges"
+            ),
             models.Index(fields=["reply_at"], condition=Q(reply_at__isnull=False), name="checkout_replies"),
             models.Index(fields=["failures"], condition=Q(failures__gt=0), name="checkout_failures"),
             models.Index(fields=["id"], condition=Q(url__isnull=False), name="checkout_payable"),
@@ -267,6 +301,56 @@ class Checkout(models.Model):
 
     def __str__(self) -> str:
         return f"{self.order_sn}, attempt {self.attempt}"
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.state in UNDECIDED
+
+
+class CardStatus(models.TextChoices):
+    PENDING = "pending"
+    AWAITING_BUYER = "awaiting_buyer"
+    SAVED = "saved"
+    FAILED = "failed"
+    REMOVED = "removed"
+
+
+UNFINISHED = (CardStatus.PENDING.value, CardStatus.AWAITING_BUYER.value)
+
+
+class Card(NextCall):
+    """A card that a buyer saves at the provider. Its number never reaches Seckill."""
+
+    id = models.UUIDField(primary_key=True, default=uuid4)
+    user_id = models.CharField(max_length=limits.MAX_USER_ID_LENGTH, db_collation="C")
+    status = models.CharField(max_length=20, choices=CardStatus, default=CardStatus.PENDING)
+    created_at = models.DateTimeField()
+
+    # The page on which it is saved.
+    session_ref = models.TextField(null=True, db_collation="C")
+    url = models.TextField(null=True, help_text="Set while the page may be finished.")
+    finish_by = models.DateTimeField(null=True)
+
+    # From the provider, once it is saved.
+    provider_ref = models.TextField(null=True, help_text="Set for as long as the provider can charge it.")
+    brand = models.TextField(null=True)
+    last4 = models.TextField("last digits", null=True)
+    expires = models.TextField(null=True)
+    fingerprint = models.TextField(null=True)
+
+    class Meta:
+        db_table = "card"
+        verbose_name = "saved card"
+        constraints = [models.UniqueConstraint(fields=["session_ref"], name="one_card_per_session")]
+        indexes = [
+            models.Index(fields=["user_id", "created_at"], name="card_by_user"),
+            models.Index(fields=["call", "due_at"], condition=Q(call__isnull=False), name="card_due"),
+            models.Index(fields=["failures"], condition=Q(failures__gt=0), name="card_failures"),
+            models.Index(fields=["id"], condition=Q(url__isnull=False), name="card_pages"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.brand} {self.last4}" if self.last4 else str(self.pk)
 
 
 class Notification(models.Model):

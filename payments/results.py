@@ -1,8 +1,14 @@
 """What orders is told. It follows from stored rows alone, so a repeated request gets the same answer."""
 
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from common import limits
 from common.protocol.records import RefundReport, RefundSource, RefundStatus, ResultRecord, ResultStatus
 from common.protocol.refunds import NO_MONEY, last_retry
-from payments.models import Checkout, CheckoutState, Ending, Refund
+from payments.models import Checkout, CheckoutState, Ending, ProviderCall, Refund
 from payments.money import OrderMoney
 
 
@@ -10,19 +16,18 @@ def results_of(checkout: Checkout) -> list[ResultRecord]:
     """A report comes along even if it has its receipt: requests have several queues, so one can overtake that."""
     if checkout.orphaned:
         return []
-    results = [
-        result for result in (outcome(checkout), report(checkout.order) if checkout.revision else None) if result
-    ]
+    answer = _notice(checkout) if waits_for_a_call(checkout) else outcome(checkout)
+    results = [result for result in (answer, report(checkout.order) if checkout.revision else None) if result]
     if results and checkout.traceparent:
         results[0]["traceparent"] = checkout.traceparent
     return results
 
 
 def outcome(checkout: Checkout) -> ResultRecord | None:
-    """None while the provider has yet to open or close the page. A reversal of its payment is answered by a report."""
+    """None while the provider has yet to open, charge or close. A reversal of its payment is answered by a report."""
     sn, attempt, ref = str(checkout.order_sn), checkout.attempt, checkout.payment_ref
     match checkout.state:
-        case CheckoutState.OPEN if checkout.ending == Ending.NONE:
+        case CheckoutState.OPEN if checkout.url and checkout.ending == Ending.NONE:
             url = checkout.url
             return {"orderSn": sn, "status": ResultStatus.AWAITING_BUYER, "attempt": attempt, "paymentUrl": url}
         case CheckoutState.PAID if checkout.ending != Ending.REVERSE:
@@ -35,6 +40,28 @@ def outcome(checkout: Checkout) -> ResultRecord | None:
         case CheckoutState.VOIDED:
             return {"orderSn": sn, "status": ResultStatus.VOIDED}
     return None
+
+
+def waits_for_a_call(checkout: Checkout) -> bool:
+    """Whether a request has no answer until the provider has been called."""
+    calls = (ProviderCall.OPEN, ProviderCall.PREPARE, ProviderCall.CHARGE, ProviderCall.CLOSE)
+    return checkout.call in calls and checkout.is_undecided and not checkout.orphaned
+
+
+def next_notice_in(checkout: Checkout) -> timedelta:
+    """As long as it has waited so far, so that a long queue costs few notices."""
+    waited = (timezone.now() - (checkout.due_at or checkout.created_at)).total_seconds()
+    return timedelta(seconds=min(max(settings.REPLY_TIMEOUT_SECONDS / 5, waited), limits.MAX_NOTICE_SECONDS))
+
+
+def _notice(checkout: Checkout) -> ResultRecord:
+    """Says that the request is not lost. Once an end was asked for, that goes for all of the order's requests."""
+    return {
+        "orderSn": str(checkout.order_sn),
+        "status": ResultStatus.WAITING,
+        "attempt": None if checkout.ending else checkout.attempt,
+        "waitSeconds": int(next_notice_in(checkout).total_seconds()),
+    }
 
 
 def figures_of(order: OrderMoney) -> object:

@@ -11,9 +11,9 @@ from common.databases import PAYMENTS, transactional
 from common.protocol.records import RefundRecord, ResultRecord, ResultStatus, ReverseRecord
 from common.protocol.refunds import last_retry
 from payments import ledger, refunding, results
-from payments.batch import Batch
+from payments.batch import LOCK_TIMEOUT_MS, Batch
 from payments.cards import rules
-from payments.cards.requests import LOCK_TIMEOUT_MS, may_be_by_card
+from payments.cards.requests import may_be_by_card
 from payments.models import REVERSAL_ATTEMPT, Ending, TranType
 from payments.money import OrderMoney
 

@@ -23,7 +23,7 @@ from orders.web import (
     order_reads,
     order_refunds,
 )
-from payments import notification_route, user_routes
+from payments import card_routes, notification_route, user_routes
 from seckill_project import api_events, api_examples
 
 ROUTES = [
@@ -38,6 +38,7 @@ ROUTES = [
     *drops.routes,
     *entries.routes,
     *entry_lists.routes,
+    *card_routes.routes,  # Before those of accounts, whose ids may hold slashes.
     *user_routes.routes,
 ]
 

@@ -81,6 +81,16 @@ _ENTRY = {
     "version": 1,
     "createdAt": "2025-12-25T17:16:31.168000+00:00",
 }
+_CARD_ID = "6f1c0b9e-52d4-4a7b-9c38-0e4d7a21b5f3"
+_CARD = {
+    "cardId": _CARD_ID,
+    "status": "saved",
+    "setupUrl": None,
+    "brand": "visa",
+    "last4": "4242",
+    "expires": "2031-04",
+    "cardToken": f"{_CARD_ID}.3f9a1c7e5b2d48069e7c1a5f3b8d2c64.b71e04c9d2a65f38e1907c4b6a3d5f82",
+}
 _DROP_TERMS = {"name": "API docs example", "limitPerUser": 1}
 
 _BY_SCHEMA = {
@@ -103,6 +113,8 @@ _BY_SCHEMA = {
     "EntryDocument": _ENTRY,
     "EntryPage": {"items": [_ENTRY], "nextCursor": None},
     "DrawPage": {"items": [_ENTRY_ID], "nextCursor": None},
+    "CardDocument": _CARD,
+    "CardPage": {"items": [_CARD], "nextCursor": None},
     "TopUp": {"amount": "100.00"},
     "UserDocument": {"id": _BUYER, "balance": "100.00"},
 }
@@ -127,4 +139,5 @@ def add_to(document: dict[str, Any]) -> None:
         for operation in operations.values():
             for parameter in operation["parameters"]:
                 if parameter["in"] == "path":
-                    parameter["example"] = _ID_BY_TAG[operation["tags"][0]]
+                    is_a_card = parameter["name"] == "cardId"
+                    parameter["example"] = _CARD_ID if is_a_card else _ID_BY_TAG[operation["tags"][0]]

@@ -50,6 +50,14 @@ CURRENCY = _env.parsed("SECKILL_CURRENCY", None, currency.parse, currency.EXPECT
 PAYMENT_PROVIDER = _env.text("SECKILL_PAYMENT_PROVIDER", "balance")
 PAY_WITHIN_MS = round(_env.seconds("SECKILL_PAY_WITHIN_SECONDS", 900, 30 * _DAY) * 1000)
 CHECKOUT_RETURN_URL = _env.text("SECKILL_CHECKOUT_RETURN_URL")
+CARD_RETURN_URL = _env.web_url("SECKILL_CARD_RETURN_URL")
+CARD_TERMS = _env.text(
+    "SECKILL_CARD_TERMS",
+    "When you order with this card, or an entry with it wins, we charge it the price and the shipping that you were "
+    "shown, at once and without asking again. Saving it costs nothing, and you can have it removed at any time.",
+)
+if len(CARD_TERMS) > 1200:
+    raise ImproperlyConfigured("SECKILL_CARD_TERMS must have at most 1,200 characters.")
 SHIP_TO_COUNTRIES = _env.countries("SECKILL_SHIP_TO_COUNTRIES")
 PROVIDER_CALLS_PER_SECOND = _env.integer("SECKILL_PROVIDER_CALLS_PER_SECOND", 25, 1, 10_000)
 REFUND_DOUBT_SECONDS = _env.seconds("SECKILL_REFUND_DOUBT_SECONDS", _DAY, 30 * _DAY)

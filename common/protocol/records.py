@@ -29,6 +29,7 @@ class ResultStatus(IntEnum):
     REFUNDED = 3
     AWAITING_BUYER = 4  # Has `attempt` and `paymentUrl`.
     REPORT = 5  # How the order's refunds and disputes now stand. Has `revision`, and gets a receipt.
+    WAITING = 6  # The request is stored, and waits its turn at the provider. Has `waitSeconds`.
 
 
 class RefundStatus(StrEnum):
@@ -163,6 +164,7 @@ class CheckoutRecord(PayRecord):
     shipping: NotRequired[RefundedAmount | None]
     payWithinSeconds: NotRequired[int | None]
     shipToCountries: NotRequired[list[str] | None]  # The page asks for an address in one of these.
+    cardId: NotRequired[OrderSn | None]  # The buyer's saved card, which is charged in place of a page.
 
 
 class RefundReport(TypedDict):
@@ -186,6 +188,7 @@ class ResultRecord(OrderRecord):
     paymentUrl: NotRequired[PaymentUrl | None]
     shipTo: NotRequired[Annotated[dict[str, str] | None, PlainValidator(storable_address)]]
     traceparent: NotRequired[Traceparent]
+    waitSeconds: NotRequired[Annotated[int, Field(strict=True, ge=0, le=limits.MAX_NOTICE_SECONDS)] | None]
     # Only in a report.
     revision: NotRequired[Revision | None]
     refundedAmount: NotRequired[RefundedAmount | None]

@@ -1,4 +1,4 @@
-"""Attempts to pay at the provider."""
+"""Attempts to pay at the provider, and the cards that buyers have saved there."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from operations.admin.search_text import SearchText
 from orders.models import Order
 from payments import money
 from payments.batch import read_orders
-from payments.models import Checkout
+from payments.models import Card, Checkout
 
 
 class CheckoutUserFilter(UserFilter):
@@ -43,6 +43,7 @@ class CheckoutAdmin(ListAdmin):
         "attempt",
         columns.user,
         "reason",
+        "card_id",
         "session_ref",
         "payment_ref",
         columns.time("due_at", "next call due"),
@@ -73,3 +74,23 @@ class CheckoutAdmin(ListAdmin):
     def matching(self, search: SearchText) -> Q:
         at_provider = Q(session_ref__in=search.texts) | Q(payment_ref__in=search.texts)
         return Q(order_sn__in=search.order_sns) | at_provider | _of_buyers(search.texts)
+
+
+@admin.register(Card)
+class CardAdmin(ListAdmin):
+    list_display = [
+        columns.time("created_at", "begun"),
+        columns.user,
+        "status",
+        "brand",
+        "last4",
+        "expires",
+        columns.column("call", "next call", str),
+        columns.text("last_error", "last error"),
+    ]
+    details = ["id", "session_ref"]
+    list_filter = [UserFilter, "status"]
+    search_help_text = "An exact user id or card id."
+
+    def matching(self, search: SearchText) -> Q:
+        return Q(pk__in=search.order_sns) | Q(user_id__in=search.texts)

@@ -16,9 +16,9 @@ from operations.admin import columns, outages
 from operations.admin.filters import UserFilter
 from operations.admin.lists import ListAdmin
 from orders.models import Entry, Order
-from payments.models import Checkout, Pay, User
+from payments.models import Card, Checkout, Pay, User
 
-SEARCHED = (Order, Entry, Checkout, Pay, User)
+SEARCHED = (Order, Entry, Checkout, Card, Pay, User)
 
 
 @dataclass

@@ -8,7 +8,8 @@ from operations.erasing.buyer import Buyer, CannotErase, Counts, UsedMeanwhile
 from operations.erasing.pseudonyms import is_pseudonym
 from payments import ledger
 from payments.batch import Batch
-from payments.models import Checkout, DeadLetter, Pay, User
+from payments.cards import saved
+from payments.models import Card, Checkout, DeadLetter, Pay, User
 
 
 def earlier_pseudonym(order_sns: Collection[str]) -> str | None:
@@ -33,11 +34,14 @@ def erase(buyer: Buyer) -> Counts:
     order_sns = {*buyer.order_sns, *(str(xid) for xid in entries.values_list("xid", flat=True) if xid)}
     if order_sns and User.objects.filter(id=buyer.id).exists():
         User.objects.get_or_create(id=buyer.pseudonym)  # A paid order can still be refunded.
+    saved.remove(buyer.id)  # The payments worker then has the provider forget them.
+    cards = Card.objects.filter(user_id=buyer.id)
     checkouts = Checkout.objects.filter(order_sn__in=order_sns, user_id=buyer.id)
     return Counter(
         {
             "ledger entries": entries.update(user_id=buyer.pseudonym, idempotency_key=None, note=None),
-            "checkouts": checkouts.update(user_id=buyer.pseudonym, ship_to=None),
+            "checkouts": checkouts.update(user_id=buyer.pseudonym, ship_to=None, card_ref=None),
+            "cards": cards.update(user_id=buyer.pseudonym, brand=None, last4=None, expires=None),
             "dead letters": buyer.out_of_dead_letters(DeadLetter.objects.all()),
         }
     )
@@ -46,6 +50,6 @@ def erase(buyer: Buyer) -> Counts:
 @transactional(PAYMENTS)
 def delete_account(user_id: str) -> int:
     ledger.lock_balances([user_id])
-    if Pay.objects.filter(user_id=user_id).exists():
+    if Pay.objects.filter(user_id=user_id).exists() or Card.objects.filter(user_id=user_id).exists():
         raise UsedMeanwhile
     return User.objects.filter(id=user_id).delete()[0]

@@ -18,6 +18,7 @@ from orders.line_items import LINE_ITEMS, READS
 from orders.models import Goods, MessageStatus, Order, OrderStatus
 from orders.models.order import REFUND_IS_OWED, in_status
 from orders.outbox.kinds import REFUND_AGAIN, REVERSE
+from orders.outbox.notices import WAITS_ITS_TURN
 from orders.outbox.reading import RECORDS_IN_ROW, WAITING_ORDER
 from orders.webhooks import table as webhooks
 
@@ -46,7 +47,7 @@ WAITING_BY_STATUS = f"""
         SELECT id, status, created_time, {RECORDS_IN_ROW} AS records,
             status IN {UNSENT} AND last_error IS NOT NULL AND next_retry_time > updated_time AS failed
         FROM local_message AS m
-        WHERE status IN {{statuses}} AND CASE
+        WHERE status IN {{statuses}} AND ({WAITS_ITS_TURN}) IS NOT TRUE AND CASE
             WHEN status IN {UNANSWERED} AND business_type IN ('{REVERSE}', '{REFUND_AGAIN}')
             THEN (SELECT refund_problem IS NULL FROM orders WHERE order_sn = m.business_key)
             END IS NOT FALSE

@@ -48,13 +48,15 @@ def figures(status: Status) -> list[Figure]:
     audit = orders.audit
     payments_letters = status.payments.dead_letters if status.payments else None
     letters = orders.dead_letters + (payments_letters or 0)
+    provider = status.provider
     accepted = counted(orders.accepted, "order", "orders")
     settled = counted(orders.settled, "payment or decline", "payments and declines")
     return [
         Figure("Accepted / second", number(orders.accepted_per_second), f"{accepted} ever, of all items"),
         Figure("Settled / second", number(orders.settled_per_second), f"{settled} ever"),
         _time_to_settle(orders.settling),
-        *([_at_checkout(orders, status.provider)] if orders.at_checkout or status.provider else []),
+        *([Figure("At checkout", f"{orders.at_checkout:,}", "orders")] if orders.at_checkout or provider else []),
+        *([_provider_queue(provider)] if provider and any(provider.waiting.values()) else []),
         *(
             _oldest(label, waiting, problem in problems)
             for label, waiting, problem in (
@@ -95,10 +97,9 @@ def _oldest(label: str, waiting: Waiting, bad: bool) -> Figure:
     return Figure(label, duration(waiting.oldest_seconds), note, bad)
 
 
-def _at_checkout(orders: OrdersFacts, provider: ProviderFacts | None) -> Figure:
-    unopened = provider.waiting.get("open", 0) if provider else 0
-    note = f"orders, and {unopened:,} more await a page" if unopened else "orders"
-    return Figure("At checkout", f"{orders.at_checkout:,}", note)
+def _provider_queue(provider: ProviderFacts) -> Figure:
+    calls = counted(sum(provider.waiting.values()), "call waits", "calls wait")
+    return Figure("Provider's queue will take", duration(provider.queue_seconds), f"{calls} for its rate limit")
 
 
 def _webhooks(orders: OrdersFacts, bad: bool) -> Figure:

@@ -1,5 +1,6 @@
 """How calls to the provider are going, at a cost that does not grow with the number of payments."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -11,25 +12,27 @@ from payments.cards import provider_state
 from payments.models import ProviderCall
 from payments.providers import takes_cards
 
-COUNT_UP_TO = 10_000
+COUNT_UP_TO = 50_000
 FAILURES_OF_A_STUCK_CALL = 5
 UNHELD_SECONDS = 10  # A worker that was restarted takes the lease over sooner.
 
+_IS_DUE = "call = kind AND (due_at <= now() OR failures > 0)"
 WAITING = f"""
     SELECT kind, count(due_at), coalesce(extract(epoch FROM now() - min(due_at)), 0)::float8
     FROM unnest(%(kinds)s::text[]) AS kind LEFT JOIN LATERAL (
-        SELECT due_at FROM checkout WHERE call = kind AND (due_at <= now() OR failures > 0)
-        ORDER BY due_at LIMIT {COUNT_UP_TO}
+        (SELECT due_at FROM checkout WHERE {_IS_DUE} ORDER BY turn, due_at LIMIT {COUNT_UP_TO})
+        UNION ALL (SELECT due_at FROM card WHERE {_IS_DUE} ORDER BY due_at LIMIT {COUNT_UP_TO})
     ) AS due ON true GROUP BY kind
 """
 
+_MOST_STUCK = f"WHERE failures >= {FAILURES_OF_A_STUCK_CALL} ORDER BY failures DESC LIMIT 1"
 STANDING = f"""
     WITH held AS (SELECT until FROM lease WHERE job = '{provider_state.LEASE_JOB}')
     SELECT (SELECT trouble FROM provider_state, held WHERE until > now()),
         (SELECT broken FROM provider_state),
         EXISTS (SELECT FROM provider_state WHERE test_keys),
         EXISTS (SELECT FROM held WHERE until > now() - interval '{UNHELD_SECONDS} seconds'),
-        (SELECT last_error FROM checkout WHERE failures >= {FAILURES_OF_A_STUCK_CALL} ORDER BY failures DESC LIMIT 1),
+        coalesce((SELECT last_error FROM checkout {_MOST_STUCK}), (SELECT last_error FROM card {_MOST_STUCK})),
         ARRAY(
             SELECT name FROM tally
             WHERE name IN ('{notifications.VERIFIED}', '{notifications.REFUSED}', '{notifications.UNREADABLE}')
@@ -55,6 +58,13 @@ class ProviderFacts:
     broken: str | None = None  # What the worker's check of the provider found. It is a cause too.
     test_keys: bool = False
 
+    @property
+    def queue_seconds(self) -> float:
+        """How long the calls that wait will take at the rate limit. Each prepared charge is yet to be made."""
+        calls = Counter(self.waiting)
+        calls[ProviderCall.CHARGE] += calls[ProviderCall.PREPARE]
+        return float(max(calls.values()) / settings.PROVIDER_CALLS_PER_SECOND)
+
 
 def provider_facts() -> ProviderFacts | None:
     return _read() if takes_cards() else None
@@ -75,8 +85,6 @@ def _read() -> ProviderFacts:
         cause = f"The payment provider failed its check. {broken}"
     elif stuck:
         cause = f"A call to the payment provider keeps failing. {stuck}"
-    elif oldest > settings.REPLY_TIMEOUT_SECONDS / 2:
-        cause = f"{sum(waiting.values()):,} calls wait their turn within the payment provider's rate limit."
     note = None
     if lately == [notifications.REFUSED]:
         note = "Every webhook of the last 10 minutes had a wrong signature: check the provider's webhook secret."

@@ -1,14 +1,15 @@
 """Which calls to the provider may start now."""
 
+import itertools
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
-from payments.models import Checkout, ProviderCall
+from payments.models import Card, Checkout, ProviderCall
 from payments.providers.base import Throttled, Unavailable
 
 # All kinds together may make this many times the calls of one. Stripe allows four, and the shop needs some of them.
-ALL_KINDS = 2
+ALL_KINDS = 3
 MAX_IN_FLIGHT = 32  # Of one kind.
 BURST_SECONDS = 0.2  # Of calls that may start together after a quiet time.
 CATCH_UP_SECONDS = 0.7  # Likewise with a backlog, so that a slow step of the runner wastes none of the limit.
@@ -26,24 +27,24 @@ class Pacing:
         # The limits that a call of each kind counts towards. A refund is two calls, of which the first is a look-up.
         self._limits = {kind: [own[kind], together] for kind in ProviderCall}
         self._limits[ProviderCall.REFUND] += self._limits[ProviderCall.LOOK_UP]
-        self._turns = deque(ProviderCall)
+        self._turns = deque(itertools.product(ProviderCall, (Checkout, Card)))
 
     def room(self) -> dict[ProviderCall, int]:
         """How many of each kind could start, if no other did."""
         return {kind: self._room_for(kind) for kind in ProviderCall}
 
-    def start(self, due: Iterable[Checkout]) -> Iterator[Checkout]:
-        """Those that may start. The kinds take turns, so a crowd of one kind holds up no other."""
-        waiting: dict[str | None, deque[Checkout]] = {kind: deque() for kind in ProviderCall}
-        for checkout in due:
-            waiting[checkout.call].append(checkout)
-        while kind := next((kind for kind in self._turns if waiting[kind] and self._room_for(kind)), None):
-            self._turns.remove(kind)
-            self._turns.append(kind)
-            self._breakers[kind].started()
-            for limit in self._limits[kind]:
+    def start(self, due: Iterable[Checkout | Card]) -> Iterator[Checkout | Card]:
+        """Those that may start. The kinds take turns, as do checkouts and cards, so no crowd holds up the others."""
+        waiting: dict[tuple[str | None, type], deque[Checkout | Card]] = defaultdict(deque)
+        for row in due:
+            waiting[row.call, type(row)].append(row)
+        while turn := next((turn for turn in self._turns if waiting[turn] and self._room_for(turn[0])), None):
+            self._turns.remove(turn)
+            self._turns.append(turn)
+            self._breakers[turn[0]].started()
+            for limit in self._limits[turn[0]]:
                 limit.take()
-            yield waiting[kind].popleft()
+            yield waiting[turn].popleft()
 
     def finished(self, kind: ProviderCall, answer: object) -> None:
         self._breakers[kind].finished(answer)

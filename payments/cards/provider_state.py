@@ -11,7 +11,8 @@ LEASE_JOB = "provider"
 NOTE_TROUBLE = """
     INSERT INTO provider_state (id, trouble, test_keys) VALUES (1, %(trouble)s, %(test_keys)s)
     ON CONFLICT (id) DO UPDATE SET trouble = excluded.trouble, test_keys = excluded.test_keys
-    RETURNING deployment::text, listed_until, now(), EXISTS (SELECT FROM checkout WHERE url IS NOT NULL)
+    RETURNING deployment::text, listed_until, now(),
+        EXISTS (SELECT FROM checkout WHERE url IS NOT NULL) OR EXISTS (SELECT FROM card WHERE url IS NOT NULL)
 """
 
 NOTE_LISTED = """

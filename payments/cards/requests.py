@@ -1,6 +1,7 @@
 """Storing pay requests for the provider, and what else changes a checkout without a call."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -11,12 +12,14 @@ from common import limits
 from common.databases import PAYMENTS, as_json, query, transactional
 from common.protocol.records import CheckoutRecord, ReceiptRecord, ResultRecord, ResultStatus
 from payments import charging
-from payments.batch import LOCK_CHECKOUTS, Batch
-from payments.cards import rules
-from payments.models import Checkout, CheckoutState, DeclineReason
+from payments.batch import LOCK_CHECKOUTS, LOCK_TIMEOUT_MS, Batch
+from payments.cards import rules, turns
+from payments.models import Card, CardStatus, Checkout, CheckoutState, DeclineReason
 from payments.providers import takes_cards
 
-LOCK_TIMEOUT_MS = 5000  # Behind another worker's whole batch.
+# A restore can lose a charge, whose request is then replayed. The idempotency key finds that charge again, but a
+# provider keeps a key for only a day. So an older order gets a page, and its card is not charged twice.
+OLDEST_ORDER_TO_CHARGE = timedelta(hours=23)
 
 # The report is not repeated any more. A reply that is due already answers a new request, and still leaves.
 NOTE_RECEIPTS = """
@@ -36,6 +39,7 @@ def pay(requests: Sequence[CheckoutRecord]) -> list[ResultRecord]:
     batch = Batch()
     orders = batch.orders({request["orderSn"] for request in requests})
     decided: list[CheckoutRecord] = []
+    new: list[Checkout] = []
     for request in requests:
         order = orders[request["orderSn"]]
         if order.reversal or charging.stored_outcome(order.outcomes, request.get("attempt") or 1):
@@ -47,6 +51,9 @@ def pay(requests: Sequence[CheckoutRecord]) -> list[ResultRecord]:
         else:
             order.checkouts.append(checkout := _new_checkout(batch, request))
             checkout.order = order
+            new.append(checkout)
+    _find_cards(batch, [checkout for checkout in new if checkout.card_id])
+    turns.give_out(new)
     batch.save()
     # The ledger alone answers these, with their stored outcome or as reversed. No balance is charged.
     results = charging.charge(decided) if decided else []
@@ -77,9 +84,25 @@ def may_be_by_card(order_sns: set[str]) -> bool:
     return takes_cards() or Checkout.objects.filter(order_sn__in=order_sns).exists()
 
 
+def _find_cards(batch: Batch, charges: Sequence[Checkout]) -> None:
+    cards = Card.objects.filter(status=CardStatus.SAVED).in_bulk([checkout.card_id for checkout in charges])
+    for checkout in charges:
+        if (card := cards.get(checkout.card_id)) and card.user_id == checkout.user_id:
+            checkout.card_ref = card.provider_ref
+        else:
+            rules.card_failed(batch, checkout, DeclineReason.CARD_REMOVED)
+
+
+def _card_to_charge(batch: Batch, request: CheckoutRecord) -> UUID | None:
+    placed_at = (UUID(request["orderSn"]).int >> 80) / 1000  # An order's number starts with its time.
+    is_recent = placed_at > (batch.now - OLDEST_ORDER_TO_CHARGE).timestamp()
+    return UUID(card_id) if (card_id := request.get("cardId")) and is_recent else None
+
+
 def _new_checkout(batch: Batch, request: CheckoutRecord) -> Checkout:
     line_items, shipping = _line_items(request)
     pay_within = request.get("payWithinSeconds")
+    goods_id = (request.get("lineItems") or [request])[0].get("goodsId") or 0
     return Checkout(
         order_sn=UUID(request["orderSn"]),
         attempt=request.get("attempt") or 1,
@@ -92,6 +115,8 @@ def _new_checkout(batch: Batch, request: CheckoutRecord) -> Checkout:
         shipping=shipping,
         ship_to_countries=request.get("shipToCountries") or None,
         pay_within_seconds=pay_within and min(max(pay_within, 1), limits.MAX_PAY_WITHIN_SECONDS),
+        goods_id=goods_id % (limits.MAX_ID + 1),
+        card_id=_card_to_charge(batch, request),
         traceparent=request.get("traceparent"),
         created_at=batch.now,
     )

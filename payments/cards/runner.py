@@ -46,8 +46,8 @@ class Runner:
         self._pacing = Pacing(settings.PROVIDER_CALLS_PER_SECOND)
         self._poller = ChangePoller(provider, self._threads)
         self._lists_changes = implements(provider, "changes")
-        self._in_flight: dict[int, Future[FinishedCall]] = {}
-        self._refunding: set[int] = set()  # Checkouts whose last call made a refund, and which have more to make.
+        self._in_flight: dict[object, Future[FinishedCall]] = {}  # By the id of its checkout or card.
+        self._refunding: set[object] = set()  # Checkouts whose last call made a refund, and which have more to make.
         self._standing: provider_state.Standing | None = None  # None without the lease.
         self._renew_at = self._reply_at = self._check_at = 0.0
         self._check: Future[checking.Checked | None] | None = None
@@ -87,11 +87,11 @@ class Runner:
             self._refunding.clear()
             return False
         work = due.find(self._pacing.room(), self._in_flight)
-        for checkout in self._pacing.start(work.to_call):
-            goes_on = checkout.pk in self._refunding
-            self._refunding.discard(checkout.pk)
-            call = self._threads.submit(calls.make, self._provider, checkout, self._standing.deployment, goes_on)
-            self._in_flight[checkout.pk] = call
+        for row in self._pacing.start(work.to_call):
+            goes_on = row.pk in self._refunding
+            self._refunding.discard(row.pk)
+            call = self._threads.submit(calls.make, self._provider, row, self._standing.deployment, goes_on)
+            self._in_flight[row.pk] = call
         if work.has_notifications:
             due.take_notifications()
         if work.to_reply and time.monotonic() >= self._reply_at:
@@ -104,7 +104,7 @@ class Runner:
     def _store_answers(self) -> None:
         answered = [self._in_flight.pop(id).result() for id, call in list(self._in_flight.items()) if call.done()]
         for call in answered:
-            kind = ProviderCall(call.checkout.call or "")
+            kind = ProviderCall(call.row.call or "")
             self._pacing.finished(kind, call.answer)
             tallies.add(f"provider.{kind}.failed" if isinstance(call.answer, Exception) else f"provider.{kind}", 1)
         if answered:

@@ -4,6 +4,9 @@
 | NEW      | The runner, by opening a page. Or orders, by asking for an end first.  |
 | OPEN     | The provider, by saying that the page was paid or can no longer be.    |
 | the rest | Nobody. Their money can still move: see `refunds`.                     |
+
+For a saved card, a prepared charge stands in for the page, and the runner for the buyer. The runner asks for the money
+only once the charge's ref is stored, so after any lost answer the provider can say what became of it.
 """
 
 from collections.abc import Callable
@@ -44,7 +47,7 @@ T = Trigger
 EDGES = [
     #    from                trigger          guard           to        ledger row
     Edge((NEW,),             T.PAGE_OPENED,   _always,        OPEN,     None),
-    # Nobody has its URL, so the provider need not be waited for.
+    # Nobody has its URL or will charge it, so the provider need not be waited for.
     Edge((NEW,),             T.END_ASKED,     _always,        VOIDED,   TranType.VOID),
     Edge((NEW, OPEN),        T.WENT_UNPAID,   _end_was_asked, VOIDED,   TranType.VOID),
     Edge((NEW, OPEN),        T.WENT_UNPAID,   _always,        DECLINED, TranType.CHARGE),
@@ -66,7 +69,9 @@ def move(checkout: Checkout, trigger: Trigger) -> TranType | None:
 
 def next_call(checkout: Checkout) -> ProviderCall | None:
     if checkout.state == NEW:
-        return ProviderCall.OPEN
+        return ProviderCall.PREPARE if checkout.card_id else ProviderCall.OPEN
+    if checkout.state == OPEN and checkout.card_id:
+        return ProviderCall.CLOSE if checkout.reason or _end_was_asked(checkout) else ProviderCall.CHARGE
     if checkout.url and _end_was_asked(checkout):
         return ProviderCall.CLOSE
     if money.of(checkout).unsent:

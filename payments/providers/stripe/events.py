@@ -8,15 +8,12 @@ import stripe
 from django.conf import settings
 
 from payments.providers import base
-from payments.providers.stripe.reading import CHARGE_KEY, mark
 
 OBJECT_ID = re.compile(r"[ -~]{1,255}")
+# None tells how a saved card's charge went. The worker asks until it knows, so a hint would only cost a call.
 EVENTS = (
     "checkout.session.completed",
     "checkout.session.expired",
-    "payment_intent.succeeded",
-    "payment_intent.payment_failed",
-    "payment_intent.canceled",
     "charge.refunded",
     "refund.created",
     "refund.updated",
@@ -53,10 +50,5 @@ def hints(event: Any) -> Iterator[base.Hint]:
 
 
 def _ref(event_type: str, subject: Any) -> Any:
-    match event_type.partition(".")[0]:
-        case "checkout":
-            return subject.id
-        case "payment_intent":  # A page's own events say all that is needed about its intent.
-            return mark(subject, CHARGE_KEY) and subject.id
-        case _:  # A refund made in the dashboard has no metadata, so it is matched by its PaymentIntent.
-            return subject.payment_intent
+    # A refund made in the dashboard has no metadata, so it is matched by its PaymentIntent.
+    return subject.id if event_type.startswith("checkout.") else subject.payment_intent

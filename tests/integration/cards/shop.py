@@ -9,12 +9,13 @@ from common.messaging.records import encode
 from operations.audit import audit
 from orders import closing
 from orders.models import LocalMessage, Order
-from payments import notifications, reversing, tasks
-from payments.cards import calls, due, provider_state, requests
+from payments import card_routes, notifications, reversing, tasks
+from payments.cards import calls, due, provider_state, requests, saved
 from payments.cards.reconciling import Reconciliation
-from payments.models import Checkout, Pay, ProviderCall, TranType
+from payments.models import Card, Checkout, Pay, ProviderCall, TranType
 from payments.providers import provider
 from payments.results import results_of
+from sandbox.stripe_stand_in import cards
 from tests.integration import by_hand
 
 RECEIVERS = {
@@ -43,6 +44,14 @@ class Shop:
         self.hear()
         assert by_hand.status(order_sn) == "paid"
         return order_sn, intent
+
+    def save_card(self, user="ann", number=cards.PAYS):
+        """Returns the card's document."""
+        card = saved.begin(user)
+        self.run()
+        self.account.save_card(self.session(str(card.pk))["id"], number)
+        self.hear()
+        return card_routes.document_of(Card.objects.get(pk=card.pk))
 
     def session(self, order_sn, number=-1):
         return self.account.sessions_of(order_sn)[number]
@@ -82,7 +91,8 @@ class Shop:
     def make_calls(self):
         """Those that are due or pausing after a failure. Their answers are not stored."""
         due.take_notifications()
-        Checkout.objects.filter(failures__gt=0).update(due_at=Now())
+        for model in Checkout, Card:
+            model.objects.filter(failures__gt=0).update(due_at=Now())
         checkouts = due.find(dict.fromkeys(ProviderCall, 100), []).to_call
         return [calls.make(provider(), checkout, provider_state.deployment()) for checkout in checkouts]
 

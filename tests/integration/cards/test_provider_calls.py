@@ -175,10 +175,10 @@ def test_calls_keep_to_the_rate_and_slow_down_in_an_outage(clock):
     assert pace.outage() is None
 
 
-def test_all_kinds_together_leave_half_of_the_account_s_limit_and_each_gets_its_turn(clock):
+def test_all_kinds_together_leave_a_quarter_of_the_account_s_limit_and_each_gets_its_turn(clock):
     started = started_in(10, pacing.Pacing(25), clock, ProviderCall)
     refunds = [call for call in started if call[1] == ProviderCall.REFUND]  # Each is also a look-up.
-    assert busiest_second(started + refunds) <= 51
+    assert busiest_second(started + refunds) <= 76
     assert min(Counter(kind for _, kind in started)[kind] for kind in ProviderCall) >= 80
 
 

@@ -58,7 +58,7 @@ def test_a_charge_is_looked_up_listed_refunded_and_disputed_like_a_page_s(stripe
     paid = provider().charge(ref)
     assert (paid.state, paid.ref, paid.amount, paid.currency, paid.deployment) == ("paid", ref, 10, "USD", "ours")
     assert provider().charge(ref) == provider().close(ref) == paid
-    assert hinted()[0] == ref
+    assert ref not in hinted()
     provider().remove_card(card.ref)
     provider().refund_part(ref, Decimal(3), "USD", "1", "part")
     assert stripe.account.held() == {"an-order": 700}
@@ -111,7 +111,7 @@ def test_a_charge_that_the_bank_has_yet_to_answer_cannot_be_closed(stripe):
     for answer in provider().charge(ref), provider().charge(ref), provider().close(ref):
         assert (answer.state, answer.declined) == ("open", None)
     stripe.account.finish_processing(ref)
-    assert (hinted()[0], provider().close(ref).state) == (ref, "paid")
+    assert provider().charge(ref).state == "paid"
 
 
 def test_a_payment_on_a_page_is_hinted_at_and_listed_once(stripe):
