@@ -8,7 +8,7 @@ from common import tracing
 from common.databases import ORDERS, StandbyWait, ignoring_lock_timeout, keeping_plans, query, transactional
 from common.refusals import Refusal
 from common.web.batcher import Later
-from orders import demand, offers, placing, pricing
+from orders import addresses, demand, offers, placing, pricing
 from orders.catalog import goods_not_found
 from orders.documents import OrderDocument
 from orders.holdings import Holdings, Pacing
@@ -18,7 +18,7 @@ from orders.offers import CAN_SELL as CAN_SELL
 from orders.repeats import OrdersByKey
 from orders.requests import OrderRequest as OrderRequest
 from orders.requests import Wanted as Wanted
-from orders.sale_rules import naming
+from orders.sale_rules import card_required, naming
 
 LOCK_TIMEOUT_MS = 100  # The longest that one locked item holds up requests for the others.
 
@@ -87,7 +87,7 @@ class _Batch:
     """One transaction's requests. Making it locks their items and reads all that the decisions need."""
 
     def __init__(self, requests: Sequence[OrderRequest], ids: set[int], busy: set[int], *, direct: bool) -> None:
-        self._requests = requests
+        self._requests, self._direct = requests, direct
         self.accepted: list[placing.NewOrder] = []
 
         can_sell = offers.CAN_SELL_DIRECTLY if direct else CAN_SELL
@@ -134,6 +134,9 @@ class _Batch:
             quote = self._quotes[terms] = pricing.price(*terms, self._offers)
         if isinstance(quote, Refusal):
             return quote
+        by_card = request.card_id and self._direct  # An entry's address was checked when it was made.
+        if by_card and (refusal := addresses.missing_for_a_card(request.ship_to, quote.shipping is not None)):
+            return refusal
         if self._limited and (refusal := self._count_against_limits(user_id, wanted)):
             return refusal
         for goods_id, quantity, _ in wanted:
@@ -159,7 +162,10 @@ class _Batch:
         if offer is None or (request.by_buyer and not offer.listed):
             return naming(goods_id, goods_not_found(goods_id))
         if goods_id in self.locked:
-            return offer.refusal_for_anyone(quantity, request.early)
+            lacks_a_card = offer.needs_a_card and request.card_id is None
+            return offer.refusal_for_anyone(quantity, request.early) or (
+                card_required(goods_id) if lacks_a_card else None
+            )
         # Whoever holds the lock may be committing the order that this key repeats.
         may_be_a_repeat = request.idempotency_key is not None and offer.may_have_a_sale_in_flight(request.early)
         return Later.LATER if may_be_a_repeat else offer.refusal_for_anyone(quantity, request.early) or Later.LATER

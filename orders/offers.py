@@ -20,6 +20,7 @@ CAN_SELL_DIRECTLY = f"""
 READ_OFFERS = f"""
     SELECT id, name, price, sku, shipping, stock, frozen_stock, limit_per_user, max_unpaid_orders, paused, starts_at,
         ends_at, (SELECT clock_timestamp()), listed, drop_id, (SELECT limit_per_user FROM drops WHERE id = drop_id),
+        %(direct)s AND requires_card,
         %(direct)s AND line IS NOT DISTINCT FROM '{Line.RAFFLE}',
         CASE WHEN NOT %(direct)s THEN NULL WHEN line = '{Line.RAFFLE}' AND drawn_at IS NULL AND waiting > 0 THEN 1
             ELSE smallest_entry END

@@ -18,7 +18,14 @@ from orders.pricing import Quote
 from orders.requests import OrderRequest
 
 # A quote travels once, and each of its orders gives its position.
-_OWN = {"user_id": "text", "idempotency_key": "text", "reference": "text", "ship_to": "jsonb", "metadata": "jsonb"}
+_OWN = {
+    "user_id": "text",
+    "idempotency_key": "text",
+    "reference": "text",
+    "ship_to": "jsonb",
+    "metadata": "jsonb",
+    "card_id": "uuid",
+}
 _OF_ORDERS = Columns(quote="int", order_sn="uuid", **_OWN)
 _OF_QUOTES = Columns(**line_items.COLUMNS, shipping="numeric", amount="numeric")
 
@@ -86,7 +93,16 @@ def _row(quote: int, order_sn: str, new: NewOrder) -> tuple[object, ...]:
     request = new.request
     ship_to = as_json(request.ship_to) if request.ship_to else None
     metadata = as_json(request.metadata) if request.metadata else None
-    return quote, order_sn, request.user_id, request.idempotency_key, request.reference, ship_to, metadata
+    return (
+        quote,
+        order_sn,
+        request.user_id,
+        request.idempotency_key,
+        request.reference,
+        ship_to,
+        metadata,
+        request.card_id,
+    )
 
 
 @functools.cache

@@ -43,7 +43,7 @@ class OrdersByKey:
         if (earlier := self._orders.get((request.user_id, request.idempotency_key))) is None:
             return None
         is_repeat = (
-            request.reference == earlier.request.reference
+            (request.reference, request.card_id) == (earlier.request.reference, earlier.request.card_id)
             and _has_the_same_terms(request, earlier.quote)
             and (earlier.document.get("orderSn") in self._corrected or _has_the_same_details(request, earlier.request))
         )
@@ -53,7 +53,8 @@ class OrdersByKey:
 def _as_placed(order: Order, document: OrderDocument) -> NewOrder:
     """A swap may since have changed what the order shows."""
     details = {"ship_to": order.ship_to, "metadata": order.metadata}
-    request = OrderRequest(order.user_id, (), order.reference, order.idempotency_key, **details)
+    card_id = str(order.card_id) if order.card_id else None
+    request = OrderRequest(order.user_id, (), order.reference, order.idempotency_key, card_id=card_id, **details)
     ordered = [item for item in order.all_line_items if item.ordered]
     return NewOrder(request, Quote(ordered, order.shipping, order.amount), document)
 

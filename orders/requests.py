@@ -24,3 +24,4 @@ class OrderRequest(NamedTuple):
     early: bool = False  # It need not wait for its items' start.
     ship_to: ShipTo | None = None
     metadata: Mapping[str, str] | None = None
+    card_id: str | None = None  # A saved card, to which the first attempt is charged.

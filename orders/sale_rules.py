@@ -60,7 +60,8 @@ class Offer:
     listed: bool
     drop_id: int | None
     drop_limit: int | None
-    # Neither holds back the line's own orders.
+    # None of these three holds back the line's own orders.
+    needs_a_card: bool
     needs_an_entry: bool
     smallest_entry: int | None  # The least quantity that a waiting entry wants.
     # Of any quantity, by whether the request is early. A verdict serves the rest of the batch, or until stock runs out.

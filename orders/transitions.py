@@ -85,7 +85,8 @@ _REASON = {"failure_reason": "r.reason"}
 _NO_REASON = {"failure_reason": "NULL"}
 _PAID = _REF | _NO_REASON | {"paid_at": "now()", "ship_to": addresses.completed_by("r.ship_to")}
 _CHARGED_LATE = _REF | {"charged_while_unpaid": "true"}
-_DECLINED = _REASON | _close_at("%(close_delay_ms)s")
+# After a saved card was declined, its holder must first hear of it, and then pay on a page.
+_DECLINED = _REASON | _close_at("CASE WHEN o.card_id IS NULL THEN %(close_delay_ms)s ELSE %(pay_within_ms)s END")
 _OPENED = _REF | {"payment_url": "r.url"} | _close_at("%(pay_within_ms)s")
 _VOIDED = _NO_REASON | {"charged_while_unpaid": "false"}
 _RESTOCK = {"restock": "r.restock"}

@@ -16,7 +16,7 @@ from operations.erasing.buyer import ERASED, Buyer, CannotErase, Counts
 from operations.models import Notice
 from orders import events
 from orders.adjusting import erased_key
-from orders.line import documents
+from orders.line import documents, identities
 from orders.models import Adjustment, DeadLetter, Entry, EntryStatus, Order, Refund
 from orders.models.entry import EntryKey
 from orders.models.order import FINAL
@@ -127,9 +127,10 @@ def _erase_adjustments(orders: Sequence[Order]) -> int:
 
 def _erase_entries(buyer: Buyer, entries: Sequence[Entry]) -> int:
     EntryKey.objects.filter(user_id=buyer.id).delete()
+    identities.forget([str(entry.pk) for entry in entries])
     theirs = Entry.objects.filter(pk__in=[entry.pk for entry in entries])
     theirs.filter(cancelled_by_name__isnull=False).update(reason=ERASED)  # Staff typed it.
-    return theirs.update(user_id=buyer.pseudonym, **_WITHOUT_DETAILS)
+    return theirs.update(user_id=buyer.pseudonym, card_id=None, identities=None, **_WITHOUT_DETAILS)
 
 
 def _erase_reasons(buyer: Buyer, rows: QuerySet[Order] | QuerySet[Refund], *columns: str) -> None:

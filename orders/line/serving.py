@@ -50,7 +50,7 @@ READ_HEAD = f"""
         CASE WHEN shipping_is_fixed THEN e.shipping
             WHEN g.shipping IS NOT NULL THEN least(coalesce(e.shipping, 0.00), g.shipping)
         END,
-        ship_to::json, metadata::json
+        ship_to::json, metadata::json, card_id::text
     FROM goods AS g, LATERAL ({_HEAD}) AS e
     WHERE g.id = %(id)s AND {CAN_SERVE} ORDER BY position
 """
@@ -105,8 +105,9 @@ def serve(goods_id: int) -> bool:
             shipping=shipping,
             ship_to=ship_to,
             metadata=metadata,
+            card_id=card_id,
         )
-        for entry_id, user_id, quantity, reference, price, shipping, ship_to, metadata in head
+        for entry_id, user_id, quantity, reference, price, shipping, ship_to, metadata, card_id in head
     }
     moved = bool(requests) and _place_orders(requests)
     if partly == [(True,)] and not (moved and _enough_are_placed(goods_id)):

@@ -70,6 +70,7 @@ class Order(models.Model):
     idempotency_key = models.CharField(max_length=limits.MAX_KEY_LENGTH, null=True, db_collation="C")
     reference = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     failure_reason = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
+    card_id = models.UUIDField(null=True, help_text="The saved card of its first attempt.")
     payment_ref = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     payment_url = models.TextField(null=True, help_text="Until the buyer has acted, or their time is up.")
     # `orders.refunds` works these out from the order's refunds, so that a page of orders need not read those.

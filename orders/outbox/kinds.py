@@ -51,9 +51,11 @@ _OWN_TIME_TO_PAY = """(
     SELECT jsonb_object_agg(id, pay_within_seconds) FROM goods
     WHERE id = ANY (ARRAY(SELECT DISTINCT goods_id FROM o)) AND pay_within_seconds IS NOT NULL
 ) -> o.goods_id::text"""
-# What only a provider's page needs.
+_COUNTRIES = countries_to_ask_for("%(countries)s::jsonb")
+# What only a provider needs. Paying again opens a page, and so does an order that lacks its address: its item may have
+# begun to ship after the entry was made.
 _FOR_THE_PAGE = f"""
-    CASE WHEN NOT {IS_PLAIN} OR num_nonnulls(o.shipping, o.close_at, {_OWN_TIME_TO_PAY}) > 0
+    CASE WHEN NOT {IS_PLAIN} OR num_nonnulls(o.shipping, o.close_at, o.card_id, {_OWN_TIME_TO_PAY}) > 0
     THEN jsonb_strip_nulls(jsonb_build_object(
         'lineItems', CASE WHEN NOT {IS_PLAIN} THEN (
             SELECT jsonb_agg(jsonb_build_object(
@@ -62,7 +64,8 @@ _FOR_THE_PAGE = f"""
             ) ORDER BY li.position) FROM {LINE_ITEMS} WHERE li.ordered > 0
         ) END,
         'shipping', o.shipping::text,
-        'shipToCountries', {countries_to_ask_for("%(countries)s::jsonb")},
+        'shipToCountries', {_COUNTRIES},
+        'cardId', CASE WHEN o.attempt = 1 AND {_COUNTRIES} IS NULL THEN o.card_id END,
         'payWithinSeconds', CASE
             WHEN o.close_at IS NOT NULL THEN to_jsonb(greatest(1, ceil(extract(epoch FROM o.close_at - now())))::int)
             WHEN o.goods_id IS NULL THEN to_jsonb(ceil({shortest_time_to_pay("%(pay_within_ms)s")} / 1000.0)::int)
@@ -103,7 +106,7 @@ WAITING_ON_SHARED_ROWS = f"{ORDERS_OF_SHARED_ROWS} AND {WAITS_FOR_FIRST_ANSWER}"
 # `o` is read several times, so PostgreSQL keeps a copy of it. That copy has only the columns that a record needs.
 SHARED_PAY_RECORDS = f"""
     WITH o AS (
-        SELECT order_sn, user_id, amount, attempt, reference, {READS}, ship_to, close_at, shared_message_id
+        SELECT order_sn, user_id, amount, attempt, reference, {READS}, ship_to, close_at, card_id, shared_message_id
         FROM ({WAITING_ON_SHARED_ROWS}) AS waiting
     )
     SELECT o.shared_message_id,

@@ -128,8 +128,10 @@ def _card_and_identities(body: NewEntry, user_id: str, by_shop: bool) -> tuple[s
     if given := body.get("identities"):
         own_terms.require_shop(by_shop, "identities")
         hashes = tuple({card_tokens.keyed_hash("identity", each) for each in given})
-    card = saved_cards.card_of(body.get("cardToken"), user_id)
-    return (card.id, (card.fingerprint_hash, *hashes)) if card else (None, hashes)
+    if not (token := body.get("cardToken")):
+        return None, hashes
+    card = saved_cards.card_of(token, user_id)
+    return card.id, (card.fingerprint_hash, *hashes)
 
 
 async def _own_entry(caller: Caller, segment: str) -> EntryDocument:

@@ -17,7 +17,7 @@ from common.web.routing import Access, Routes
 from common.web.tokens import Caller
 from orders import addresses, demand, intake
 from orders.documents import OrderDocument
-from orders.web import own_terms, sold_out
+from orders.web import own_terms, saved_cards, sold_out
 
 routes = Routes()
 
@@ -46,6 +46,7 @@ class NewOrder(TypedDict, total=False):
     early: Annotated[bool, Field(description="True lets it pass `startsAt`. Needs the service key.")]
     shipTo: ShipTo | None
     metadata: Metadata | None
+    cardToken: saved_cards.CardToken
 
 
 def place_orders(requests: Sequence[intake.OrderRequest]) -> list[intake.Placement]:
@@ -60,7 +61,10 @@ _rechecks: Batcher[sold_out.Keyed, Answer | None] = Batcher(_sold_out.recheck, s
 
 
 @routes.post(
-    "/api/orders", Access.TOKEN, status=202, codes=[Code.GOODS_NOT_FOUND, *demand.OF_ORDERS, Code.ENTRY_REQUIRED]
+    "/api/orders",
+    Access.TOKEN,
+    status=202,
+    codes=[Code.GOODS_NOT_FOUND, *demand.OF_ORDERS, Code.ENTRY_REQUIRED, Code.CARD_REQUIRED],
 )
 async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderDocument | Refusal | Answer:
     """Freezes the stock and answers once the order is committed. Read the order to learn of its payment."""
@@ -89,8 +93,9 @@ def _request(body: NewOrder, user_id: str, key: str | None, by_shop: bool) -> in
     if (ship_to := body.get("shipTo")) and not by_shop:
         addresses.require_served_country(ship_to)
     reference, metadata = body.get("reference"), body.get("metadata")
+    card_id = saved_cards.card_of(token, user_id).id if (token := body.get("cardToken")) else None
     return intake.OrderRequest(
-        user_id, wanted, reference, key, tracing.current(), not by_shop, shipping, early, ship_to, metadata
+        user_id, wanted, reference, key, tracing.current(), not by_shop, shipping, early, ship_to, metadata, card_id
     )
 
 

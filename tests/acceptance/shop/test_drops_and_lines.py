@@ -154,6 +154,23 @@ def test_the_manuals_raffle_is_entered_with_details_kept_from_a_fake_and_called_
     assert (ended["status"], ended["shipping"]) == ("ended", "25.00")
 
 
+def test_only_the_shop_gives_identities_and_a_shop_with_balances_takes_no_card(shop, anonymous):
+    item, buyer = new_item(shop, line="raffle", startsAt=in_seconds(3600)), new_buyer()
+    own = anonymous.post("/api/entries", json={"goodsId": item, "identities": ["home"]}, headers=as_buyer(buyer))
+    assert problem(own) == (403, "forbidden")
+    assert problem(enter(shop.api, item, buyer, identities=list("abcdef"))) == (422, "invalid_request")
+    assert enter(shop.api, item, buyer, identities=["home", "home"]).status_code == 202
+    duplicate = enter(shop.api, item, new_buyer(), identities=["work", "home"])
+    assert (problem(duplicate), buyer in duplicate.text) == ((409, "duplicate_entry"), False)
+
+    for refused in (
+        enter(shop.api, item, new_buyer(), cardToken="any"),
+        shop.api.post("/api/orders", json={"goodsId": item, "userId": buyer, "cardToken": "any"}),
+        shop.api.put(f"/api/goods/{item}", json={"requiresCard": True}),
+    ):
+        assert (refused.status_code, "pay from balances" in refused.json()["detail"]) == (422, True)
+
+
 def test_the_next_in_line_is_woken_with_an_order_when_a_buyer_cancels(shop, anonymous):
     item, buyer = new_item(shop, stock=1, line="waitlist"), new_buyer(shop, "10")
     first = support.order_in(shop, "pay_failed", item, new_buyer())

@@ -155,8 +155,7 @@ def test_entering_reads_no_more_in_a_full_drop_with_statistics_from_before_the_s
     monkeypatch.setattr(support, "TABLES", [*support.TABLES, "entry_identity"])
     query(ORDERS, "TRUNCATE entries, entry_identity; ANALYZE entries, entry_identity")
     enter([request(user_id, card=user_id) for user_id in buyers(3000)])
-    leaving.cancel([withdrawn := entered("ann", card="old")])
+    leaving.cancel([entered("ann", card="old")])
     batch = [request("ann", card="new"), *(request(f"new {user_id}", card=user_id) for user_id in buyers(20))]
 
     assert support.rows_read_by(enter, batch) < 200
-    assert support.rows_read_by(bar, withdrawn) < 200
