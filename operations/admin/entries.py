@@ -17,6 +17,7 @@ from operations.admin import addresses, columns, fields
 from operations.admin.actions import Confirmation, action
 from operations.admin.exports import ExportingAdmin
 from operations.admin.filters import ItemFilter, NumberFilter, UserFilter
+from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.monitoring.wording import counted, refusals, sale_state
 from operations.snapshots import snapshot
@@ -128,12 +129,21 @@ class EntryAdmin(ExportingAdmin):
         "related",
     ]
     list_filter = [EntryStatusFilter, ItemFilter, UserFilter]
-    search_help_text = "An exact entry id or user id."
+    search_help_text = "An entry id or its last 8 characters, or an exact user id."
     actions = [cancel]
     export = exporting.ENTRIES
 
     def matching(self, search: SearchText) -> Q:
-        return Q(entry_id__in=search.order_sns) | Q(user_id__in=search.texts)
+        named = Q(entry_id__in=search.order_sns) | Q(user_id__in=search.texts)
+        return named | Q(entry_id__endswith=short) if (short := search.short_order_sn) else named
+
+    def search_index_use(self, search: SearchText) -> IndexUse:
+        return IndexUse.NONE if search.short_order_sn else IndexUse.FEW_ROWS
+
+    def keys_listed_first(self, search: SearchText) -> list[Any]:
+        """A user id may look like a short entry id."""
+        named = Entry.objects.filter(user_id__in=search.texts if search.short_order_sn else [])
+        return list(named.values_list("pk", flat=True)[: self.list_per_page])
 
     def prepare_page(self, request: HttpRequest, rows: list[Any]) -> None:
         super().prepare_page(request, rows)

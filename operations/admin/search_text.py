@@ -24,9 +24,9 @@ class SearchText:
 
     @property
     def short_order_sn(self) -> str | None:
-        """The last 8 characters of an order number, which is what the storefront shows its buyer."""
-        short = self.typed.strip().removeprefix("#").lower()
-        return short if re.fullmatch(r"[0-9a-f]{8}", short) else None
+        """The last 8 characters of an order number or entry id. The storefront shows them as "Order d8962dc6"."""
+        found = re.fullmatch(r"(?:order|entry)?\s*#?([0-9a-f]{8})", self.typed.strip().lower())
+        return found[1] if found else None
 
     @property
     def numbers(self) -> list[int]:

@@ -62,7 +62,8 @@ def shop(module_system, receiver):
     )
     system.storefront = url
     system.put_item(SOCKS, name="Socks", price="12.00", shipping="2.90", stock=100)
-    with runpy.run_path(str(SHOP))["server"](port, system.url, SECRET, {"drops": [], "extras": [SOCKS]}) as server:
+    on_sale = {"drops": [new_drop(system, name="Current")], "extras": [SOCKS]}
+    with runpy.run_path(str(SHOP))["server"](port, system.url, SECRET, on_sale) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield system
         server.shutdown()
@@ -90,7 +91,7 @@ def orders_of(shop, goods_id):
 
 
 class Buyer:
-    """A tab of its own, and so a buyer of its own."""
+    """A tab, which keeps the buyer that it began with."""
 
     def __init__(self, tab):
         self.tab = tab
@@ -140,12 +141,15 @@ class Buyer:
 def buyer(shop, page):
     errors = []
 
-    def open_tab(drop, before_loading=lambda tab: None):
+    def open_tab(drop, before_loading=lambda tab: None, remembered=False):
+        if not remembered:
+            page.context.clear_cookies(name="guest")
         tab = page.context.new_page()
         tab.on("pageerror", lambda error: errors.append(error))
         tab.set_viewport_size(PHONE)
         before_loading(tab)
         tab.goto(f"{shop.storefront}/?drop={drop}")
+        expect(tab.locator("#buyer")).not_to_be_empty()
         return Buyer(tab)
 
     yield open_tab
@@ -182,6 +186,35 @@ def test_a_winner_pays_a_loser_is_told_and_anyone_can_check_the_draw(shop, buyer
         last.check_draw()
         last.sees("verdict", fault)
     shop.assert_balanced()
+
+
+def test_a_buyer_who_closes_the_tab_keeps_their_entry_and_staff_find_it_by_its_number(shop, buyer, page, log_in):
+    drop = new_raffle(shop)
+    ann = buyer(drop)
+    ann.press("Enter the raffle")
+    ann.sees("yours", "You're in the draw")
+    entry_id = ann.tab.locator("#entry").text_content()
+    ann.tab.close()
+
+    ann = buyer(drop, remembered=True)
+    ann.sees("yours", f"Entry {entry_id[-8:]} for Runner, EU 41", "You're in the draw")
+    ann.press("Become another buyer")
+    ann.sees("offer", "The raffle is open")
+    expect(ann.tab.locator("#yours")).to_be_empty()
+
+    log_in(shop)
+    page.get_by_label("Find a buyer or an order").fill(f"Entry {entry_id[-8:]}")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Entries")).to_contain_text(entry_id)
+
+
+def test_a_link_to_no_drop_says_so_and_shows_the_current_one(shop, buyer):
+    ann = buyer(123)
+    ann.sees("trouble", "That link leads to no drop")
+    ann.sees("name", "Current")
+    ann.tab.goto(shop.storefront)
+    ann.sees("offer", "On sale now")
+    ann.sees_no_trouble()
 
 
 def test_pressing_twice_never_undoes_the_first_press(shop, buyer):
@@ -272,7 +305,7 @@ def test_an_error_goes_with_its_size_and_only_the_limit_locks_the_others(shop, b
     ann.choose_the_other_size()
     ann.press("Buy now")
     ann.sees("yours", "EU 41")
-    ann.sees("offer", "You have reached the limit")
+    ann.sees("offer", "We are holding a size for you", "To choose another, first give up your order above")
 
 
 def test_a_paid_order_stays_right_when_its_size_is_unlisted_and_an_open_page_learns_of_its_refund(shop, buyer):
@@ -280,6 +313,7 @@ def test_a_paid_order_stays_right_when_its_size_is_unlisted_and_an_open_page_lea
     ann = buyer(drop)
     ann.press("Buy now")
     ann.pay()
+    expect(ann.tab.get_by_role("heading", name="It's yours")).to_be_in_viewport()
     change(shop, drop + 41, listed=False)
     ann.tab.reload()
     ann.sees("yours", "It's yours", "1 × Runner, EU 41")
@@ -295,7 +329,7 @@ def open_in_admin(shop, page, order_sn):
     """By the short number that the buyer sees."""
     page.bring_to_front()
     page.goto(f"{shop.url}/admin/")
-    page.get_by_label("Find a buyer or an order").fill(order_sn[-8:])
+    page.get_by_label("Find a buyer or an order").fill(f"Order {order_sn[-8:]}")
     page.keyboard.press("Enter")
     page.get_by_role("region", name="Orders").get_by_role("link", name=order_sn).click()
 

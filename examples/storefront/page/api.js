@@ -1,4 +1,4 @@
-// Seckill's API as a buyer's browser calls it. Each tab keeps its own token, so each tab is another buyer.
+// Seckill's API as a buyer's browser calls it. A tab keeps its token, and so its buyer, for as long as it is open.
 
 const TRIES = 3;
 const ANSWER_SECONDS = 10;
@@ -24,6 +24,11 @@ async function send(url, options) {
 export async function session() {
   sessionStorage.session ??= JSON.stringify(await send("session", { method: "POST" }));
   return JSON.parse(sessionStorage.session);
+}
+
+export async function becomeAnotherBuyer() {
+  sessionStorage.session = JSON.stringify(await send("session?new", { method: "POST" }));
+  location.reload();
 }
 
 // With no token, so that a cache in front of Seckill can answer the crowd.

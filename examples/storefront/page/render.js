@@ -22,14 +22,15 @@ function list(parent, template, things, keyOf, fill) {
   });
 }
 
-export function render(page, { busy, drops, dropId, drawCheck }, now) {
+export function render(page, { busy, buyer, drops, drop, drawCheck }, now) {
   document.documentElement.dataset.line = page.size?.line;
   write($("#kind"), page.kind);
   write($("#name"), page.title);
   write($("#terms"), page.terms);
   write($("#trouble"), page.trouble);
+  write($("#buyer"), buyer ?? "");
   list($("#drops"), "#link", drops, ({ id }) => id, (link, { id, name }) => {
-    write(Object.assign(link, { href: `?drop=${id}`, ariaCurrent: id === dropId ? "page" : null }), name);
+    write(Object.assign(link, { href: `?drop=${id}`, ariaCurrent: id === drop?.id ? "page" : null }), name);
   });
   list($("#sizes div"), "#size", page.sizes, ({ id }) => id, (node, { id, label, note }) => {
     Object.assign($("input", node), { value: id, checked: id === page.size.id });

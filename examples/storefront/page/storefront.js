@@ -1,6 +1,6 @@
 // Keeps a copy of what Seckill knows, and carries out what the buyer asks for.
 
-import { post, read, readPublic, session, sleep } from "./api.js";
+import { becomeAnotherBuyer, post, read, readPublic, session, sleep } from "./api.js";
 import { checkDraw } from "./draw.js";
 import { render } from "./render.js";
 import { fingerprint, view } from "./view.js";
@@ -31,16 +31,30 @@ function keep(documents) {
   }
 }
 
+// Checkout comes back without the drop in its address, so the tab remembers the last one that it could show.
+async function readDrop([first]) {
+  const id = address.get("drop") ?? sessionStorage.drop ?? String(first);
+  try {
+    const drop = await readPublic(`drops/${encodeURIComponent(id)}`);
+    sessionStorage.drop = drop.id;
+    return drop;
+  } catch (error) {
+    if (!error.problem || !first || id === String(first)) throw error;
+    state.unknownDrop ??= address.get("drop");
+    address.set("drop", first);
+    history.replaceState(null, "", `?${address}`);
+    return readDrop([first]);
+  }
+}
+
 async function refresh() {
-  const { drops, extras } = await session();
-  // Checkout comes back without the drop in its address, so the tab remembers it.
-  sessionStorage.drop = address.get("drop") ?? sessionStorage.drop ?? drops[0];
-  state.dropId = Number(sessionStorage.drop);
+  const { drops, extras, buyer } = await session();
+  state.buyer = buyer;
   if (!state.drops.length) state.drops = await Promise.all(drops.map((id) => readPublic(`drops/${id}`)));
   const unlessUnlisted = (error) => (error.problem ? [] : Promise.reject(error));
   const onOffer = await Promise.all(extras.map((id) => readPublic(`goods/${id}`).catch(unlessUnlisted)));
   // In this order, an entry is never older than its item's stock, and a served entry's order is always there.
-  const drop = await readPublic(`drops/${state.dropId}`);
+  const drop = await readDrop(drops);
   if (drop.items.length) clockError = Date.parse(drop.items[0].serverTime) - Date.now();
   const entries = await read("entries");
   const orders = await read("orders");
@@ -94,7 +108,7 @@ async function act(action, id) {
   // Trying again after a lost answer must not make a second order, so it uses the same key.
   const last = state.failure;
   attempt.key = last?.request === attempt.request && last.fingerprint === attempt.fingerprint ? last.key : crypto.randomUUID();
-  Object.assign(state, { busy: true, failure: null });
+  Object.assign(state, { busy: true, failure: null, unknownDrop: null });
   show();
   try {
     const answer = await post(path, body, attempt.key);
@@ -126,6 +140,8 @@ document.querySelector("#check").addEventListener("click", async () => {
   const check = (state.drawCheck = { goodsId: page.size.id, verdict: "Checking…" });
   check.verdict = await checkDraw(page.draw).catch(() => "The list of entries could not be read. Try again.");
 });
+
+document.querySelector("footer button").addEventListener("click", () => becomeAnotherBuyer().catch((error) => (state.outage = error)));
 
 setInterval(show, 200);
 follow();

@@ -43,6 +43,9 @@ function supply({ stock, waiting, line, drawSeed }) {
   return waiting ? `${waiting} waiting` : stock ? `${stock} left` : "sold out";
 }
 
+// What a buyer quotes to support. Staff can search for it.
+const shortNumber = (id) => id.slice(-8);
+
 // An item may have been unlisted since it was ordered. So the page keeps its name in the order's metadata.
 function nameOf(goodsId, { metadata, lineItems }, { items }) {
   const sku = lineItems?.find((lineItem) => lineItem.goodsId === goodsId)?.sku;
@@ -61,7 +64,12 @@ function offer(shop) {
   if (shop.entries.some((entry) => entry.barred && isOfDrop(entry.goodsId, entry, shop)) && size.line && !isOnSale(size)) {
     return { headline: "You cannot enter again", detail: "The shop has cancelled your entry. Ask it if that is a mistake." };
   }
-  if (isAtLimit(shop)) return { headline: "You have reached the limit", detail: "You cannot order more of this. Your order is below." };
+  if (isAtLimit(shop)) {
+    const isUnpaid = ({ status }) => ["pending", "awaiting_buyer", "pay_failed"].includes(status);
+    return shop.orders.some((order) => isUnpaid(order) && order.lineItems.some(({ goodsId }) => isOfDrop(goodsId, order, shop)))
+      ? { headline: "We are holding a size for you", detail: "To choose another, first give up your order above. It then goes to someone else." }
+      : { headline: "You have reached the limit", detail: "You cannot order more of this. Your order is above." };
+  }
   if (early && size.line !== "raffle") {
     return { headline: "Coming soon", detail: "Keep this page open.", clock: [size.startsAt, "to the start"] };
   }
@@ -70,7 +78,7 @@ function offer(shop) {
   }
   if (!size.line) return { headline: "Sold out", detail: size.frozenStock ? "Unpaid orders may come back, so keep this page open." : "Try another size." };
   if (shop.entries.some((entry) => entry.status === "waiting" && isOfDrop(entry.goodsId, entry, shop))) {
-    return { headline: "You have entered", detail: "Your entry is below. To change the size, withdraw it first." };
+    return { headline: "You have entered", detail: "Your entry is above. To change the size, withdraw it first." };
   }
   if (early) {
     const detail = "Being early is no advantage: every entry has the same chance.";
@@ -123,7 +131,7 @@ function orderCard(order, shop) {
   for (const [what, amount] of [["Refunded", order.refundedAmount], ["Refund on its way", order.refundPending], ["Owed to you", order.refundOwed]]) {
     if (cents(amount)) rows.push([what, format(amount)]);
   }
-  const label = `Order ${order.orderSn.slice(-8)}`; // Staff can search for these characters.
+  const label = `Order ${shortNumber(order.orderSn)}`;
   return { id: order.orderSn, createdAt: order.createdAt, label, rows, ...orderState(order, shop, format) };
 }
 
@@ -202,7 +210,7 @@ function* moneyBack({ refundedAmount, refundPending, refundOwed, dispute }, form
 const wasInDraw = (entry) => Boolean(entry.metadata?.commitment);
 
 function entryCard(entry, shop) {
-  const label = `Entry for ${nameOf(entry.goodsId, entry, shop)}`;
+  const label = `Entry ${shortNumber(entry.entryId)} for ${nameOf(entry.goodsId, entry, shop)}`;
   const item = shop.items.find(({ id }) => id === entry.goodsId);
   return { id: entry.entryId, createdAt: entry.createdAt, label, ...entryState(entry, item, shop.now) };
 }
@@ -248,5 +256,6 @@ function trouble(shop) {
     return code === "sold_out" ? `${nameOf(goodsId ?? shop.size.id, {}, shop)} has just sold out. Nothing was ordered.` : detail;
   }
   if (shop.outage?.problem) return shop.outage.problem.detail;
-  return shop.outage ? "The shop is not answering, so this page may be out of date. It keeps trying." : "";
+  if (shop.outage) return "The shop is not answering, so this page may be out of date. It keeps trying.";
+  return shop.unknownDrop ? "That link leads to no drop. This is what we have now." : "";
 }

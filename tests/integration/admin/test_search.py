@@ -11,7 +11,8 @@ def test_any_of_a_buyers_numbers_finds_all_that_they_have(operator):
     [entry_id, _] = entered("ann", "bob")
     first, second = paid(goods_id=2, reference="cart 9"), placed(goods_id=2)
     placed("bob", 2)
-    for typed in ("ann", first, first[-8:], f" #{second[-8:].upper()} ", "cart 9", entry_id):
+    short = first[-8:], f" #{second[-8:].upper()} ", f"Order {first[-8:]}", entry_id[-8:], f"Entry {entry_id[-8:]}"
+    for typed in ("ann", first, "cart 9", entry_id, *short):
         found = operator.found(q=typed)
         assert (found["orders"], found["entries"], found["buyers"]) == ([second, first], [entry_id], ["ann"]), typed
         assert [row.split()[0] for row in found["ledger"]] == ["Charge", "Top-up"]
