@@ -90,6 +90,12 @@ def adjust(requests: Sequence[AdjustmentRequest]) -> list[Adjusted | Refusal]:
     return outcomes
 
 
+@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
+def rehearse(request: AdjustmentRequest) -> Adjusted | Refusal:
+    """What `adjust` would answer now. Nothing is written."""
+    return _Batch([request]).decide(request)
+
+
 def left_of(order: Order) -> Left:
     """From the order's row alone, so from one moment."""
     units: Counter[int] = Counter()

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -34,6 +34,10 @@ class Confirmation(forms.Form):
 
     consequence = ""
     names_the_operator = False  # If so, the step is also given `operator`.
+
+    def effect_on(self, row: Any) -> str:
+        """What a yes would do to this row now."""
+        return ""
 
 
 class OnceOnly(Confirmation):
@@ -81,6 +85,12 @@ def locked(row: Row) -> Row:
     return type(row)._default_manager.select_for_update(no_key=True).get(pk=row.pk)
 
 
+def raise_refusal(outcomes: Iterable[object]) -> None:
+    for outcome in outcomes:
+        if isinstance(outcome, Refusal):
+            raise outcome
+
+
 def _ask(
     model_admin: ListAdmin, request: HttpRequest, rows: list[Any], form: Confirmation, names: dict[str, str]
 ) -> HttpResponse:
@@ -89,7 +99,7 @@ def _ask(
         "title": f"{names['label']} {_count(model_admin, rows)}?",
         "opts": model_admin.opts,
         "form": form,
-        "rows": [(row.pk, model_admin.describe(row)) for row in rows],
+        "rows": [(row.pk, model_admin.describe(row), form.effect_on(row)) for row in rows],
         "from_detail": FROM_DETAIL in request.POST,
         "back_url": columns.page_url(rows[0]) if FROM_DETAIL in request.POST and rows else request.get_full_path(),
     }

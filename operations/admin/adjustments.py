@@ -76,6 +76,10 @@ class AdjustmentForm(OrderForm):
     def has_anything_left(self) -> bool:
         return bool(self.left.money or any(self.left.units.values()))
 
+    @property
+    def left_afterwards(self) -> str:
+        return money(self.left.money - self.cleaned_data["refund"])
+
     def rows(self) -> Iterator[ReturnRow]:
         items = Goods.objects.in_bulk(self.goods_ids)
         for id in self.goods_ids:
@@ -125,37 +129,51 @@ def submit(model_admin: ListAdmin, request: HttpRequest, form: OrderForm) -> Htt
     order = form.order
     if not form.is_valid() or "edit" in request.POST:
         return form
-    if "confirmed" not in request.POST:
-        context = model_admin.admin_site.each_context(request)
-        context |= {"title": "Adjust this order?", "opts": model_admin.opts, "form": form}
-        context["order"] = model_admin.describe(order)
-        return TemplateResponse(request, "admin/seckill/confirm_adjustment.html", context)
     try:
-        done = _adjust(model_admin, request, form)
+        outcome = _decide(model_admin, request, form)
     except Refusal as refusal:
         # Nothing was applied, and the operator now sees the order as it is. So the next try is a new request.
         renewed = {name: form[name].initial for name in ("key", "adjustments_seen")}
         again = type(form)(order, request.POST.dict() | renewed)  # type: ignore[arg-type]
-        again.add_error(None, CHANGED_MEANWHILE if refusal.code == Code.IDEMPOTENCY_KEY_REUSED else refusal.detail)
+        again.add_error(None, _explain(refusal))
         return again
-    messages.add_message(request, messages.SUCCESS if done else messages.WARNING, done or ALREADY_DONE)
-    return HttpResponseRedirect(columns.page_url(order))
+    if outcome.is_repeat:
+        messages.warning(request, ALREADY_DONE)
+    elif "confirmed" in request.POST:
+        messages.success(request, _as_done(outcome, form))
+    else:
+        context = model_admin.admin_site.each_context(request)
+        context |= {"title": "Adjust this order?", "opts": model_admin.opts, "form": form}
+        context["order"] = model_admin.describe(order)
+        return TemplateResponse(request, "admin/seckill/confirm_adjustment.html", context)
+    # Without a fragment of its own, a redirect keeps the form's, and the browser scrolls past the confirmation.
+    return HttpResponseRedirect(f"{columns.page_url(order)}#top")
 
 
 @transactional(ORDERS)
-def _adjust(model_admin: ListAdmin, request: HttpRequest, form: OrderForm) -> str | None:
-    """Returns what it did, or None for a repeat."""
+def _decide(model_admin: ListAdmin, request: HttpRequest, form: OrderForm) -> adjusting.Adjusted:
+    """Until the operator confirms, it is only rehearsed. So they are never asked about what would be refused."""
     order, data = form.order, form.cleaned_data
-    asked = {**form.asked, "key": data["key"], "made_by": request.user.get_username()}
+    asked = adjusting.AdjustmentRequest(str(order.pk), data["key"], made_by=request.user.get_username(), **form.asked)
     earlier = locked(order).adjustments
     # Two people may be answering the same complaint.
     if earlier.count() != data["adjustments_seen"] and not earlier.filter(idempotency_key=data["key"]).exists():
         raise Refusal(Code.INVALID_STATE, CHANGED_MEANWHILE)
-    [outcome] = adjusting.adjust([adjusting.AdjustmentRequest(str(order.pk), **asked)])
+    is_confirmed = "confirmed" in request.POST
+    outcome = adjusting.adjust([asked])[0] if is_confirmed else adjusting.rehearse(asked)
     if isinstance(outcome, Refusal):
         raise outcome
-    if outcome.is_repeat:
-        return None
-    done = f"Made adjustment {outcome.document['number']}: {' '.join(form.in_words())}"
-    model_admin.log_addition(request, order, done)
-    return done
+    if is_confirmed and not outcome.is_repeat:
+        model_admin.log_addition(request, order, _as_done(outcome, form))
+    return outcome
+
+
+def _as_done(outcome: adjusting.Adjusted, form: OrderForm) -> str:
+    return f"Made adjustment {outcome.document['number']}: {' '.join(form.in_words())}"
+
+
+def _explain(refusal: Refusal) -> str:
+    if refusal.code == Code.IDEMPOTENCY_KEY_REUSED:
+        return CHANGED_MEANWHILE
+    item = Goods.objects.filter(id=refusal.facts.get("goodsId")).first()
+    return f"{item.name}: {refusal.detail}" if item else refusal.detail

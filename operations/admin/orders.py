@@ -4,21 +4,17 @@ import copy
 from typing import Any
 from uuid import UUID
 
-from django import forms
 from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db.models import Q, prefetch_related_objects
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.shortcuts import get_object_or_404
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html_join
 
-from common.protocol.records import DisputeStatus
-from common.refusals import Code, Refusal
 from operations import exporting
-from operations.admin import addresses, adjustments, columns
-from operations.admin.actions import Confirmation, action, locked
+from operations.admin import addresses, adjustments, columns, refunds
+from operations.admin.actions import Confirmation, action, locked, raise_refusal
 from operations.admin.corrections import CorrectionForm
 from operations.admin.exports import ExportingAdmin
 from operations.admin.filters import (
@@ -32,25 +28,18 @@ from operations.admin.filters import (
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.display import money
-from operations.timeline import trace
-from orders import adjusting, changes
+from operations.timeline import tell, wording
+from operations.timeline.facts import gather
+from orders import changes
 from orders.line_items import LineItem
 from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
-from orders.refunds import REVERSED
 from orders.transitions import UNPAID
 from payments.providers import takes_cards
 
 
 class CancelForm(Confirmation):
     consequence = "Unpaid orders end, and their units go back into stock. A charge already under way is given back."
-
-
-class RefundForm(Confirmation):
-    consequence = "All that is left of each paid order's amount goes back to its buyer. This cannot be undone."
-    restock = forms.BooleanField(
-        required=False, label="Put the units back on sale", help_text="Leave this off if the goods have shipped."
-    )
 
 
 @action(
@@ -66,55 +55,8 @@ def replay(order: Order) -> str:
 @action("Cancel", "cancel", confirm=CancelForm, suits=lambda order: order.status in UNPAID)
 def cancel(order: Order) -> str | None:
     was_unpaid = locked(order).status in UNPAID
-    _raise_refusal(changes.cancel([str(order.order_sn)]))
+    raise_refusal(changes.cancel([str(order.order_sn)]))
     return "Cancelled." if was_unpaid else None
-
-
-@action("Refund", "refund", confirm=RefundForm, suits=lambda order: order.status == OrderStatus.PAID)
-def refund(order: Order, restock: bool) -> str | None:
-    order = locked(order)
-    if order.paid_at and order.status != OrderStatus.PAID:
-        raise Refusal(Code.INVALID_STATE, _earlier_refund(order, restock))
-    if order.status != OrderStatus.PAID:
-        raise Refusal(Code.INVALID_STATE, f"The order is {order.get_status_display()} and cannot be refunded now.")
-    left = adjusting.left_of(order).money
-    _raise_refusal(changes.refund([str(order.order_sn)], restock))
-    if order.dispute == DisputeStatus.OPEN:
-        return f"Asked to refund what is left once the dispute is decided, {_restocking(restock)}."
-    return f"Asked to refund {money(left)}, {_restocking(restock)}."
-
-
-def _refund_has_failed(order: Order) -> bool:
-    return bool(order.refund_owed) and order.status in REVERSED
-
-
-@action("Retry the refund", "refund", suits=_refund_has_failed, effect="Asks payments to try the failed refund again.")
-def retry_refund(order: Order) -> str:
-    order = locked(order)
-    if not _refund_has_failed(order):
-        raise Refusal(Code.INVALID_STATE, "It has no failed refund.")
-    _raise_refusal(changes.refund([str(order.order_sn)]))
-    if locked(order).version == order.version:
-        raise Refusal(Code.INVALID_STATE, "Its refund has been tried too often. Pay it by other means.")
-    return f"Asked to refund {money(order.unrefunded)} again."
-
-
-def _earlier_refund(order: Order, restock: bool) -> str:
-    said = f"A refund {_restocking(order.restock)} came first, and that stands."
-    if _refund_has_failed(order):
-        said += " It failed: use Retry the refund."
-    if restock and not order.restock:
-        said += " No stock was changed now. To put its units back on sale, take them back on the order's page."
-    return said
-
-
-def _restocking(restock: bool) -> str:
-    return "with restocking" if restock else "without restocking"
-
-
-def _raise_refusal(outcomes: list[changes.OrderOrRefusal]) -> None:
-    if isinstance(outcomes[0], Refusal):
-        raise outcomes[0]
 
 
 def _named_by(search: SearchText) -> Q:
@@ -136,16 +78,15 @@ def _link(line_item: LineItem) -> str:
 class OrderAdmin(ExportingAdmin):
     list_display = [
         "order_sn",
-        "status",
+        refunds.status,
         columns.time("created_at", "placed"),
         columns.user,
         "items",
         columns.money("amount", "amount"),
-        columns.text("failure_reason", "failure reason"),
+        refunds.failure_reason,
     ]
     details = [
         columns.money("shipping", "shipping"),
-        columns.money("refunded", "refunded"),
         "dispute",
         columns.money("net_amount", "net amount"),
         "version",
@@ -160,7 +101,7 @@ class OrderAdmin(ExportingAdmin):
     ]
     list_filter = [UserFilter, MessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, LineItemFilter]
     search_help_text = "An order number or its last 8 characters, or an exact user id, reference or message id."
-    actions = [replay, cancel, refund, retry_refund]
+    actions = [replay, cancel, refunds.refund, refunds.retry_refund]
     change_form_template = "admin/seckill/order.html"
     export = exporting.ORDERS
 
@@ -193,8 +134,9 @@ class OrderAdmin(ExportingAdmin):
         return [*addresses.fields_for(request), *shown]
 
     def describe(self, row: Order) -> str:
-        units = ", ".join(f"{each.quantity} of item {each.goods_id} ({each.name})" for each in row.line_items)
-        return f"{row}: {row.get_status_display()}, {money(row.amount)} for {units}, user {row.user_id}"
+        units = wording.units((each.quantity, each) for each in row.line_items)
+        described = f"{row}: {row.get_status_display()}, {money(row.amount)} for {units}, user {row.user_id}."
+        return f"{described} {refunds.so_far(row)}" if row.paid_at or row.net_amount else described
 
     @admin.display(description="see")
     def related(self, order: Order) -> str:
@@ -209,8 +151,11 @@ class OrderAdmin(ExportingAdmin):
         return columns.links(**urls)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
-        order = context["original"]
-        context["timeline"] = trace(str(order.order_sn))
+        # All of the page tells of one moment. If its parts disagreed, a refund could look undone and be made again.
+        facts = context.get("facts") or gather(str(context["original"].pk))
+        order = context["original"] = context["adminform"].form.instance = facts.order or context["original"]
+        context["timeline"] = tell(facts)
+        context["refunds"] = [refunds.cells(each) for each in facts.refunds]
         context["line_items"] = [(_link(each), each, money(each.price)) for each in order.line_items]
         if self.may(request, "adjust"):
             context.setdefault("adjustment", adjustments.AdjustmentForm(order))
@@ -229,7 +174,9 @@ class OrderAdmin(ExportingAdmin):
         may_see_it = self.has_view_permission(request) and (form is not CorrectionForm or addresses.may_see(request))
         if not (may_see_it and self.may(request, "adjust")):
             raise PermissionDenied
-        order = get_object_or_404(Order, pk=order_sn)
+        facts = gather(str(order_sn))
+        if (order := facts.order) is None:
+            raise Http404
         if request.method != "POST":
             return HttpResponseRedirect(columns.page_url(order))
         answer = adjustments.submit(self, request, form(order, request.POST))
@@ -237,4 +184,4 @@ class OrderAdmin(ExportingAdmin):
             return answer
         as_viewer = copy.copy(request)
         as_viewer.method = "GET"  # Django would take a POST for an attempt to save the order.
-        return self.change_view(as_viewer, str(order_sn), extra_context={form.name_on_the_page: answer})
+        return self.change_view(as_viewer, str(order_sn), extra_context={form.name_on_the_page: answer, "facts": facts})

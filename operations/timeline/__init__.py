@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from operations.timeline import events, outcome
 from operations.timeline.events import TimelineEvent
-from operations.timeline.facts import gather
+from operations.timeline.facts import Facts, gather
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,12 @@ class Timeline:
 
 
 def trace(order_sn: str) -> Timeline:
-    facts = gather(order_sn)
+    return tell(gather(order_sn))
+
+
+def tell(facts: Facts) -> Timeline:
     return Timeline(
-        order_sn,
+        facts.order_sn,
         facts.order.get_status_display() if facts.order else None,
         outcome.in_words(facts),
         list(outcome.waiting_for(facts)),

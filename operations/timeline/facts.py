@@ -44,7 +44,7 @@ def gather(order_sn: str) -> Facts:
     # One snapshot, or an order that is paid just now would seem pending with its request answered.
     # Payments is read afterwards, so it is never behind what the order says.
     with snapshot(ORDERS):
-        order = Order.objects.filter(order_sn=order_sn).first()
+        order = Order.objects.filter(order_sn=order_sn).prefetch_related("adjustments").first()
         messages = reading.messages_of(order_sn)
         acted_on = Q(content_type__model__in=["order", "localmessage"], object_repr__startswith=order_sn)
         acted_on |= Q(content_type__model="localmessage", object_id__in=[str(message.pk) for message in messages])
@@ -56,7 +56,7 @@ def gather(order_sn: str) -> Facts:
             messages,
             list(DeadLetter.objects.filter(order_sn=order_sn).defer("body")),
             list(actions.select_related("user")),
-            list(Adjustment.objects.filter(order_id=order_sn)),
+            list(order.adjustments.all()) if order else [],
             list(Refund.objects.filter(order_sn=order_sn, amount__gt=0)),
             {each.goods_id: each.name for each in (order.all_line_items if order else ())},
         )

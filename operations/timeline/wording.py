@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 
 from operations.display import money
+from orders.line_items import LineItem
 from orders.models import Goods
 from orders.returns import Return
 
@@ -20,6 +21,10 @@ def item(goods_id: int, names: ItemNames) -> str:
 
 def corrections(corrected: Iterable[str]) -> Iterator[str]:
     return (f"Correct the {'address' if name == 'shipTo' else name}." for name in corrected)
+
+
+def units(counts: Iterable[tuple[int, LineItem]]) -> str:
+    return ", ".join(f"{count} of item {each.goods_id} ({each.name})" for count, each in counts if count)
 
 
 def adjustment(

@@ -314,6 +314,9 @@ def test_a_double_click_swaps_and_refunds_once(shop, page, visit):
     page.get_by_role("button", name="Yes, adjust").dblclick()
 
     expect(page.locator("#line-items tbody th")).to_have_text(["9: Shirt M"])
+    page.wait_for_load_state()
+    expect(page.locator(".messagelist")).to_be_in_viewport()
+    expect(page.locator("#adjust")).to_contain_text("6.00 USD is left to refund.")
     expect(page.locator("#timeline")).to_contain_text("adjustment 1, by operator: Swap 1 of item 8 (Shirt S)")
     wait_until(lambda: shop.balance("gus") == "4.00")
     assert len(shop.api.get(f"/api/orders/{order_sn}/adjustments").json()["items"]) == 1

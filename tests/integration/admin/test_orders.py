@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
-from django.db import connections, transaction
+from django.db import connections
 
+from operations.admin import orders as order_pages
 from operations.audit import audit
 from operations.timeline import trace
-from orders import adjustments
 from orders.models import Adjustment
 from tests.integration import by_hand
 from tests.integration.admin.support import ORDERS, Operator, form_of, item, log, notices
@@ -83,7 +83,6 @@ def test_a_swap_and_a_refund_are_asked_about_and_then_shown_with_who_made_them(o
     assert (by_hand.balance(), by_hand.counts(SHOE), by_hand.counts(OTHER_SIZE)) == ("4.90", (10, 0, 0), (0, 0, 1))
     assert story(cart) == [
         f"adjustment 1, by olga: {said} Note: {MARKUP}",
-        "the refund of adjustment 1 succeeded",
         "adjustment 2, by the API: Take back 1 of item 3 (Socks), without restocking.",
     ]
     assert {row.item: row.left for row in page(operator, cart).context["adjustment"].rows()} == {
@@ -120,9 +119,8 @@ def test_a_form_from_before_a_colleagues_adjustment_is_asked_again(operator, sta
     assert "by sam: Refund 4.90." in refused.text
     assert Adjustment.objects.count() == 1
     agree(operator, cart, review(operator, cart, refused))
-    assert list(Adjustment.objects.values_list("made_by", "refund")) == [
-        (by, Decimal("4.90")) for by in ("sam", "olga")
-    ]
+    assert list(Adjustment.objects.values_list("made_by", flat=True)) == ["sam", "olga"]
+    assert by_hand.order(cart)["refundPending"] == "9.80"
 
 
 def test_a_mistake_is_named_applies_nothing_and_keeps_what_was_typed(operator, cart):
@@ -133,12 +131,13 @@ def test_a_mistake_is_named_applies_nothing_and_keeps_what_was_typed(operator, c
         ({"refund": "0.001"}, "no more than 2 decimal places"),
         ({"refund": "34.91", "quantity_3": 1}, "Only 34.90 is left to refund."),
         ({"refund": "1", "quantity_3": 3}, "The order has 2 of item 3 left."),
-        ({"quantity_3": 2, "replace_with_3": OTHER_SIZE}, "Only 1 left."),
+        ({"quantity_3": 2, "replace_with_3": OTHER_SIZE}, "Shoe 43: Only 1 left."),
         ({"quantity_3": 1, "replace_with_3": 9}, "There is no item 9."),
     ]:
-        refused = agree(operator, cart, page(operator, cart), note="Ticket 8", **fields)
-        assert cause in refused.text
-        assert form_of(refused)["note"] == ["Ticket 8"]
+        for step in (review, agree):
+            refused = step(operator, cart, page(operator, cart), note="Ticket 8", **fields)
+            assert cause in refused.text
+            assert form_of(refused)["note"] == ["Ticket 8"]
     assert (Adjustment.objects.count(), log()) == (0, [])
 
 
@@ -149,15 +148,32 @@ def test_adjusting_takes_its_own_permission_and_a_paid_order(operator, clerk, ca
     assert "Made adjustment 1" in notices(agree(clerk("orders.view_order", "orders.adjust_order"), cart, asked))
 
 
-def test_a_failed_refund_is_in_trouble_until_it_is_paid_by_other_means(operator, cart):
+def test_a_refund_that_is_answered_while_the_page_is_made_leaves_the_page_of_one_moment(operator, cart, monkeypatch):
+    def after_a_refund(order_sn):
+        by_hand.adjust(cart, "4.90")
+        by_hand.run_until_quiet()
+        facts = gather(order_sn)
+        by_hand.adjust(cart, "1.00")
+        return facts
+
+    gather = order_pages.gather
+    monkeypatch.setattr(order_pages, "gather", after_a_refund)
+    shown = page(operator, cart)
+    for part in ("Paid: 34.90. 4.90 has been refunded.<", "paid, partly refunded", "30.00 is left to refund."):
+        assert part in shown.text
+    assert form_of(shown)["adjustments_seen"][0] == "1"
+
+
+def test_each_question_says_what_went_back_before_and_what_goes_back_now(operator, cart):
+    assert "Nothing has gone back so far." in operator.choose(ORDERS, "refund", cart).text
+    by_hand.adjust(cart, "20.00", returns=[(SHOE, 1)])
+    by_hand.run_until_quiet()
     by_hand.adjust(cart, "4.90")
-    with transaction.atomic():
-        adjustments.record_outcomes([{"orderSn": cart, "refunds": [{"number": 1, "status": "failed", "reason": "x"}]}])
-    assert trace(cart).outcome == "Paid: 34.90. The refund of adjustment 1 failed: x."
-    assert operator.listed(ORDERS, trouble="refund_failed") == [cart]
+    before = "So far: 20.00 refunded, 4.90 on its way back, 1 of item 1 (Shoe 42) returned."
 
-    asked = review(operator, cart, refund="4.90", paid_outside="on")
+    adjusting, refunding = review(operator, cart, refund="3").text, operator.choose(ORDERS, "refund", cart).text
 
-    assert "No money moves." in asked.text
-    agree(operator, cart, asked)
-    assert operator.listed(ORDERS, trouble="refund_failed") == []
+    assert all(part in adjusting for part in (before, "Refund 3.00.", "7.00 will then be left to refund."))
+    assert before in refunding
+    assert "10.00 goes back now. If you tick the box, 2 of item 3 (Socks) will go back on sale." in refunding
+    assert all(part in operator.get(ORDERS).text for part in ("paid, partly refunded", "20.00 refunded"))
