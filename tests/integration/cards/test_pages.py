@@ -86,8 +86,8 @@ def test_a_failed_refund_shows_its_cause_and_is_retried_by_a_button(shop, operat
     assert operator.listed(ORDERS, trouble="refund_failed") == [order_sn]
 
     shop.account.new_refunds = "succeeded"
-    assert "done for 1 order" in notices(operator.choose(ORDERS, "retry_refund", order_sn))
-    assert "It has no failed refund." in notices(operator.choose(ORDERS, "retry_refund", order_sn))
+    assert "done for 1 order" in notices(operator.act(ORDERS, "retry_refund", order_sn))
+    assert "It has no failed refund." in notices(operator.act(ORDERS, "retry_refund", order_sn))
     shop.run()
     assert (trace(order_sn).outcome, status().problems) == ("Refunded: 10.00 USD.", [])
 

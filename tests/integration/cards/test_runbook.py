@@ -111,7 +111,7 @@ def test_a_failed_refund(shop, operator, adjust, problems, amount, remedy):
 
     shop.account.new_refunds = "succeeded"
     if is_whole and remedy == "again":
-        operator.choose(ORDERS, "retry_refund", order_sn)
+        operator.act(ORDERS, "retry_refund", order_sn)
         shop.run()
     else:
         adjust(order_sn, refund=amount, paid_outside="on" * (remedy != "again"))
@@ -130,7 +130,7 @@ def test_an_adjustment_that_refunded_everything_and_fails_days_later(shop, opera
     [step] = trace(order_sn).waiting_for
     assert "to refund 10.00 USD again" in step
 
-    operator.choose(ORDERS, "retry_refund", order_sn)
+    operator.act(ORDERS, "retry_refund", order_sn)
     shop.run()
 
     assert (by_hand.order(order_sn)["refundedAmount"], problems(), trace(order_sn).waiting_for) == ("10.00", [], [])
