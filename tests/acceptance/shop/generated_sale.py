@@ -25,8 +25,8 @@ def order(user):
     return place_order.sync(client=client, body=body)
 
 
-def enter(user):
-    return make_entry.sync(client=client, body=models.NewEntry(goods_id=item_id, user_id=user))
+def enter(user, goods_id):
+    return make_entry.sync(client=client, body=models.NewEntry(goods_id=goods_id, user_id=user))
 
 
 # Changing one term, of the item or of its drop, leaves the others alone.
@@ -47,8 +47,11 @@ assert (paid.status, paid.ship_to.city) == ("paid", "Utrecht")
 refund = models.NewAdjustment(refund="1.00")
 assert adjust_order.sync(paid.order_sn, client=client, body=refund, idempotency_key="scratch").number == 1
 
-entry = enter(bob)
-assert enter(bob).entry_id == entry.entry_id  # From the problem document.
+entry = enter(bob, item_id)
+other_size = models.ItemTerms(name="Mill", price="10.00", stock=0, line="waitlist", drop_id=item_id)
+put_item.sync(item_id + 1, client=client, body=other_size)
+refusal = enter(bob, item_id + 1)
+assert (refusal.code, refusal.entry_id) == ("already_entered", entry.entry_id)
 restock_item.sync(item_id, client=client, body=models.Restock(quantity=1))
 served = read_entry.sync(entry.entry_id, client=client, wait=30)
 assert read_order.sync(served.order_sn, client=client, wait=30).status == "paid"

@@ -84,8 +84,11 @@ def test_events_and_problems_have_just_the_fields_that_the_document_gives(shop, 
     ).raise_for_status()
     raffle = support.new_item(shop, line="raffle", startsAt="2099-01-01T00:00:00Z")
     entry = {"goodsId": raffle, "userId": buyer}
-    api.post("/api/entries", json=entry).raise_for_status()
-    check("Problem", api.post("/api/entries", json=entry).json())
+    entry_id = api.post("/api/entries", json=entry).json()["entryId"]
+    api.post(f"/api/entries/{entry_id}/cancel", json={"bar": True}).raise_for_status()
+    check("Problem", refusal := api.post("/api/entries", json=entry).json())
+    assert refusal["entryId"] == entry_id
+    api.post("/api/entries", json=entry | {"userId": support.new_buyer()}).raise_for_status()
     api.put(f"/api/goods/{raffle}", json={"startsAt": datetime.now(UTC).isoformat()}).raise_for_status()
 
     def events_with(field):
