@@ -4,11 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-FORMATS = ("33daa53", "4005d67")  # One commit for each released format of stored data, the last release last.
+FORMATS = {1: "33daa53", 2: "4005d67", 3: "f99c5b7"}  # A commit for each released format of stored data.
 ROOT = Path(__file__).parents[1]
 
 
-def unpack(folder: Path, commit: str = FORMATS[-1]) -> dict[str, str]:
+def unpack(folder: Path, commit: str = FORMATS[max(FORMATS)]) -> dict[str, str]:
     """Returns the setting with which a stack's processes run that code.
 
     Needs the repository's history, and a package index for the dependencies that have since been dropped.
