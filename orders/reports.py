@@ -47,7 +47,7 @@ def take_report(books: Books, report: ResultRecord) -> bool:
             refunded = order.amount
         _take_whole(books, status, refunded, report.get("errorMessage"), retry)
         _match_the_total(books, refunded)
-    if status and retry is not None:
+    if is_current and status and retry is not None:
         _answer(books, retry)
     return is_newer and status == SUCCEEDED
 

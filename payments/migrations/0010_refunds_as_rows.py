@@ -6,7 +6,7 @@ from typing import Any
 from django.db import migrations, models
 from django.utils import timezone
 
-PAID = 2  # A checkout's state. 3 is declined.
+PAID, DECLINED = 2, 3  # A checkout's states.
 NOTHING_ASKED, REVERSE = 0, 2  # Its endings.
 REFUND, FAILED_REFUND = 2, 6  # Types of ledger row.
 
@@ -96,24 +96,45 @@ def _add_the_whole_refund(model: Any, checkout: Any, rows: list[Any]) -> None:
         if each["state"] == "lost"
     )
     left = max(0, checkout.paid - lost - sum(row.amount for row in rows if row.status != "failed"))
-    unnumbered = [row for row in rows if row.number is None]
-    key = f"back-{checkout.attempt}-{len(rows)}" if is_late else f"rest-{checkout.retry}"
+    # Orders counts the shop's requests by this key, and sends none twice.
+    was_asked = not is_late or (checkout.retry and checkout.state != DECLINED)
+    key = f"rest-{checkout.retry}" if was_asked else f"back-{checkout.attempt}-{len(rows)}"
     row = model(order_sn=checkout.order_sn, attempt=checkout.attempt, key=key, amount=left, created_at=timezone.now())
     row.source = "late_payment" if is_late else "shop"
+    ours = _made_by_our_calls(checkout, rows, left)
+    for each in ours:
+        each.source = row.source
     if left and (checkout.refund_status != "failed" or not checkout.refund_tried):
         rows.append(row)
-    elif left and not any(each.status == "failed" for each in unnumbered):  # The provider refused it.
+    elif left > sum(each.amount for each in rows if each.status == "failed"):  # The provider refused it.
         row.status, row.reason, row.failed_at = "failed", checkout.refund_failure or "unknown", row.created_at
         rows.append(row)
-    elif is_late:
+    elif not was_asked:
         return
-    elif unnumbered and checkout.key_number > 1:  # That number rose with each call of ours.
-        unnumbered[-1].key, unnumbered[-1].source = key, "shop"
-    elif unnumbered and not checkout.retry:  # Refunding it all at the provider set this too. A request may yet come.
-        checkout.ending = NOTHING_ASKED
+    elif ours:
+        ours[-1].key = key
+    elif not checkout.retry and _were_all_of_it(checkout, rows):
+        checkout.ending = NOTHING_ASKED  # Refunding it all at the provider set this too. A request may yet come.
     else:
         row.amount, row.status = 0, "succeeded"
         rows.append(row)
+
+
+def _made_by_our_calls(checkout: Any, rows: list[Any], left: Decimal) -> list[Any]:
+    """A whole refund had no id, so this is a guess. It decides who is said to have made a refund, and moves no money.
+
+    Each call took all that was left. So ours are failed ones, and after them the latest that stands if nothing is left.
+    """
+    calls = checkout.key_number - 1 - checkout.retry  # That number rose with each call, and with each retry.
+    by_time = sorted((row for row in rows if row.number is None and "+" not in row.key), key=lambda row: row.created_at)
+    failed = [row for row in by_time if row.status == "failed"]
+    standing = [row for row in by_time if row.status != "failed" and not (left and failed)]
+    return (failed + standing[-1:])[-calls:] if calls > 0 else []
+
+
+def _were_all_of_it(checkout: Any, rows: list[Any]) -> bool:
+    made = sum(row.amount for row in rows if row.status != "pending")
+    return any(row.number is None for row in rows) and made >= checkout.paid
 
 
 class Migration(migrations.Migration):
