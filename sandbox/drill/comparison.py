@@ -87,6 +87,14 @@ def with_provider(orders: Orders, visits: Iterable[Visit], held: Mapping[str, in
             yield Finding("wrong_money", order_sn, f"the provider holds {has} cents for order {order_sn}, not {owed}")
 
 
+def stuck_money(orders: Orders, visits: Iterable[Visit]) -> Iterator[Finding]:
+    promised = {visit.order_sn for visit in visits if visit.may_end == {"refunded"}}
+    for order_sn, order in orders.items():
+        pending, owed, net = (Decimal(order[name]) for name in ("refundPending", "refundOwed", "netAmount"))
+        if stuck := pending + owed or net * (order_sn in promised):
+            yield Finding("stuck_money", order_sn, f"{stuck} of order {order_sn} has not gone back to its buyer")
+
+
 def _is_as_asked(order: Document, visit: Visit) -> bool:
     """Also after every return and swap that was accepted."""
     kept: Counter[int] = Counter()

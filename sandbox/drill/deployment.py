@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from sandbox.drill.visits import Visit
 from sandbox.embedded.proxy import Proxy
 from sandbox.embedded.replicated import ReplicatedPostgres
 from sandbox.embedded.servers import SERVICES, Servers, throwaway_servers
@@ -13,7 +14,11 @@ from sandbox.stripe_stand_in import StandIn
 
 # The times are short, so that lost requests are resent and declined orders close while the faults go on.
 SETTINGS = {"SECKILL_CLOSE_DELAY_SECONDS": "3", "SECKILL_REPLY_TIMEOUT_SECONDS": "2", "SECKILL_ORDER_EVENTS": "true"}
-CARD_SETTINGS = {"SECKILL_PAY_WITHIN_SECONDS": "4", "SECKILL_PROVIDER_POLL_SECONDS": "2"}
+CARD_SETTINGS = {
+    "SECKILL_PAY_WITHIN_SECONDS": "4",
+    "SECKILL_PROVIDER_POLL_SECONDS": "2",
+    "SECKILL_REFUND_DOUBT_SECONDS": "10",  # One may yet be made after that, so the shop waits until the faults end.
+}
 PROVIDER_CALLS_PER_SECOND = 150
 WEBHOOK_FAULT_CHANCE = 0.1  # Each of: lost, late and repeated.
 
@@ -26,6 +31,7 @@ class Deployment:
     # A hard drill has these too.
     replicated: dict[str, ReplicatedPostgres]  # By service.
     broker_link: Proxy | None
+    visits: list[Visit] = field(default_factory=list)  # For a fault that changes how an order must end.
 
 
 @contextmanager
@@ -54,4 +60,5 @@ def deployment(seed: int, *, cards: bool, hard: bool) -> Iterator[Deployment]:
 def _unreliable_provider(seed: int) -> StandIn:
     stand_in = StandIn(calls_per_second=PROVIDER_CALLS_PER_SECOND, seed=seed)
     stand_in.webhooks.lose = stand_in.webhooks.delay = stand_in.webhooks.repeat = WEBHOOK_FAULT_CHANCE
+    stand_in.api.late_seconds = None  # The fault says when.
     return stand_in

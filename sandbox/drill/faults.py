@@ -10,14 +10,21 @@ from random import Random
 import psutil
 
 from common.protocol import topology
+from orders.models import OrderStatus
 from sandbox.drill import records
+from sandbox.drill.comparison import read
 from sandbox.drill.deployment import Deployment
+from sandbox.drill.plan import Habit
+from sandbox.drill.visits import Visit
 from sandbox.embedded.proxy import Proxy
 from sandbox.embedded.servers import MAIN_NAMESPACE
 from sandbox.stripe_stand_in import Outage
 
 OUTAGE_SECONDS, LONGEST_OUTAGE_SECONDS = 2, 45
 CALLS_IN_AN_OUTAGE = 12
+LATE_SECONDS = 4  # After an outage, until the provider does what it put off. Calls are tried again before that.
+UNSEEN_REFUNDS = 3
+READ_PAYMENTS = f"SELECT order_sn::text, payment_ref FROM orders WHERE status = {OrderStatus.PAID}"
 TERMINATE_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
 DIRECTIONS = {"to": (True, False), "from": (False, True), "to and from": (True, True)}
 
@@ -111,12 +118,49 @@ def disturb_provider(outage: Outage, endpoint: str | None, system: Deployment, c
         return sum(count for (called, _), count in api.calls.copy().items() if called == endpoint)
 
     api.outage, api.outage_at = outage, endpoint
-    enough, latest = calls() + CALLS_IN_AN_OUTAGE, time.monotonic() + LONGEST_OUTAGE_SECONDS
+    before = calls()
     time.sleep(OUTAGE_SECONDS)
-    while endpoint and calls() < enough and time.monotonic() < latest:
-        time.sleep(0.1)
+    _wait_for(lambda: not endpoint or calls() >= before + CALLS_IN_AN_OUTAGE)
     api.outage = api.outage_at = None
-    return f"the provider: {outage.replace('_', ' ')}" + (f", for {endpoint}" if endpoint else "")
+    met = f", {calls() - before} times {endpoint}" if endpoint else ""
+    if outage == Outage.FAILING_LATE:
+        time.sleep(LATE_SECONDS)
+        api.catch_up()
+    return f"the provider: {outage.replace('_', ' ')}{met}"
+
+
+def fail_refunds_unseen(system: Deployment, chance: Random) -> str:
+    """Payments sees refunds at the provider succeed and then fail, and cannot tell orders. The shop must refund."""
+    assert system.stand_in is not None
+    account, env = system.stand_in.account, system.stack.env
+
+    def paid() -> list[tuple[Visit, str]]:
+        payments = dict(read(env, "orders", READ_PAYMENTS))
+        done = (visit for visit in system.visits if visit.over and visit.buyer.habit is Habit.PAYS)
+        return [(visit, payments[visit.order_sn]) for visit in done if visit.order_sn in payments][:UNSEEN_REFUNDS]
+
+    def have_all(status: str) -> bool:
+        stored = read(env, "payments", f"SELECT provider_ref FROM refund WHERE status = '{status}'")
+        return {ref for (ref,) in stored} >= {*refunds}
+
+    _wait_for(paid)
+    chosen = paid()
+    system.servers.broker.kill()
+    for visit, _ in chosen:
+        visit.buyer, visit.may_end = visit.buyer._replace(habit=Habit.REFUNDED_AT_THE_PROVIDER), {"refunded"}
+    refunds = [account.refund(payment)["id"] for _, payment in chosen]
+    _wait_for(lambda: have_all("succeeded"))
+    for refund in refunds:
+        account.update_refund(refund, "failed")
+    _wait_for(lambda: have_all("failed"))
+    system.servers.broker.start()
+    return f"{len(refunds)} refunds at the provider fail while RabbitMQ is away"
+
+
+def _wait_for(condition: Callable[[], object]) -> None:
+    latest = time.monotonic() + LONGEST_OUTAGE_SECONDS
+    while not condition() and time.monotonic() < latest:
+        time.sleep(0.2)
 
 
 def cut_broker_link(system: Deployment, chance: Random) -> str:

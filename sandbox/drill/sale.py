@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from operations.audit.report import Finding
-from sandbox.drill import comparison
+from sandbox.drill import comparison, failed_refunds
 from sandbox.drill.buyers import Buyers
 from sandbox.drill.comparison import Orders
 from sandbox.drill.deployment import Deployment
@@ -24,6 +24,7 @@ SHORTEST_RUSH_SECONDS = 0.5
 TRICKLE_SECONDS = 6
 LONGEST_STAGGER_SECONDS = 2  # Between the first fault of a round and the others.
 STANDSTILL_SECONDS = 60  # With no order or message finishing for this long, the rest are stuck.
+LULL_SECONDS = 3  # After this long, those that are left may be waiting for the shop.
 POLL_SECONDS = 0.01
 
 
@@ -38,6 +39,7 @@ class Sale:
     def __init__(self, plan: Plan, drop: Drop, system: Deployment, on_round: Callable[[int, Round], None]) -> None:
         targets = [Target(url, system.stack.service_key) for url in system.stack.urls]
         self.buyers = Buyers(plan, targets, system.stand_in)
+        self.buyers.visits = system.visits
         self.began = time.monotonic()
         self.rounds: list[Round] = []
         self.findings: list[Finding] = []
@@ -119,6 +121,8 @@ class Sale:
             left = (comparison.count(self._env, comparison.COUNT_UNFINISHED), 0)
             if not left[0] and (left := (0, len(await self._compare_outside(copy)))) == (0, 0):
                 break
+            if not left[0] or time.monotonic() > since + LULL_SECONDS:
+                await self._make_failed_refunds_good()
             if fewest is None or left < fewest:
                 fewest, since = left, time.monotonic()
             await asyncio.sleep(0.5)
@@ -126,10 +130,17 @@ class Sale:
         self.findings += [*comparison.at_rest(self._env, self._plan, self.buyers.visits, self.orders), *outside]
         self._note_deaths()
 
+    async def _make_failed_refunds_good(self) -> None:
+        """Not while the provider has news of the order: a refund that was given up may just have been made."""
+        if stand_in := self._system.stand_in:
+            orders, visits = await self._list_orders(), self.buyers.visits
+            behind = {each.subject for each in comparison.with_provider(orders, visits, stand_in.account.held())}
+            await failed_refunds.make_good(self._target, (v for v in visits if v.order_sn not in behind), orders)
+
     async def _compare_outside(self, copy: EventCopy) -> list[Finding]:
         orders, stand_in = await self._list_orders(), self._system.stand_in
         money = comparison.with_provider(orders, self.buyers.visits, stand_in.account.held()) if stand_in else ()
-        return [*money, *copy.differences(orders)]
+        return [*money, *comparison.stuck_money(orders, self.buyers.visits), *copy.differences(orders)]
 
     async def _list_orders(self) -> Orders:
         self.orders = {order["orderSn"]: order for order in await shop.list_all(self._target, "/api/orders")}

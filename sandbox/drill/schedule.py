@@ -56,7 +56,11 @@ _HARD = [
 _OF_THE_PROVIDER = [
     *(_fault(faults.disturb_provider, outage, None, needs=["provider"]) for outage in Outage),
     # A refund starts with a look-up, so an outage of the whole API would never let it get this far.
-    _fault(faults.disturb_provider, Outage.FAILING_AFTER, "POST refunds", needs=["provider"]),
+    *(
+        _fault(faults.disturb_provider, outage, "POST refunds", needs=["provider"])
+        for outage in (Outage.ANSWER_LOST, Outage.FAILING_LATE, Outage.FAILING)
+    ),
+    _fault(faults.fail_refunds_unseen, needs=["provider", "broker", *_DATABASES]),
 ]
 
 

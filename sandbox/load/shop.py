@@ -21,10 +21,10 @@ class ApiError(CommandError):
     """The API refused a call, or never answered it. The message is one line."""
 
 
-async def call(target: Target, method: str, path: str, body: Any = None) -> dict[str, Any]:
+async def call(target: Target, method: str, path: str, body: Any = None, key: str = "") -> dict[str, Any]:
     """One call that must succeed. It is retried, and applies once."""
     with closing(Connection(target)) as connection:
-        return await _call(connection, method, path, body, time.monotonic() + CALL_SECONDS)
+        return await _call(connection, method, path, body, time.monotonic() + CALL_SECONDS, key)
 
 
 async def open_item(
@@ -76,8 +76,10 @@ async def list_all(target: Target, path: str, **filters: object) -> list[dict[st
     return found
 
 
-async def _call(connection: Connection, method: str, path: str, body: Any, deadline: float) -> dict[str, Any]:
-    key = uuid.uuid4().hex if method == "POST" else ""
+async def _call(
+    connection: Connection, method: str, path: str, body: Any, deadline: float, key: str = ""
+) -> dict[str, Any]:
+    key = key or (uuid.uuid4().hex if method == "POST" else "")
     exchange = await connection.send_until_answered(connection.target.encode(method, path, body, key=key), deadline)
     if exchange.reply is None:
         raise ApiError(f"{method} {path} got no answer: {exchange.trouble or 'time ran out'}")

@@ -102,3 +102,18 @@ def test_the_providers_money_must_be_exactly_that_of_the_paid_orders(databases):
         return [finding.subject for finding in comparison.with_provider(listed(), [], held)]
 
     assert (wrong({paid: 1000}), wrong({paid: 999}), wrong({paid: 1000, unpaid: 1})) == ([], [paid], [unpaid])
+
+
+def test_money_that_should_have_gone_back_and_has_not_is_stuck(databases):
+    by_hand.item()
+    by_hand.fund("ann", "10.00")
+    order_sn = by_hand.place()
+    by_hand.run_until_quiet()
+
+    def stuck(may_end):
+        return [finding.subject for finding in comparison.stuck_money(listed(), [Visit(None, order_sn, {may_end})])]
+
+    assert (stuck("paid"), stuck("refunded")) == ([], [order_sn])
+    for figures in ("0.01, NULL", "NULL, 0.01"):
+        databases.sql("orders", f"UPDATE orders SET (refund_pending, refund_owed) = ({figures})")
+        assert stuck("paid") == [order_sn]
