@@ -98,6 +98,10 @@ class Books:
         return any(refund.retry is not None and refund.amount for refund in self.refunds)
 
     @property
+    def unanswered_rests(self) -> list[Refund]:
+        return [r for r in self.refunds if r.status == PENDING and not r.reported and r.retry is not None]
+
+    @property
     def moved_on(self) -> list[int]:
         """The numbers of the adjustments whose refunds have another status than when these were read."""
         return sorted(n for n, refund in of_adjustments(self.refunds).items() if refund.status != self._statuses.get(n))
@@ -151,7 +155,7 @@ def save(every: Collection[Books]) -> set[str]:
     finishing.finish_refund_requests({str(b.order.pk): (b.answered_numbers, b.answered_retry) for b in every})
     writing.write_refund_requests([refund.pk for refund in asked])
     # Each time, since a request for the rest is held back until all that was paid outside is booked.
-    rests = [r for books in every for r in books.refunds if r.status == PENDING and not r.reported]
+    rests = [refund for books in every for refund in books.unanswered_rests]
     writing.write(kinds.REVERSE, [str(refund.order_sn) for refund in rests if refund.retry == 0])
     writing.write(kinds.REFUND_AGAIN, [str(refund.order_sn) for refund in rests if refund.retry])
     return {str(books.order.pk) for books in every if books._figures() != books._shown or books.moved_on}

@@ -125,17 +125,25 @@ def _save(every: Mapping[str, refunds.Books], refunded: Collection[str] = ()) ->
     changed = refunds.save(every.values())
     answered = adjustments.for_events({order_sn: books.moved_on for order_sn, books in every.items()})
     whole = {order_sn for order_sn, books in every.items() if books.order.refunded >= books.order.amount}
-    ended = _end(Trigger.REFUNDED, whole.union(refunded), answered)
+    # A refund made at the provider ends an order too, while the shop's own request may yet be lost.
+    still_asking = {order_sn for order_sn, books in every.items() if books.unanswered_rests}
+    ended = _end(Trigger.REFUNDED, whole.union(refunded), answered, still_asking)
     transitions.apply(Trigger.ADJUSTED, [{"sn": sn} for sn in sorted(changed - ended)], adjustments=answered)
     return changed | ended
 
 
-def _end(trigger: Trigger, order_sns: Collection[str], answered: Mapping[str, list[Any]] | None = None) -> set[str]:
-    """A void or a refund answers every request that its order has open."""
+def _end(
+    trigger: Trigger,
+    order_sns: Collection[str],
+    answered: Mapping[str, list[Any]] | None = None,
+    still_asking: Collection[str] = (),
+) -> set[str]:
+    """A void or a refund answers every request that its order has open, but for the reversals of `still_asking`."""
 
     def finish(ended: list[Moved]) -> None:
         finishing.retire_current_pay_requests(ended, "the order has ended")
-        finishing.finish_reversals(list(order_sns), [order.order_sn for order in ended])
+        reversed_now = [order.order_sn for order in ended if order.order_sn not in still_asking]
+        finishing.finish_reversals([sn for sn in order_sns if sn not in still_asking], reversed_now)
         finishing.finish_expiries(list(order_sns))
 
     return transitions.apply(trigger, [{"sn": order_sn} for order_sn in sorted(order_sns)], finish, answered)
