@@ -169,6 +169,7 @@ def history(databases, settings):
     changes.cancel([by_card])
     reversing.reverse([{"orderSn": by_card, "userId": ID, "amount": Decimal("10.00")}])
     run_until_quiet()
+    deliver("result", {"orderSn": by_card, "status": 2})  # A checkout's result comes from the runner.
     payments.Checkout.objects.update(ship_to=DETAILS["ship_to"])
     orders.LocalMessage.objects.filter(message_id=f"{declined}:pay:1").update(last_error=f"{NAME} has too little")
 
