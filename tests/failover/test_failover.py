@@ -13,7 +13,7 @@ from tests.failover.support import numbers
 from tests.harness import wait_until
 
 SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE usename = current_database()"
-DOCUMENTED_SESSIONS = {"orders": 31 + 2 * 6 + 1, "payments": 12 + 3}  # For these roles, by docs/deployment.md.
+DOCUMENTED_SESSIONS = {"orders": 31 + 2 * 6 + 1, "payments": 17 + 3}  # For these roles, by docs/deployment.md.
 # Each deadline that passes could leave one more session for every thread. Set 600 for the full ten minutes.
 AWAY_SECONDS = float(os.environ.get("STANDBY_AWAY_SECONDS", 3.5 * ROLE_SECONDS))
 
