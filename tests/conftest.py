@@ -1,10 +1,12 @@
 """One pair of throwaway servers serves each test process, started when a test first needs it."""
 
+import gc
 from contextlib import ExitStack, closing
 
 import pytest
 from django.db import connections
 from hypothesis.internal.conjecture import providers
+from xdist.scheduler import LoadFileScheduling
 
 pytest.register_assert_rewrite("tests.harness", "tests.faults.rig", "tests.deployment.support")
 
@@ -14,6 +16,9 @@ from tests.harness import in_process  # noqa: E402
 from tests.harness.system import live_systems, system_factory  # noqa: E402
 from tests.harness.terminal import Terminal  # noqa: E402
 
+# The tests in each of these folders share one running product, which only one process should have to start.
+# They go first, the longest at the top, so that the quick tests fill the gaps at the end.
+SHARED_RIGS = ("tests/faults/", "tests/acceptance/shop/", "tests/failover/")
 SERVERS = pytest.StashKey[Servers]()
 # Hypothesis draws literals from the modules loaded so far, so a seed's examples would depend on the tests before it.
 providers._get_local_constants = providers.Constants
@@ -26,6 +31,21 @@ def pytest_configure(config):
     config.add_cleanup(cleanup.close)
     config.stash[SERVERS] = Servers(cleanup.enter_context(throwaway_folder()), disposable=True)
     in_process.configure_django(config.stash[SERVERS])
+
+
+class ByRig(LoadFileScheduling):
+    def _split_scope(self, nodeid):
+        return next(filter(nodeid.startswith, SHARED_RIGS), None) or super()._split_scope(nodeid)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return ByRig(config, log)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(folder) for folder in SHARED_RIGS])
+    gc.freeze()  # Or each full collection would walk every module and test again.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -47,7 +67,9 @@ def servers(pytestconfig):
 def django_db_setup(servers, django_db_blocker):
     """Replaces pytest-django's fixture of this name, which would create `test_` databases."""
     django_db_blocker.unblock()
-    return in_process.set_up(servers)
+    namespace = in_process.set_up(servers)
+    yield namespace
+    namespace.close_connections()
 
 
 @pytest.fixture

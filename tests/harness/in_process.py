@@ -27,6 +27,8 @@ TABLES_TO_EMPTY = """
 def configure_django(servers):
     """Load the settings before the servers run, so that tests which need none never wait for them."""
     servers.prepare()
+    # Tests open thousands of sessions and drop dozens of databases, and the costs of both grow with these.
+    servers.postgres.settings |= {"scram_iterations": "1", "shared_buffers": "128MB", "wal_buffers": "8MB"}
     for name in [name for name in os.environ if name.startswith("SECKILL_")]:
         del os.environ[name]
     os.environ.update(servers.environment(NAME), DJANGO_SETTINGS_MODULE="seckill_project.settings")
@@ -42,13 +44,14 @@ def set_up(servers):
     call_command("setup", stdout=io.StringIO())
     connections.close_all()
     servers.namespace(TEMPLATE, template=NAME)
+    namespace.keeps_connections = True
     return namespace
 
 
 def empty_tables(namespace):
     for service in SERVICES:
         import_module(f"{service}.models").tallies.flush()  # Or the next test would get this one's counts.
-        with namespace.connect(service, superuser=True) as db:
+        with namespace.borrowed(service, superuser=True) as db:
             # DELETE is far quicker than TRUNCATE on small tables. As a replica, no key or trigger objects.
             db.execute("SET session_replication_role = replica; SET lock_timeout = '30s'")
             tables = [sql.Identifier(table) for (table,) in db.execute(TABLES_TO_EMPTY)]

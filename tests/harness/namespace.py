@@ -1,7 +1,8 @@
 """Two databases and a virtual host, seen from outside the product."""
 
 import json
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import amqp
@@ -14,7 +15,10 @@ from tests.harness import forking
 
 
 class Namespace:
+    keeps_connections = False  # Whoever sets it calls `close_connections` at the end.
+
     def __init__(self, servers, name, env):
+        self._idle = defaultdict(list)
         self.servers = servers
         self.name = name
         self.env = env
@@ -30,11 +34,30 @@ class Namespace:
             dbname=f"{self.name}_{service}",
             autocommit=True,
             row_factory=namedtuple_row,
+            prepare_threshold=None,
         )
+
+    @contextmanager
+    def borrowed(self, service, *, superuser=False):
+        """As `connect`, but kept for the next call: a new session costs far more than the statement that a test polls."""
+        idle = self._idle[service, superuser]
+        db = _still_usable(idle) or self.connect(service, superuser=superuser)
+        try:
+            yield db
+        finally:
+            if self.keeps_connections:
+                idle.append(db)
+            else:
+                db.close()
+
+    def close_connections(self):
+        for idle in self._idle.values():
+            while idle:
+                idle.pop().close()
 
     def sql(self, service, statement, params=None):
         """Run and commit one statement. Returns its rows as named tuples."""
-        with self.connect(service) as db:
+        with self.borrowed(service) as db:
             cursor = db.execute(statement, params)
             return cursor.fetchall() if cursor.description else []
 
@@ -106,3 +129,14 @@ class Namespace:
         report = self.audit()
         assert report["balanced"], json.dumps(report["findings"], indent=2)
         return report["totals"]
+
+
+def _still_usable(idle):
+    """Tests end sessions, restart servers, and make databases read-only for a while."""
+    with suppress(IndexError):  # Another thread may take the last one.
+        while db := idle.pop():
+            with suppress(psycopg.Error):
+                if db.execute("SHOW transaction_read_only").fetchone()[0] == "off":
+                    return db
+            db.close()
+    return None

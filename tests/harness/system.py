@@ -91,6 +91,8 @@ def system_factory(servers):
                 stripe = cleanup.enter_context(StandIn(**({} if cards is True else cards)))
                 env = stripe.environment(env)
             system = System(servers, name, env, roles=roles, web_workers=web_workers, role_env=role_env)
+            system.keeps_connections = True
+            cleanup.callback(system.close_connections)
             if cards:
                 system.stripe = stripe
                 stripe.notify(system.url)

@@ -1,13 +1,13 @@
 """`seckill` commands as a user runs them: with no settings but a home folder."""
 
 import re
-import subprocess
 from contextlib import suppress
 
 import psutil
 
 from sandbox.embedded.process import Process, is_alive, python_environment
 from sandbox.running.roles import SECKILL
+from tests.harness import forking
 
 # Time for a drill to tell what is stuck. It waits 240 s for a buyer, and only afterwards 60 s for the rest.
 DRILL_SECONDS = 540
@@ -25,14 +25,8 @@ class Terminal:
         self._seen = set()
 
     def run(self, *arguments, env=None, timeout=240):
-        return subprocess.run(
-            [*SECKILL, *map(str, arguments)],
-            env={**self.env, **(env or {})},
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        command = [*SECKILL, *map(str, arguments)]
+        return forking.run(command, env={**self.env, **(env or {})}, cwd=self.folder, stdin="", timeout=timeout)
 
     def start(self, *arguments, env=None, until):
         """Leave a command running, once its output matches the pattern `until`."""
