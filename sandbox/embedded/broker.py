@@ -118,10 +118,6 @@ class Broker:
         shutil.rmtree(self.folder / "data")
         self.start()
 
-    def ctl(self, *arguments: str) -> str:
-        """Run rabbitmqctl against this node and return what it printed."""
-        return self._run([str(self.programs / "rabbitmqctl"), "--quiet", *arguments])
-
     def add_vhost(self, name: str) -> None:
         vhost, user, everything = _binary(name), _binary(USER), _binary(".*")
         self._evaluate(

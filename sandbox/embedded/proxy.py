@@ -16,12 +16,10 @@ class Proxy:
         self._listener = socket.create_server((LOOPBACK, 0))
         self.port: int = self._listener.getsockname()[1]
         self.url = url.replace(f":{self._server_port}/", f":{self.port}/")
-        self.tripped = threading.Event()
         self._links: set[_Link] = set()
         self._changing = threading.Lock()  # So that a connection which is being accepted misses no change.
         self._silent = {"to_server": False, "to_client": False}
         self._refusing = False
-        self._marker: bytes | None = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def silence(self, *, to_server: bool = True, to_client: bool = True) -> None:
@@ -30,11 +28,6 @@ class Proxy:
             self._silent = {"to_server": to_server, "to_client": to_client}
             for link in self._links:
                 link.hold_back(**self._silent)
-
-    def silence_at(self, marker: bytes) -> None:
-        """Go silent on meeting these bytes. A client still receives them, but the server never does."""
-        self.tripped.clear()
-        self._marker = marker
 
     def refuse(self) -> None:
         """Close every connection, and each new one at once. What was held back is lost."""
@@ -52,20 +45,12 @@ class Proxy:
         """New connections work again. The old ones stay silent, as after a firewall forgot them."""
         with self._changing:
             self._silent = {"to_server": False, "to_client": False}
-            self._refusing, self._marker = False, None
+            self._refusing = False
 
     def cut(self) -> None:
         """Close every connection, and serve new ones."""
         self.refuse()
         self.serve_newcomers()
-
-    def cut_silent(self) -> None:
-        """Close the silent connections, and serve new ones."""
-        self.serve_newcomers()
-        with self._changing:
-            for link in self._links:
-                if not (link.to_server.is_set() and link.to_client.is_set()):
-                    link.close()
 
     def close(self) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
@@ -92,20 +77,16 @@ class Proxy:
     def _pump(self, link: "_Link", source: socket.socket, sink: socket.socket, passing: threading.Event) -> None:
         with suppress(OSError):
             while data := source.recv(1 << 16):
-                if (marker := self._marker) and marker in data:
-                    self._marker = None
-                    self.silence()
-                    self.tripped.set()
-                    if sink is link.client:
-                        sink.sendall(data)
-                        continue
-                passing.wait()
-                sink.sendall(data)
+                self._pass_on(data, link, sink, passing)
         passing.wait()
         with self._changing:
             link.close()
             self._links.discard(link)
         source.close()
+
+    def _pass_on(self, data: bytes, link: "_Link", sink: socket.socket, passing: threading.Event) -> None:
+        passing.wait()
+        sink.sendall(data)
 
 
 class _Link:

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import wait_until
+from tests.harness.faults import rabbitmqctl
 from tests.listeners import Webhook
 
 RULES = Path(__file__).parents[2] / "deploy" / "prometheus-alerts.yml"
@@ -44,7 +45,7 @@ def shop(module_system, webhook):
 def calm(shop, webhook):
     """Each test begins with nothing wrong and nothing left to tell."""
     latest = "SELECT DISTINCT ON (name) firing, deliver_at FROM monitoring_notice ORDER BY name, id DESC"
-    wait_until(lambda: not problems(shop) and not any(map(any, shop.sql("orders", latest))), interval=0.3)
+    wait_until(lambda: not problems(shop) and not any(map(any, shop.sql("orders", latest))), interval=1)
     webhook.notices.clear()
 
 
@@ -88,7 +89,7 @@ def test_every_web_process_reports_the_work_of_all(shop):
         now = metrics(shop, instance)
         return {key: now[key] - before[key] for key in expected}
 
-    wait_until(lambda: increases(0) == expected, interval=0.3)
+    wait_until(lambda: increases(0) == expected, interval=1)
     assert increases(1) == expected
     # A slow machine may resend a request, so these are lower bounds. The fifth send is the decline's timer.
     sends, charges = ("seckill_sends_total", "confirmed"), ("seckill_stage_records_total", "charge")
@@ -184,18 +185,18 @@ def test_a_stopped_outbox_worker_is_a_backlog(shop, webhook):
 @pytest.mark.long
 def test_stopped_beats_are_named(shop):
     with stopped(shop, "beat"), stopped(shop, "beat-2"):
-        wait_until(lambda: problems(shop) == {"ticks_stalled"}, interval=0.5)
+        wait_until(lambda: problems(shop) == {"ticks_stalled"}, interval=2)
 
 
 @pytest.mark.long
 def test_a_broker_memory_alarm_is_named(shop):
-    shop.servers.broker.ctl("set_vm_memory_high_watermark", "0.0000001")
+    rabbitmqctl(shop.servers.broker, "set_vm_memory_high_watermark", "0.0000001")
     try:
-        wait_until(lambda: "broker_alarm" in problems(shop), interval=0.5)
+        wait_until(lambda: "broker_alarm" in problems(shop), interval=2)
         order_sn = shop.place("ann")["orderSn"]
-        wait_until(lambda: "backlog" in problems(shop), interval=0.5)
+        wait_until(lambda: "backlog" in problems(shop), interval=2)
         assert "Problem: the broker has raised a memory or disk alarm" in shop.seckill("status").stdout
         assert shop.api.get("/readyz").status_code == 200
     finally:
-        shop.servers.broker.ctl("set_vm_memory_high_watermark", "0.6")
+        rabbitmqctl(shop.servers.broker, "set_vm_memory_high_watermark", "0.6")
     shop.wait_for_status(order_sn, "paid")

@@ -11,6 +11,7 @@ from common.protocol import topology
 from sandbox.running.roles import ALL_ROLES
 from tests.deployment.support import BROKER_URL, DEPLOY, deployed, hold_small_sale, run
 from tests.harness import wait_until
+from tests.harness.faults import rabbitmqctl
 from tests.harness.system import TEMPLATE
 
 VHOST = "own_users"
@@ -23,7 +24,7 @@ def urls(servers, django_db_setup, tmp_path_factory):
     env = {f"BROKER_PASSWORD_{role.upper()}": password for role, password in passwords.items()}
     definitions = tmp_path_factory.mktemp("broker") / "definitions.json"
     definitions.write_text(run(DEPLOY / "broker-users", env=os.environ | env | {"BROKER_VHOST": VHOST}).stdout)
-    servers.broker.ctl("import_definitions", str(definitions))
+    rabbitmqctl(servers.broker, "import_definitions", str(definitions))
     address = f"127.0.0.1:{servers.broker.port}/{VHOST}"
     urls = {role: f"amqp://seckill-{role}:{password}@{address}" for role, password in passwords.items()}
     wait_until(lambda: may(urls["commands"], lambda channel: None))

@@ -17,6 +17,7 @@ from sandbox.load.crowd import ACCEPTED, Crowd, Purchase
 from sandbox.running.roles import ALL_ROLES
 from tests.deployment.support import BROKER_URL, deployed, wait_until_settled
 from tests.harness import wait_until
+from tests.harness.faults import rabbitmqctl
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
 
@@ -49,13 +50,13 @@ def cluster():
             node.start(wait=False)
         for node in others:
             node.start()
-            node.ctl("join_cluster", first.node)
+            rabbitmqctl(node, "join_cluster", first.node)
         yield servers, {node.node: node for node in (first, *others)}
 
 
 def pay_queue(node):
     columns = "name", "leader", "online"
-    queues = json.loads(node.ctl("list_queues", "--vhost=seckill", "--formatter=json", *columns))
+    queues = json.loads(rabbitmqctl(node, "list_queues", "--vhost=seckill", "--formatter=json", *columns))
     return next(queue for queue in queues if queue["name"] == "order.pay.queue")
 
 

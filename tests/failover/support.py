@@ -12,6 +12,7 @@ from sandbox.embedded.servers import SERVICES
 from sandbox.stripe_stand_in import StandIn
 from tests.failover.pooler import Pooler
 from tests.harness import System, wait_until
+from tests.harness.faults import cut_silent
 from tests.harness.system import live_systems
 
 WAITING_SESSIONS = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -49,7 +50,7 @@ class ReplicatedSystem(System):
     def heal(self):
         for pair in self.pairs.values():
             pair.primary.postgres.start()
-            pair.primary.clients.cut_silent()
+            cut_silent(pair.primary.clients)
             pair.primary.replication.resume()
             if not pair.has_standby:
                 pair.rebuild_standby()

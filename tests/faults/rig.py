@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from sandbox.drill import comparison
 from sandbox.drill.buyers import Buyers
 from sandbox.drill.plan import draw_plan
-from sandbox.embedded.proxy import Proxy
 from sandbox.load import shop
 from sandbox.load.accounts import open_accounts
 from sandbox.load.client import Target
 from sandbox.running.roles import ALL_ROLES
 from tests.harness import wait_until
+from tests.harness.faults import TrippingProxy, cut_silent
 
 REPLY_TIMEOUT = 0.25
 CLOSE_DELAY = 1.5
@@ -35,8 +35,8 @@ class Rig:
         self.to_database, self.to_broker = {}, {}
         for role in ALL_ROLES:
             setting = f"SECKILL_{'PAYMENTS' if role == 'payments' else 'ORDERS'}_DATABASE_URL"
-            self.to_database[role] = Proxy(self.env[setting])
-            self.to_broker[role] = Proxy(self.env["SECKILL_BROKER_URL"])
+            self.to_database[role] = TrippingProxy(self.env[setting])
+            self.to_broker[role] = TrippingProxy(self.env["SECKILL_BROKER_URL"])
             self.stack.add(
                 role, env={setting: self.to_database[role].url, "SECKILL_BROKER_URL": self.to_broker[role].url}
             )
@@ -143,7 +143,7 @@ class Rig:
 
     def heal(self):
         for proxy in self.proxies:
-            proxy.cut_silent()
+            cut_silent(proxy)
         self.servers.postgres.start()
         self.servers.broker.start()
         self.stack.start()

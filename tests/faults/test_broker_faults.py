@@ -9,6 +9,9 @@ from common.protocol import topology
 from orders.models import MessageStatus
 from tests.faults.rig import CLOSE, PAY, RESULT
 from tests.harness import wait_until
+from tests.harness.faults import rabbitmqctl
+
+TRICKLE = 10  # Buyers a second, during a long wait after which every one of them must be served.
 
 
 def problems(rig):
@@ -65,16 +68,16 @@ def test_deleted_bindings_exchanges_and_queues_come_back(rig):
 
 def test_a_memory_alarm_blocks_no_role_for_ever_and_shows_in_the_status(rig):
     beat_log = rig.log_from_now("beat")
-    with rig.under_load():
-        rig.servers.broker.ctl("set_vm_memory_high_watermark", "absolute", "1000")
+    with rig.under_load(per_second=TRICKLE):
+        rabbitmqctl(rig.servers.broker, "set_vm_memory_high_watermark", "absolute", "1000")
         try:
             wait_until(lambda: "Beat skips" in beat_log())
             rig.wait_for_buyers(10)
             stalled = rig.new_order()
-            wait_until(lambda: {"broker_alarm", "backlog"} <= problems(rig))
+            wait_until(lambda: {"broker_alarm", "backlog"} <= problems(rig), interval=2)
             assert rig.charges(stalled) == 0
         finally:
-            rig.servers.broker.ctl("set_vm_memory_high_watermark", "0.6")
+            rabbitmqctl(rig.servers.broker, "set_vm_memory_high_watermark", "0.6")
     rig.assert_paid_once(stalled)
 
 
@@ -91,9 +94,9 @@ def test_roles_recover_when_every_connection_goes_silent_at_once(rig):
 
 
 def _go_silent_under_load(rig, proxies):
-    with rig.under_load():
+    with rig.under_load(per_second=TRICKLE):
         for proxy in proxies:
             proxy.silence()
             proxy.serve_newcomers()
-        wait_until(lambda: problems(rig) & {"backlog", "overdue_replies"})
+        wait_until(lambda: problems(rig) & {"backlog", "overdue_replies"}, interval=2)
         rig.wait_for_buyers(50)

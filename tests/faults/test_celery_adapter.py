@@ -13,6 +13,7 @@ from sandbox.running.roles import CELERY
 from seckill_project import celery as celery_app
 from tests.faults.rig import PAY, RESULT, UPKEEP
 from tests.harness import wait_until
+from tests.harness.faults import rabbitmqctl
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def test_a_worker_without_q_serves_every_queue_but_the_delay_queue(shop):
 
     delay_queue = topology.delay_route(600_000).queue
     wait_until(lambda: shop.depth(delay_queue) == 1)
-    listed = json.loads(shop.servers.broker.ctl("list_queues", "-p", shop.name, "name", "--formatter", "json"))
+    listed = json.loads(rabbitmqctl(shop.servers.broker, "list_queues", "-p", shop.name, "name", "--formatter", "json"))
     queues = {row["name"] for row in listed if "pidbox" not in row["name"] and ".nudges." not in row["name"]}
     work = {route.queue: 1 for route in topology.WORK}
     assert {queue: consumers(shop, queue) for queue in queues} == {**work, delay_queue: 0}

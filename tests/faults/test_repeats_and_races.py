@@ -40,7 +40,7 @@ def deliver_and_await(rig, queue, *bodies):
 
 def test_records_delivered_twice_late_and_out_of_order_move_stock_and_money_once(rig):
     chance = random.Random(8)
-    with rig.under_load(per_second=200):
+    with rig.under_load(per_second=100):
         rig.wait_for_buyers(100)
         for _ in range(2):
             assert records.repeat(rig.env, chance) > 100

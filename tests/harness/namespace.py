@@ -39,7 +39,7 @@ class Namespace:
 
     @contextmanager
     def borrowed(self, service, *, superuser=False):
-        """As `connect`, but kept for the next call: a new session costs far more than the statement that a test polls."""
+        """As `connect`, but kept for the next call: a new session costs far more than a polled statement."""
         idle = self._idle[service, superuser]
         db = _still_usable(idle) or self.connect(service, superuser=superuser)
         try:
