@@ -32,10 +32,6 @@ class Account(Cards):
         return found
 
     @locked
-    def sessions_of(self, order_sn: str) -> list[Object]:
-        return [each for each in self.objects["checkout.session"].values() if each["client_reference_id"] == order_sn]
-
-    @locked
     def create_session(self, parameters: Object) -> Object:
         session = new("checkout.session", "cs_test")
         expires_at = int(parameters.get("expires_at", session["created"] + LONGEST_LIFE))

@@ -11,6 +11,7 @@ from sandbox.running.roles import worker_command
 from sandbox.stripe_stand_in import Outage
 from sandbox.stripe_stand_in.webhooks import signature
 from tests.harness import wait_until
+from tests.harness.stand_in import sessions_of
 
 OPEN, REFUND = "POST checkout/sessions", "POST refunds"
 
@@ -72,7 +73,7 @@ def test_a_webhook_that_comes_five_times_at_once_pays_once(shop):
 
 def test_no_webhook_pays_for_anything(shop):
     order = shop.check_out("cat")
-    [session] = shop.stripe.account.sessions_of(order["orderSn"])
+    [session] = sessions_of(shop.stripe.account, order["orderSn"])
     secret, paid = shop.stripe.webhook_secret, {"status": "complete", "payment_status": "paid"}
 
     def post(event_id, sign, **claims):
@@ -113,7 +114,7 @@ def test_a_worker_killed_before_it_stores_an_answer_opens_and_refunds_once(shop)
     shop.api.post(f"/api/orders/{order_sn}/refund", json={}).raise_for_status()
     shop.wait_for_status(order_sn, "refunded")
     account = shop.stripe.account
-    assert len(account.sessions_of(order_sn)) == 1
+    assert len(sessions_of(account, order_sn)) == 1
     assert [refund["amount"] for refund in account.of_intent("refund", intent)] == [300, 700]
 
 

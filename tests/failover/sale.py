@@ -11,6 +11,7 @@ import httpx
 
 from tests.failover.support import numbers
 from tests.harness import wait_until
+from tests.harness.stand_in import sessions_of
 
 BUYERS = 4
 PATIENCE_SECONDS = 120
@@ -59,7 +60,7 @@ class Sale:
         if self.stripe:
             account, held = self.stripe.account, self.stripe.account.held()
             for order_sn, kept in self.kept.items():
-                [session] = account.sessions_of(order_sn)
+                [session] = sessions_of(account, order_sn)
                 assert len(account.of_intent("refund", session["payment_intent"])) == (kept != "10.00")
                 assert held.get(order_sn, 0) == Decimal(kept) * 100
         shop.assert_balanced()

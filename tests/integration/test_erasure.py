@@ -27,6 +27,7 @@ from payments import accounts, reversing
 from payments import models as payments
 from payments.cards import requests
 from tests.harness import wait_until
+from tests.harness.stand_in import sessions_of
 from tests.integration import by_hand
 from tests.integration.admin.support import USERS, Operator
 from tests.integration.by_hand import adjust, deliver, fund, item, order_for, place, run_until_quiet, send
@@ -217,7 +218,7 @@ def test_an_address_from_the_pay_page_stays_erased_beside_live_workers(system):
     shop = system(cards=True, ship_to_countries="DE", order_events="true", provider_poll_seconds=1)
     shop.put_item(shipping="4.90")
     order_sn = shop.check_out("ann")["orderSn"]
-    [session] = shop.stripe.account.sessions_of(order_sn)
+    [session] = sessions_of(shop.stripe.account, order_sn)
     address = {name: f"{MARK} {name}" for name in ("name", "email", "line1", "line2", "postal_code", "city", "state")}
     intent_id = shop.stripe.account.pay(session["id"], address)
     assert shop.wait_for_status(order_sn, "paid")["shipTo"]["city"] == f"{MARK} city"

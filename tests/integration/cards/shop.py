@@ -16,6 +16,7 @@ from payments.models import Card, Checkout, Pay, ProviderCall, TranType
 from payments.providers import provider
 from payments.results import results_of
 from sandbox.stripe_stand_in import cards
+from tests.harness.stand_in import sessions_of
 from tests.integration import by_hand
 
 RECEIVERS = {
@@ -54,7 +55,7 @@ class Shop:
         return card_routes.document_of(Card.objects.get(pk=card.pk))
 
     def session(self, order_sn, number=-1):
-        return self.account.sessions_of(order_sn)[number]
+        return sessions_of(self.account, order_sn)[number]
 
     def pay(self, order_sn, **how):
         return self.account.pay(self.session(order_sn)["id"], **how)

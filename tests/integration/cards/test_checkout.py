@@ -13,6 +13,7 @@ from payments.cards.facts import provider_facts
 from payments.models import Checkout, Notification
 from payments.providers.base import Hint
 from sandbox.stripe_stand_in import Outage
+from tests.harness.stand_in import sessions_of
 from tests.integration import by_hand
 from tests.integration.by_hand import counts, order, status
 
@@ -45,7 +46,7 @@ def test_a_buyer_who_walks_away_loses_the_unit(shop):
     assert len(shop.requests) == 2
     shop.deliver(*shop.requests)
     shop.hear()
-    assert len(shop.account.sessions_of(order_sn)) == 1
+    assert len(sessions_of(shop.account, order_sn)) == 1
     shop.assert_in_order()
 
 
@@ -100,7 +101,7 @@ def test_a_pay_request_that_its_cancel_overtook_opens_nothing(shop):
     shop.run()
     shop.deliver(overtaken)
     shop.run()
-    assert (shop.ledger(order_sn), shop.account.sessions_of(order_sn)) == (["void", "order_reversed"], [])
+    assert (shop.ledger(order_sn), sessions_of(shop.account, order_sn)) == (["void", "order_reversed"], [])
     shop.assert_in_order()
 
 
@@ -195,7 +196,7 @@ def test_an_open_whose_answer_was_never_stored_makes_one_session(shop):
     shop.take_requests()
     shop.make_calls()
     shop.run()
-    [session] = shop.account.sessions_of(order_sn)
+    [session] = sessions_of(shop.account, order_sn)
     assert order(order_sn)["paymentUrl"] == session["url"]
 
 
