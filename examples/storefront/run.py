@@ -20,6 +20,7 @@ SIZES = range(40, 46)
 PAIRS = 2  # Of each size.
 RIVALS = 3  # For each size of the raffle. They never pay, so the pairs that they win go to the next in line.
 PAY_WITHIN_SECONDS = 90
+COUNTRIES = ["US", "DE", "GB"]
 
 _open = build_opener(ProxyHandler({})).open
 
@@ -43,6 +44,7 @@ def open_drops(api_url: str, key: str, draw_in: int) -> dict[str, list[int]]:
     for size in SIZES:
         for rival in range(RIVALS):
             call(api_url, key, "POST", "entries", goodsId=raffle + size, userId=f"rival-{size}-{rival}")
+    call(api_url, key, "PUT", f"drops/{raffle}", requiresCard=True)  # Only now, since the rivals have no cards.
     call(api_url, key, "PUT", f"goods/{socks}", name="Runner socks", price="12", shipping="2.90", stock=100)
     return {"drops": [raffle, sale], "extras": [socks]}
 
@@ -51,11 +53,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=8100, help="of the storefront (8100)")
     parser.add_argument("--api-port", type=int, default=8000, help="of Seckill (8000)")
-    parser.add_argument("--draw-in", type=int, default=45, metavar="SECONDS", help="until the raffle is drawn (45)")
+    parser.add_argument("--draw-in", type=int, default=90, metavar="SECONDS", help="until the raffle is drawn (90)")
     options = parser.parse_args()
     url, api_url = f"http://127.0.0.1:{options.port}", f"http://127.0.0.1:{options.api_port}"
     key, jwt_secret = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
-    on_sale: dict[str, list[int]] = {}
+    on_sale: dict[str, Any] = {"countries": COUNTRIES}
     try:
         storefront = shop.server(options.port, api_url, jwt_secret, on_sale)
     except (OSError, OverflowError) as error:
@@ -65,7 +67,7 @@ def main() -> int:
         "SECKILL_SERVICE_KEY": key,
         "SECKILL_JWT_SECRET": jwt_secret,
         "SECKILL_BUYER_MAX_LINE_ITEMS": "2",
-        "SECKILL_SHIP_TO_COUNTRIES": "US,DE,GB",
+        "SECKILL_SHIP_TO_COUNTRIES": ",".join(COUNTRIES),
         "SECKILL_CORS_ORIGINS": url,
         "SECKILL_CHECKOUT_RETURN_URL": f"{url}/?order={{orderSn}}",
         "SECKILL_PAY_WITHIN_SECONDS": str(PAY_WITHIN_SECONDS),

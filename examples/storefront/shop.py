@@ -16,8 +16,8 @@ TOKEN_SECONDS = 12 * 3600
 REMEMBER_SECONDS = 90 * 24 * 3600
 
 
-def server(port: int, api_url: str, jwt_secret: str, on_sale: dict[str, list[int]]) -> ThreadingHTTPServer:
-    """`on_sale` has the ids of the "drops", and of the "extras": items that a buyer can add to an order."""
+def server(port: int, api_url: str, jwt_secret: str, on_sale: dict[str, Any]) -> ThreadingHTTPServer:
+    """`on_sale` has the ids of the "drops" and of the "extras" that go with them, and the "countries" to ship to."""
 
     class Handler(SimpleHTTPRequestHandler):
         def __init__(self, *arguments: Any) -> None:

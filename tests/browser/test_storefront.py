@@ -15,6 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sandbox.embedded.ports import free_port
+from sandbox.stripe_stand_in import cards
 from tests.browser.conftest import WAIT_MS
 from tests.harness import wait_until
 from tests.listeners import EventReceiver
@@ -62,7 +63,7 @@ def shop(module_system, receiver):
     )
     system.storefront = url
     system.put_item(SOCKS, name="Socks", price="12.00", shipping="2.90", stock=100)
-    on_sale = {"drops": [new_drop(system, name="Current")], "extras": [SOCKS]}
+    on_sale = {"drops": [new_drop(system, name="Current")], "extras": [SOCKS], "countries": ["DE"]}
     with runpy.run_path(str(SHOP))["server"](port, system.url, SECRET, on_sale) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield system
@@ -130,6 +131,16 @@ class Buyer:
         self.press("Pay")
         self.sees("yours", "It's yours")
 
+    def save_card(self, number, button="Save a card"):
+        self.press(button)
+        self.tab.get_by_label("Card number").fill(number)
+        self.press("Save card")
+        self.sees("offer", f"ending in {number[-4:]}")
+
+    def fill_in_address(self):
+        for label in ("Name", "Address", "Postal code", "City"):
+            self.tab.get_by_role("textbox", name=label).fill("somewhere")
+
     def check_draw(self):
         if not self.tab.locator("#seed").is_visible():
             self.tab_to(self.tab.get_by_text("Is the draw fair?"))
@@ -185,6 +196,35 @@ def test_a_winner_pays_a_loser_is_told_and_anyone_can_check_the_draw(shop, buyer
         last.tab.route("**/draw?*", lambda route, _, answer=answer: route.fulfill(**answer))
         last.check_draw()
         last.sees("verdict", fault)
+    shop.assert_balanced()
+
+
+def test_saved_cards_are_charged_as_told_a_shared_one_is_refused_and_a_declined_winner_keeps_the_pair(shop, buyer):
+    drop = new_raffle(shop, stock=2, shipping="4.90", requiresCard=True)
+    ann, bob = buyer(drop), buyer(drop)
+    for entrant in (ann, bob):
+        entrant.sees("offer", "First save a card", "If you win", "we charge $104.90 to your card at once")
+        entrant.choose_the_other_size()
+        entrant.save_card(cards.PAYS)
+        entrant.fill_in_address()
+        entrant.press("Enter the raffle")
+        ann.sees("yours", "EU 42", "You're in the draw", "we charge $104.90 to your Visa ending in 4242 at once")
+    bob.sees("trouble", "Someone else has already entered with this card")
+    bob.save_card(cards.DECLINED_LATER, "Use another card")
+    bob.fill_in_address()
+    bob.press("Enter the raffle")
+    bob.sees("yours", "You're in the draw", "ending in 0341")
+
+    change(shop, drop + 42, startsAt=in_seconds(0.2))
+    ann.sees("yours", "It's yours", "Total$104.90")
+    bob.sees(
+        "yours", "You won, but you still have to pay", "Your bank declined your Visa ending in 0341", "left to pay"
+    )
+    bob.press("Pay now")
+    bob.pay()
+    held = shop.stripe.account.held()
+    paid = [(held[order["orderSn"]], order["shipTo"]["country"]) for order in orders_of(shop, drop + 42)]
+    assert paid == [(10490, "DE")] * 2
     shop.assert_balanced()
 
 

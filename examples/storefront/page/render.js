@@ -41,6 +41,10 @@ export function render(page, { busy, buyer, drops, drop, drawCheck }, now) {
     Object.assign($("input", node), { value: id, checked });
     write($("span", node), label);
   });
+  $("#address").hidden = !page.offer.countries?.length;
+  list($("#address select"), "#option", page.offer.countries ?? [], (code) => code, (option, code) => {
+    write(Object.assign(option, { value: code }), new Intl.DisplayNames("en", { type: "region" }).of(code));
+  });
   list($("#offer"), "#card", [page.offer], () => "offer", (node, card) => renderCard(node, card, busy, now));
   list($("#yours"), "#card", page.cards, ({ id }) => id, (node, card) => renderCard(node, card, busy, now));
   renderDraw(page.draw, drawCheck);

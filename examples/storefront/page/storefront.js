@@ -1,15 +1,17 @@
 // Keeps a copy of what Seckill knows, and carries out what the buyer asks for.
 
-import { becomeAnotherBuyer, post, read, readPublic, session, sleep } from "./api.js";
+import { becomeAnotherBuyer, post, read, readPublic, Refusal, session, sleep } from "./api.js";
 import { checkDraw } from "./draw.js";
 import { render } from "./render.js";
 import { fingerprint, view } from "./view.js";
 
 const POLL_SECONDS = 2;
+const CARD_PAGE_SECONDS = 8;
 const DOUBLE_CLICK_SECONDS = 0.6; // Buttons rest this long after an action, so that a second click hits nothing.
 
 const address = new URLSearchParams(location.search);
-const state = { drops: [], extras: [], orders: [], entries: [], added: new Set(), busy: false, backFromCheckout: address.get("order") };
+const state = { drops: [], extras: [], orders: [], entries: [], savedCards: [], added: new Set(), busy: false, backFromCheckout: address.get("order") };
+const addressForm = document.querySelector("#address");
 let page;
 let clockError = 0;
 let wake = () => {};
@@ -48,8 +50,8 @@ async function readDrop([first]) {
 }
 
 async function refresh() {
-  const { drops, extras, buyer } = await session();
-  state.buyer = buyer;
+  const { drops, extras, buyer, countries = [] } = await session();
+  Object.assign(state, { buyer, countries });
   if (!state.drops.length) state.drops = await Promise.all(drops.map((id) => readPublic(`drops/${id}`)));
   const unlessUnlisted = (error) => (error.problem ? [] : Promise.reject(error));
   const onOffer = await Promise.all(extras.map((id) => readPublic(`goods/${id}`).catch(unlessUnlisted)));
@@ -58,10 +60,13 @@ async function refresh() {
   if (drop.items.length) clockError = Date.parse(drop.items[0].serverTime) - Date.now();
   const entries = await read("entries");
   const orders = await read("orders");
-  Object.assign(state, { drop, extras: onOffer.flat() });
+  const needsCard = [...drop.items, ...onOffer.flat()].some(({ requiresCard }) => requiresCard);
+  // Cards live with payments. While that is away, the rest of the page still moves on.
+  const cards = needsCard && (await read(`users/${buyer}/cards`).catch(() => null));
+  Object.assign(state, { drop, extras: onOffer.flat(), savedCards: cards?.items ?? state.savedCards });
   keep([...entries.items, ...orders.items]);
   const newest = [...state.entries, ...state.orders].find(({ metadata }) => metadata?.drop === String(drop.id));
-  state.chosen ??= Number(newest?.metadata.size ?? 0);
+  state.chosen ??= Number(sessionStorage[`size${drop.id}`] ?? newest?.metadata.size ?? 0);
 }
 
 // While an order is on its way, Seckill holds this read and answers as soon as the order moves on.
@@ -83,26 +88,39 @@ async function follow() {
 // Acting
 
 // Seckill never reads an order's metadata. view.js and draw.js do.
-function metadataOf(items) {
-  const [{ id, drawCommitment, startsAt }] = items;
+function detailsOf(items) {
+  const [{ id, drawCommitment, startsAt, currency }] = items;
   const metadata = { drop: String(state.drop.id), size: String(id) };
   if (drawCommitment && Date.now() + clockError < Date.parse(startsAt)) metadata.commitment = drawCommitment;
   for (const item of items) metadata[`name${item.id}`] = item.name;
-  return metadata;
+  const { paysWith, countries } = page.offer;
+  if (!paysWith) return { metadata };
+  const shipTo = countries.length ? Object.fromEntries(new FormData(addressForm)) : undefined;
+  return { metadata: { ...metadata, card: paysWith.name, currency }, cardToken: paysWith.token, shipTo };
 }
 
 // Each gives the path and body of its request. `id` is that of the order or entry whose button was pressed.
 const requests = {
-  buy: () => ["orders", { lineItems: page.offer.items.map(({ id }) => ({ goodsId: id, quantity: 1 })), metadata: metadataOf(page.offer.items) }],
-  enter: () => ["entries", { goodsId: page.size.id, metadata: metadataOf([page.size]) }],
+  buy: () => ["orders", { lineItems: page.offer.items.map(({ id }) => ({ goodsId: id, quantity: 1 })), ...detailsOf(page.offer.items) }],
+  enter: () => ["entries", { goodsId: page.size.id, ...detailsOf([page.size]) }],
   cancelEntry: (id) => [`entries/${id}/cancel`],
   cancelOrder: (id) => [`orders/${id}/cancel`],
   payAgain: (id) => [`orders/${id}/pay`],
+  saveCard: () => [`users/${state.buyer}/cards`],
 };
+
+// The provider's page takes the card's number, and sends the buyer back here.
+async function goToSave({ cardId }) {
+  sessionStorage[`size${state.drop.id}`] = page.size.id;
+  const { setupUrl } = await read(`users/${state.buyer}/cards/${cardId}?wait=${CARD_PAGE_SECONDS}`);
+  if (!setupUrl) throw new Refusal({ detail: "The page for your card is not ready. Try again in a moment." });
+  location.assign(setupUrl);
+}
 
 async function act(action, id) {
   if (state.busy) return;
   if (action === "checkOut") return location.assign(state.orders.find(({ orderSn }) => orderSn === id).paymentUrl);
+  if (["buy", "enter"].includes(action) && !addressForm.hidden && !addressForm.reportValidity()) return;
   const [path, body] = requests[action](id);
   const attempt = { request: JSON.stringify([path, body]), fingerprint: fingerprint(state) };
   // Trying again after a lost answer must not make a second order, so it uses the same key.
@@ -112,7 +130,8 @@ async function act(action, id) {
   show();
   try {
     const answer = await post(path, body, attempt.key);
-    keep([answer]);
+    if (answer.cardId) await goToSave(answer);
+    else keep([answer]);
     show();
     document.querySelector(`#yours [data-key="${answer.entryId ?? answer.orderSn}"] h2`)?.focus();
   } catch (error) {
@@ -129,6 +148,7 @@ document.addEventListener("click", ({ target }) => {
 });
 
 document.addEventListener("change", ({ target }) => {
+  if (target.form === addressForm) return;
   const id = Number(target.value);
   if (target.name === "size") state.chosen = id;
   else state.added[target.checked ? "add" : "delete"](id);

@@ -82,23 +82,52 @@ function offer(shop) {
   }
   if (early) {
     const detail = "Being early is no advantage: every entry has the same chance.";
-    return { headline: "The raffle is open", detail, clock: [size.startsAt, "to the draw"], buttons: [["Enter the raffle", "enter"]] };
+    const open = { headline: "The raffle is open", detail, clock: [size.startsAt, "to the draw"], buttons: [["Enter the raffle", "enter"]] };
+    return withCard(open, [size], WHEN.draw, shop);
   }
   const headline = size.line === "raffle" ? "Entries for the draw have closed" : "Sold out for now";
-  return { headline, detail: "Whatever comes back goes to the next in line.", buttons: [["Join the line", "enter"]] };
+  return withCard({ headline, detail: "Whatever comes back goes to the next in line.", buttons: [["Join the line", "enter"]] }, [size], WHEN.line, shop);
 }
 
-function cart({ size, extras, added }) {
+const shippingOf = (items) => Math.max(...items.map((item) => cents(item.shipping)));
+const totalOf = (items) => items.reduce((sum, item) => sum + cents(item.price), shippingOf(items));
+
+function cart(shop) {
+  const { size, extras, added } = shop;
   const onSale = extras.filter(({ stock, paused }) => stock && !paused);
   const items = [size, ...onSale.filter(({ id }) => added.has(id))];
-  const shipping = Math.max(...items.map((item) => cents(item.shipping)));
-  const total = items.reduce((sum, item) => sum + cents(item.price), shipping);
-  return {
+  const held = items.some(({ requiresCard }) => requiresCard) ? "" : " We hold your order while you pay.";
+  const offer = {
     headline: "On sale now",
-    detail: `${money(total, size.currency)} in all${shipping ? ", with shipping" : ""}. We hold your order while you pay.`,
+    detail: `${money(totalOf(items), size.currency)} in all${shippingOf(items) ? ", with shipping" : ""}.${held}`,
     items,
     extras: onSale.map(({ id, name, price }) => ({ id, label: `Add ${name} for ${money(cents(price), size.currency)}`, checked: added.has(id) })),
     buttons: [["Buy now", "buy"]],
+  };
+  return withCard(offer, items, WHEN.order, shop);
+}
+
+// A saved card is charged while its buyer is away, so they must read beforehand how much, and when.
+const WHEN = { draw: "If you win, or your turn comes after the draw", line: "If your turn comes", order: "When you buy" };
+const charge = (when, amount, cardName) => `${when}, we charge ${amount} to your ${cardName} at once.`;
+
+function withCard(offer, items, when, { savedCards, countries }) {
+  if (!items.some(({ requiresCard }) => requiresCard)) return offer;
+  const amount = money(totalOf(items), items[0].currency);
+  const card = savedCards.find(({ status }) => status === "saved"); // The newest comes first.
+  const news = { awaiting_buyer: "If you have just saved a card, it shows here in a moment. ", failed: "Your last card was not saved. " };
+  const lead = (news[savedCards[0]?.status] ?? "") + offer.detail;
+  if (!card) {
+    return { ...offer, detail: `${lead} First save a card, which costs nothing. ${charge(when, amount, "card")}`, buttons: [["Save a card", "saveCard"]] };
+  }
+  const name = `${card.brand[0].toUpperCase()}${card.brand.slice(1)} ending in ${card.last4}`;
+  return {
+    ...offer,
+    detail: `${lead} ${charge(when, amount, name)}`,
+    buttons: [...offer.buttons, ["Use another card", "saveCard"]],
+    paysWith: { token: card.cardToken, name },
+    // No checkout page will ask for the address.
+    countries: items.some(({ shipping }) => shipping !== null) ? countries : [],
   };
 }
 
@@ -135,25 +164,38 @@ function orderCard(order, shop) {
   return { id: order.orderSn, createdAt: order.createdAt, label, rows, ...orderState(order, shop, format) };
 }
 
+const DECLINES = {
+  card_declined: (card) => `Your bank declined your ${card}.`,
+  authentication_required: (card) => `Your bank wants you to confirm a payment with your ${card} yourself.`,
+  card_removed: (card) => `Your ${card} is no longer saved.`,
+};
+
 function orderState(order, shop, format) {
   const held = { clock: [order.closeAt, "left to pay"] };
   const giveUp = ["Give it up", "cancelOrder"];
   const ranOutAt = (time) => time >= Date.parse(order.closeAt);
+  const entry = shop.entries.find(({ orderSn }) => orderSn === order.orderSn);
+  const won = !entry ? "Reserved" : wasInDraw(entry) ? "You won" : "It's your turn";
+  const savedCard = order.metadata?.card;
   switch (order.status) {
     case "pending":
+      // Only the first attempt uses the saved card.
+      if (savedCard && order.version === 1) return { good: true, headline: won, detail: `One moment: we are charging your ${savedCard}.` };
       return { headline: "Reserved", detail: "One moment: we are preparing your payment." };
     case "awaiting_buyer": {
       if (ranOutAt(shop.now) || !order.paymentUrl) {
         return { headline: "Your time to pay ran out", detail: "One moment: we are checking whether your payment arrived." };
       }
-      const entry = shop.entries.find(({ orderSn }) => orderSn === order.orderSn);
-      const headline = !entry ? "Reserved" : wasInDraw(entry) ? "You won" : "It's your turn";
       const justPaid = order.orderSn === shop.backFromCheckout ? "If you have just paid, this page confirms it in a moment. " : "";
       const detail = `${justPaid}Pay before the time runs out, or it goes to someone else.`;
-      return { ...held, good: true, headline, detail, buttons: [["Go to checkout", "checkOut"], giveUp] };
+      return { ...held, good: true, headline: won, detail, buttons: [["Go to checkout", "checkOut"], giveUp] };
     }
     case "pay_failed": {
       if (ranOutAt(shop.now)) return { headline: "Your time to pay ran out", detail: "You were not charged." };
+      if (savedCard && DECLINES[order.failureReason]) {
+        const detail = `${DECLINES[order.failureReason](savedCard)} You were not charged. To keep your order, pay before the time runs out, with any card.`;
+        return { ...held, headline: `${won}, but you still have to pay`, detail, buttons: [["Pay now", "payAgain"], giveUp] };
+      }
       const headline = order.failureReason === "checkout_expired" ? "Your checkout page expired" : "The payment failed";
       return { ...held, headline, detail: "You were not charged, and we still hold your order.", buttons: [["Pay again", "payAgain"], giveUp] };
     }
@@ -229,17 +271,20 @@ function entryState(entry, item, now) {
       return { headline: drawn ? "You did not win" : "Your turn did not come", detail: "The sale has ended, and you were not charged." };
   }
   const buttons = [["Withdraw", "cancelEntry"]];
+  const savedCard = entry.metadata?.card;
+  const amount = money(entry.quantity * cents(entry.price) + cents(entry.shipping), item?.currency ?? entry.metadata?.currency);
+  const thenWeCharge = (when) => (savedCard ? ` ${charge(when, amount, savedCard)}` : "");
   if (entry.position === null) {
     return now < Date.parse(item?.startsAt)
-      ? { headline: "You're in the draw", detail: "This page shows the result.", clock: [item.startsAt, "to the draw"], buttons }
-      : { headline: "You're in the draw", detail: "This page shows the result as soon as it is drawn.", buttons };
+      ? { headline: "You're in the draw", detail: `This page shows the result.${thenWeCharge(WHEN.draw)}`, clock: [item.startsAt, "to the draw"], buttons }
+      : { headline: "You're in the draw", detail: `This page shows the result as soon as it is drawn.${thenWeCharge(WHEN.draw)}`, buttons };
   }
   if (item?.stock > entry.ahead) {
     const detail = item.paused ? "The sale is paused. You keep your place." : "One moment: we are making your order.";
-    return { headline: "Your turn is close", detail, buttons };
+    return { headline: "Your turn is close", detail: detail + thenWeCharge(WHEN.line), buttons };
   }
   const place = entry.ahead ? `${entry.ahead.toLocaleString()} ahead of you in line` : "You're next in line";
-  const detail = "If someone does not pay, the line moves up, so keep this page open.";
+  const detail = `If someone does not pay, the line moves up${savedCard ? "" : ", so keep this page open"}.${thenWeCharge(WHEN.line)}`;
   return drawn ? { headline: "You did not win", detail: `${place}. ${detail}`, buttons } : { headline: place, detail, buttons };
 }
 
@@ -253,6 +298,7 @@ function trouble(shop) {
   if (failure?.fingerprint === fingerprint(shop)) {
     if (!failure.problem) return "We could not confirm that. If it went through, it appears here shortly. Trying again is safe.";
     const { code, goodsId, detail } = failure.problem;
+    if (code === "duplicate_entry") return "Someone else has already entered with this card. Each card can enter once, so use another.";
     return code === "sold_out" ? `${nameOf(goodsId ?? shop.size.id, {}, shop)} has just sold out. Nothing was ordered.` : detail;
   }
   if (shop.outage?.problem) return shop.outage.problem.detail;
