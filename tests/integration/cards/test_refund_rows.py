@@ -15,6 +15,7 @@ from payments.cards import calls, due, provider_state
 from payments.models import Checkout, ProviderCall, Refund, TranType
 from payments.providers import provider
 from sandbox.stripe_stand_in import Outage
+from tests.integration import by_hand
 from tests.integration.by_hand import adjust, order
 
 SHOP = Caller(None)
