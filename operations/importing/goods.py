@@ -97,6 +97,10 @@ class GoodsImport(FileImport):
         if not items:
             raise BadFile(*left_out[:MAX_FAULTS])
 
+        paused = [change.id for change in changes if change.term == "paused"]
+        if paused and approval and not approval.staff.has_perm("orders.pause_goods"):
+            raise BadFile(f"You have no permission to pause or resume an item, as this would: {_in_ranges(paused)}.")
+
         # Changes other than those that were approved, as when someone has edited an item since, are only shown.
         dry_run = dry_run or (approval is not None and approval.changes != digest(changes))
         if not dry_run:

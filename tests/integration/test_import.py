@@ -209,6 +209,14 @@ def upload(client, page, content, button, **fields):
     return client.post(reverse(page), {"file": file, button: "on", **fields}, follow=True)
 
 
+def test_a_file_pauses_an_item_only_for_staff_who_may_pause(databases):
+    catalog.save_item(1, {"name": "Mill", "price": Decimal(9)}, 5)
+    content, editing = "id,name,price,stock,paused\n1,Mill,9,5,yes\n", ["orders.add_goods", "orders.change_goods"]
+    refusal = "no permission to pause"
+    assert refusal in upload(staff_with(*editing), "import-goods", content, "import").text
+    assert refusal not in upload(staff_with(*editing, "orders.pause_goods"), "import-goods", content, "import").text
+
+
 @pytest.mark.parametrize(
     ("page", "content", "model", "needed", "too_little"),
     [
