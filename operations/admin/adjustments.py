@@ -175,5 +175,6 @@ def _as_done(outcome: adjusting.Adjusted, form: OrderForm) -> str:
 def _explain(refusal: Refusal) -> str:
     if refusal.code == Code.IDEMPOTENCY_KEY_REUSED:
         return CHANGED_MEANWHILE
-    item = Goods.objects.filter(id=refusal.facts.get("goodsId")).first()
+    goods_id = refusal.facts.get("goodsId")
+    item = Goods.objects.filter(id=goods_id).first() if isinstance(goods_id, int) else None
     return f"{item.name}: {refusal.detail}" if item else refusal.detail
