@@ -120,7 +120,7 @@ def _add_the_whole_refund(model: Any, checkout: Any, rows: list[Any]) -> None:
         rows.append(row)
 
 
-def _made_by_our_calls(checkout: Any, rows: list[Any], left: Decimal) -> list[Any]:
+def _made_by_our_calls(checkout: Any, rows: list[Any], left: Decimal | int) -> list[Any]:
     """A whole refund had no id, so this is a guess. It decides who is said to have made a refund, and moves no money.
 
     Each call took all that was left. So ours are failed ones, and after them the latest that stands if nothing is left.

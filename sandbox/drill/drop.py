@@ -9,15 +9,20 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 from operations.audit.report import Finding
 from orders.line import places
 from orders.models import EntryStatus, OrderStatus
+from sandbox.drill import saved_cards
 from sandbox.drill.comparison import read
+from sandbox.drill.saved_cards import DECLINING
 from sandbox.drill.visits import PATIENCE_SECONDS
 from sandbox.load import shop
 from sandbox.load.client import Connection, Target, share_out
+from sandbox.stripe_stand_in import StandIn
+from sandbox.stripe_stand_in.cards import PAYS
 
 DROP_ID, RAFFLE, WAITLISTS = 1, 11, (12, 13)
 SIZES = (RAFFLE, *WAITLISTS)
@@ -27,6 +32,8 @@ DRAW_AFTER_SECONDS = 20
 TRIES_PER_FAN = 2
 FANS_PER_UNIT = 8  # Of each size.
 SHARE_WHO_NEVER_PAY = 0.3  # Their units go to the next in line.
+SHARE_WITH_A_SAVED_CARD = 0.5  # With cards. It declines if they never pay.
+FIRST_CARD_HOLDER = 10**10
 SHARE_WHO_CANCEL = 0.2
 SHARE_WHO_RETURN = 0.5  # Of those who cancel.
 
@@ -60,6 +67,7 @@ class Try:
     goods_id: int
     cancels: bool
     returns: bool = False
+    card_token: str | None = None
     order_sn: str | None = None
     answers: list[dict[str, Any]] = field(default_factory=list)  # Each is an entry.
     complaint: str | None = None
@@ -83,6 +91,12 @@ class Drop:
             for user_id in user_ids
             for number in range(TRIES_PER_FAN)
         ]
+        self._cards = {
+            user_id: saved_cards.number_like(PAYS if user_id in self.payers else chance.choice(DECLINING), holder)
+            for holder, user_id in enumerate(user_ids, FIRST_CARD_HOLDER)
+            if chance.random() < SHARE_WITH_A_SAVED_CARD
+        }
+        self._tokens: dict[str, asyncio.Task[str | None]] = {}
 
     async def open(self, target: Target) -> None:
         await shop.call(target, "PUT", f"/api/drops/{DROP_ID}", {"name": "Drop", "limitPerUser": 1})
@@ -91,13 +105,18 @@ class Drop:
             line: dict[str, Any] = draw if size == RAFFLE else {"line": "waitlist"}
             await shop.open_item(target, size, name="Size", price=PRICE, stock=self.units, dropId=DROP_ID, **line)
 
-    async def run(self, target: Target, progress: Callable[[], float]) -> None:
+    async def run(self, target: Target, progress: Callable[[], float], stand_in: StandIn | None = None) -> None:
         """Fans come in step with `progress`, which goes from 0 to 1. One fan's tries race each other."""
 
         async def come(connection: Connection, numbered: tuple[int, Try]) -> None:
-            while progress() < numbered[0] / len(self.tries):
+            place, each = numbered
+            while progress() < place / len(self.tries):
                 await asyncio.sleep(0.1)
-            await _try(connection, numbered[1])
+            if stand_in and (number := self._cards.get(user_id := each.user_id)):
+                if user_id not in self._tokens:
+                    self._tokens[user_id] = asyncio.create_task(_save_card(connection, each, stand_in, number))
+                each.card_token = await self._tokens[user_id]
+            await _try(connection, each)
 
         await share_out(enumerate(self.tries), come, [target], CONNECTIONS)
 
@@ -112,6 +131,10 @@ class Drop:
         for user_id, units in bought.items():
             if units > (user_id in self.payers):
                 yield Finding("over_the_limit", user_id, f"{user_id} bought {units} units of the drop")
+        with_a_good_card = {each.user_id for each in self.tries if each.card_token} & self.payers
+        for order_sn, (user_id, _, status) in orders.items():
+            if user_id in with_a_good_card and status != OrderStatus.PAID:
+                yield Finding("wrong_outcome", order_sn, f"the card of {user_id} was not charged for order {order_sn}")
         for size, counted, seed, entries_hash in read(env, "orders", READ_SIZES):
             if not sold[size] == counted <= self.units:
                 yield Finding(
@@ -185,19 +208,31 @@ def _sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+async def _ask(
+    connection: Connection, each: Try, method: str, path: str, body: object = None, *fair_refusals: str, key: str = ""
+) -> dict[str, Any]:
+    request = connection.target.encode(method, path, body, key=key or each.key)
+    exchange = await connection.send_until_answered(request, time.monotonic() + PATIENCE_SECONDS)
+    document = exchange.reply.json() if exchange.reply else {"code": exchange.trouble}
+    if document.get("code") not in (None, *fair_refusals):
+        each.complaint = f"got {document['code']} for {method} {path}"
+    elif "code" not in document and path.startswith("/api/entries"):
+        each.answers.append(document)
+    return document
+
+
+async def _save_card(connection: Connection, each: Try, stand_in: StandIn, number: str) -> str | None:
+    try:
+        return await saved_cards.save(partial(_ask, connection, each), stand_in, each.user_id, number)
+    except saved_cards.CardLost as error:
+        each.complaint = str(error)
+        return None
+
+
 async def _try(connection: Connection, each: Try) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-
-    async def post(path: str, body: object, *fair_refusals: str, key: str = each.key) -> dict[str, Any]:
-        exchange = await connection.send_until_answered(connection.target.encode("POST", path, body, key=key), deadline)
-        document = exchange.reply.json() if exchange.reply else {"code": exchange.trouble}
-        if document.get("code") not in (None, *fair_refusals):
-            each.complaint = f"got {document['code']} for POST {path}"
-        elif "code" not in document and path.startswith("/api/entries"):
-            each.answers.append(document)
-        return document
-
+    post = partial(_ask, connection, each, "POST")
     wanted = {"goodsId": each.goods_id, "userId": each.user_id}
+    wanted |= {"cardToken": each.card_token} if each.card_token else {}
     no_unit = ("sold_out", "entry_required", "sale_not_started")
     order = await post("/api/orders", wanted, "limit_reached", *no_unit)
     each.order_sn = order.get("orderSn")

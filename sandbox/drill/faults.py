@@ -15,7 +15,7 @@ from sandbox.drill import records
 from sandbox.drill.comparison import read
 from sandbox.drill.deployment import Deployment
 from sandbox.drill.plan import Habit
-from sandbox.drill.visits import Visit
+from sandbox.drill.visits import Visit, payments_by_order
 from sandbox.embedded.proxy import Proxy
 from sandbox.embedded.servers import MAIN_NAMESPACE
 from sandbox.stripe_stand_in import Outage
@@ -24,7 +24,7 @@ OUTAGE_SECONDS, LONGEST_OUTAGE_SECONDS = 2, 45
 CALLS_IN_AN_OUTAGE = 12
 LATE_SECONDS = 4  # After an outage, until the provider does what it put off. Calls are tried again before that.
 UNSEEN_REFUNDS = 3
-READ_PAYMENTS = f"SELECT order_sn::text, payment_ref FROM orders WHERE status = {OrderStatus.PAID}"
+READ_PAID = f"SELECT order_sn::text FROM orders WHERE status = {OrderStatus.PAID}"
 TERMINATE_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
 DIRECTIONS = {"to": (True, False), "from": (False, True), "to and from": (True, True)}
 
@@ -134,21 +134,21 @@ def fail_refunds_unseen(system: Deployment, chance: Random) -> str:
     assert system.stand_in is not None
     account, env = system.stand_in.account, system.stack.env
 
-    def paid() -> list[tuple[Visit, str]]:
-        payments = dict(read(env, "orders", READ_PAYMENTS))
+    def paid() -> list[Visit]:
+        order_sns = {order_sn for (order_sn,) in read(env, "orders", READ_PAID)}
         done = (visit for visit in system.visits if visit.over and visit.buyer.habit is Habit.PAYS)
-        return [(visit, payments[visit.order_sn]) for visit in done if visit.order_sn in payments][:UNSEEN_REFUNDS]
+        return [visit for visit in done if visit.order_sn in order_sns][:UNSEEN_REFUNDS]
 
     def have_all(status: str) -> bool:
         stored = read(env, "payments", f"SELECT provider_ref FROM refund WHERE status = '{status}'")
         return {ref for (ref,) in stored} >= {*refunds}
 
     _wait_for(paid)
-    chosen = paid()
+    chosen, payments = paid(), payments_by_order(system.stand_in)
     system.servers.broker.kill()
-    for visit, _ in chosen:
+    for visit in chosen:
         visit.buyer, visit.may_end = visit.buyer._replace(habit=Habit.REFUNDED_AT_THE_PROVIDER), {"refunded"}
-    refunds = [account.refund(payment)["id"] for _, payment in chosen]
+    refunds = [account.refund(payments[visit.order_sn])["id"] for visit in chosen]
     _wait_for(lambda: have_all("succeeded"))
     for refund in refunds:
         account.update_refund(refund, "failed")

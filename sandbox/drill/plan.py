@@ -6,9 +6,14 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import NamedTuple
 
+from sandbox.drill.saved_cards import DECLINING, number_like
+from sandbox.stripe_stand_in.cards import PAYS
+
 CENT = Decimal("0.01")
 MOST_UNITS = 3  # Of one item in one order.
 SHARE_OF_CARTS = 0.2
+SHARE_WITH_A_SAVED_CARD = 0.3
+SHARE_OF_CARDS_THAT_DECLINE = 0.2
 SHARE_OF_MEMBERS = 0.1
 MEMBERS_PAY = Decimal("0.9")  # Of each item's price.
 ORDERS_PER_CONTENDER = 20
@@ -78,6 +83,7 @@ CARD_HABITS = _EITHER_WAY | {
     Habit.CHARGES_BACK: 1,
 }
 KEEP_THE_GOODS = {Habit.IS_REFUNDED, Habit.REFUNDED_AT_THE_PROVIDER}  # Although they are refunded.
+NEED_A_PAGE = {Habit.WALKS_AWAY, Habit.PAYS_AT_THE_DEADLINE, Habit.PAYS_TOO_LATE}  # So their saved cards decline.
 SHORT_OF_A_CENT = {Habit.LACKS_A_CENT, Habit.GIVES_UP, Habit.TOPS_UP, Habit.PAYS_AGAIN}
 
 
@@ -96,6 +102,7 @@ class Buyer(NamedTuple):
     wants: dict[Item, int]  # Units, in the order in which the request lists them.
     habit: Habit
     is_member: bool = False  # The shop gives them a discount, and lets them order early.
+    card: str | None = None  # The number of the card that they save first.
 
     def price_of(self, item: Item) -> Decimal:
         return (item.price * MEMBERS_PAY).quantize(CENT) if self.is_member else item.price
@@ -141,9 +148,18 @@ def draw_plan(seed: int, orders: int, probes: int, cards: bool = False) -> Plan:
             items = [presale if item == hot else item for item in items]
         wants = {item: chance.randint(1, MOST_UNITS) for item in items}
         buyers.append(Buyer(f"order-{number}", user_id, wants, habit, is_member))
+    if cards:
+        buyers = [buyer._replace(card=_card(number, buyer.habit, chance)) for number, buyer in enumerate(buyers)]
     probing = [Buyer(f"probe-{number}", f"probe-{number}", {hot: 1}, Habit.PAYS) for number in range(probes)]
     items = [hot, cheap, scarce, extra, presale, Item(OTHER_SIZE, Decimal("95.00"), plenty, shipping=Decimal("4.90"))]
     return Plan(items, buyers, probing, {} if cards else _balances(buyers + probing, chance), cards)
+
+
+def _card(holder: int, habit: Habit, chance: random.Random) -> str | None:
+    if chance.random() >= SHARE_WITH_A_SAVED_CARD:
+        return None
+    declines = habit in NEED_A_PAGE or chance.random() < SHARE_OF_CARDS_THAT_DECLINE
+    return number_like(chance.choice(DECLINING) if declines else PAYS, holder)
 
 
 def _balances(buyers: list[Buyer], chance: random.Random) -> dict[str, Decimal]:

@@ -33,8 +33,9 @@ MESSAGES = f"""
     SELECT business_type, content FROM (
         SELECT id, business_type, content FROM local_message WHERE business_type IN {tuple(QUEUE_OF)}
         UNION ALL
-        SELECT shared_message_id, '{kinds.PAY}', to_jsonb(record)
-        FROM orders AS o, LATERAL (SELECT {kinds.MONEY}, 1 AS attempt) AS record WHERE shared_message_id IS NOT NULL
+        SELECT shared_message_id, '{kinds.PAY}', jsonb_strip_nulls(to_jsonb(record))
+        FROM orders AS o, LATERAL (SELECT {kinds.MONEY}, 1 AS attempt, o.card_id AS "cardId") AS record
+        WHERE shared_message_id IS NOT NULL
     ) AS sent
 """
 # Reports on refunds and disputes are not stored as such. A repeated refund request brings one.

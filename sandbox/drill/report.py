@@ -41,6 +41,11 @@ def sale_lines(sale: Sale, stand_in: StandIn | None) -> Iterator[str]:
         held = stand_in.account.held()
         webhooks = ", ".join(f"{count} {fate}" for fate, count in stand_in.webhooks.counts.items())
         yield f"provider: holds {Decimal(sum(held.values())).scaleb(-2)} for {len(held)} orders; webhooks: {webhooks}"
+        charges = Counter(
+            e["status"] for e in stand_in.account.objects["payment_intent"].values() if "_off_session" in e
+        )
+        saved = len(stand_in.account.chargeable_cards())
+        yield f"saved cards: {saved}, with {charges['succeeded']} charges made and {charges['canceled']} called off"
 
 
 def audit_lines(audit: dict[str, Any]) -> Iterator[str]:

@@ -52,7 +52,7 @@ class Sale:
         await self.buyers.open_items()
         await self._drop.open(self._target)
         crowd = asyncio.create_task(self.buyers.run())
-        fans = asyncio.create_task(self._drop.run(self._target, lambda: self.buyers.admitted / len(self._plan.buyers)))
+        fans = asyncio.create_task(self._drop.run(self._target, self._progress, self._system.stand_in))
         paying = asyncio.create_task(self._pay_for_fans())
         try:
             with EventCopy(self._env) as copy:
@@ -67,6 +67,9 @@ class Sale:
         finally:
             for task in (crowd, fans, paying):
                 task.cancel()
+
+    def _progress(self) -> float:
+        return self.buyers.admitted / len(self._plan.buyers)
 
     async def _pay_for_fans(self) -> None:
         if stand_in := self._system.stand_in:

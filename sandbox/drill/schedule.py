@@ -53,12 +53,18 @@ _HARD = [
     *(_fault(inject, service, needs=[f"{service} database"]) for inject in _OF_A_DATABASE for service in SERVICES),
     _fault(faults.cut_broker_link, needs=["broker"]),
 ]
+# These calls each follow another, so an outage of the whole API would seldom let one be made.
+_OF_ONE_CALL = {
+    "POST refunds": (Outage.ANSWER_LOST, Outage.FAILING_LATE, Outage.FAILING),
+    "POST payment_intents": (Outage.ANSWER_LOST, Outage.FAILING_AFTER),
+    "POST payment_intents/ID/confirm": (Outage.ANSWER_LOST, Outage.FAILING_AFTER, Outage.FAILING_LATE),
+}
 _OF_THE_PROVIDER = [
     *(_fault(faults.disturb_provider, outage, None, needs=["provider"]) for outage in Outage),
-    # A refund starts with a look-up, so an outage of the whole API would never let it get this far.
     *(
-        _fault(faults.disturb_provider, outage, "POST refunds", needs=["provider"])
-        for outage in (Outage.ANSWER_LOST, Outage.FAILING_LATE, Outage.FAILING)
+        _fault(faults.disturb_provider, outage, endpoint, needs=["provider"])
+        for endpoint, outages in _OF_ONE_CALL.items()
+        for outage in outages
     ),
     _fault(faults.fail_refunds_unseen, needs=["provider", "broker", *_DATABASES]),
 ]

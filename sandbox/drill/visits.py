@@ -9,6 +9,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from sandbox.drill import saved_cards
 from sandbox.drill.plan import CENT, KEEP_THE_GOODS, OTHER_SIZE, SHORT_OF_A_CENT, Buyer, Habit
 from sandbox.load import checkout
 from sandbox.load.client import Connection
@@ -46,6 +47,11 @@ class Visit:
         return self.buyer.amount - self.given_back if status == "paid" else Decimal(0)
 
 
+def payments_by_order(stand_in: StandIn) -> dict[str | None, str]:
+    """An order's `paymentRef` will not do: it may come from an answer that the drill has repeated."""
+    return {order_sn: payment for payment, order_sn in stand_in.account.orders_by_payment().items()}
+
+
 class Complaint(Exception):
     pass
 
@@ -58,6 +64,7 @@ class Visitor:
         self._buyer = visit.buyer
         self._connection = connection
         self._deadline = time.monotonic() + PATIENCE_SECONDS
+        self._with_order: Document = {}
 
     async def order(self) -> None:
         buyer, visit = self._buyer, self.visit
@@ -135,7 +142,7 @@ class Visitor:
             {"goodsId": item.id, "quantity": units, "price": str(buyer.price_of(item)) if buyer.is_member else None}
             for item, units in buyer.wants.items()
         ]
-        body = {"userId": buyer.user_id, "early": buyer.is_member}
+        body = {"userId": buyer.user_id, "early": buyer.is_member, **self._with_order}
         body |= {"lineItems": wanted} if wanted[1:] else wanted[0]
         return await self._ask("POST", "/api/orders", body, "sold_out" if any(i.scarce for i in buyer.wants) else None)
 
@@ -189,21 +196,42 @@ class Visitor:
 
 
 class CardVisitor(Visitor):
-    """A buyer who is sent to the provider's page. Whether it took their money decides how the order must end."""
+    """A buyer with a saved card, or at the provider's page. Whether it took their money decides how the order ends."""
 
     def __init__(self, connection: Connection, visit: Visit, stand_in: StandIn) -> None:
         super().__init__(connection, visit)
         self._stand_in = stand_in
+
+    async def order(self) -> None:
+        if number := self._buyer.card:
+            try:
+                token = await saved_cards.save(self._ask, self._stand_in, self._buyer.user_id, number)
+            except saved_cards.CardLost as error:
+                raise self._complaint(str(error)) from None
+            self._with_order = {"cardToken": token} if token else {}
+        await super().order()
 
     async def follow_habit(self) -> None:
         habit, visit = self._buyer.habit, self.visit
         if habit is Habit.CANCELS:
             await super().follow_habit()
             return
+        reason = saved_cards.WHY_DECLINED.get((self._buyer.card or "")[-4:])
+        if self._with_order and not reason:
+            await self.await_status("paid", final=True)
+            if habit is not Habit.PAYS:
+                await self._after_paying(payments_by_order(self._stand_in)[visit.order_sn])
+            return
         visit.may_end = {"closed"}
+        if self._with_order and (await self.await_status("pay_failed", "closed"))["failureReason"] != reason:
+            raise self._complaint(f"was not declined as {reason}")
         if habit is Habit.WALKS_AWAY:
             return
-        order = await self.await_status("awaiting_buyer", "closed")
+        if self._with_order:
+            await self._change("pay", may_be_late=True)
+        order = await self.await_status("awaiting_buyer", "closed", *["pay_failed"] * bool(self._with_order))
+        if order["status"] == "pay_failed":  # A failover took the decline back, so it was too early to pay again.
+            return
         if habit is Habit.PAYS_TOO_LATE:
             await self.await_status("closed", final=True)
             checkout.pay(self._stand_in, order["paymentUrl"], even_if_expired=True)

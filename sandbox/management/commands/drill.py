@@ -20,14 +20,14 @@ class Command(SeckillCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--seed", type=whole_number(0, 2**63), help="decides the buyers and faults (random)")
-        parser.add_argument("--orders", type=whole_number(1, 1_000_000), help="to place (21000, or 4600 by card)")
+        parser.add_argument("--orders", type=whole_number(1, 1_000_000), help="to place (21000, or 5000 by card)")
         parser.add_argument("--faults", type=whole_number(0, 10_000), help="to inject (enough for every kind)")
         parser.add_argument("--cards", action="store_true", help="pay by card, at a stand-in for Stripe that fails too")
         parser.add_argument("--hard", action="store_true", help="overlap the faults, and add database failovers")
         parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep the roles' and servers' logs here")
 
     def handle(self, *args: Any, seed: int | None, logs: Path | None, cards: bool, hard: bool, **options: Any) -> None:
-        orders = options["orders"] or (4600 if cards else 21_000)
+        orders = options["orders"] or (5000 if cards else 21_000)
         faults = len(every_fault(cards=cards, hard=hard)) if options["faults"] is None else options["faults"]
         if orders < faults * FEWEST_ORDERS_PER_FAULT:
             raise CommandError(f"{faults} faults need --orders of at least {faults * FEWEST_ORDERS_PER_FAULT}.")
