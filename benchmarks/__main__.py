@@ -7,9 +7,23 @@ import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from benchmarks import checkout, crowd, curve, disturbances, drain, exports, front, latency, lines, sold_out, throughput
+from benchmarks import (
+    checkout,
+    crowd,
+    curve,
+    disturbances,
+    drain,
+    exports,
+    front,
+    latency,
+    lines,
+    saved_cards,
+    sold_out,
+    throughput,
+)
 from benchmarks.chart import bar_chart, latency_chart
 from benchmarks.sales import Unsound, on_released_code
 from benchmarks.throughput import OLD_ORDERS, Figures, paid_rate
@@ -17,6 +31,11 @@ from sandbox.embedded.servers import Servers, throwaway_servers
 
 CHART = Path(__file__).parents[1] / "docs" / "benchmark.svg"
 LATENCY_CHART = CHART.with_name("latency.svg")
+
+
+def _enter(servers: Servers, seconds: int, *, with_cards: bool, earlier: int) -> Figures:
+    return saved_cards.entry_rate(servers, seconds // 3, earlier * seconds // 30, with_cards=with_cards)
+
 
 # Each takes the servers and the seconds of load.
 RUNS: dict[str, Callable[[Servers, int], Figures]] = {
@@ -55,7 +74,15 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "draw": lambda servers, seconds: lines.draw(servers, seconds // 4, 1_000_000),
     "draw-small": lambda servers, seconds: lines.draw(servers, seconds // 4, 100_000),
     "many-draws": lines.many_draws,
-    "checkout": lambda servers, _: checkout.url_rate(servers),
+    # These have their full size at 30 seconds.
+    "checkout": lambda servers, seconds: checkout.url_rate(servers, 5000 * seconds // 30),
+    "card-raffle": lambda servers, seconds: saved_cards.raffle(servers, 20_000 * seconds // 30, saved=True),
+    "page-raffle": lambda servers, seconds: saved_cards.raffle(servers, 20_000 * seconds // 30, saved=False),
+    **{
+        f"{name}-entries{size}": partial(_enter, with_cards=name == "card", earlier=earlier)
+        for size, earlier in (("", 0), ("-1m", 1_000_000))
+        for name in ("plain", "card")
+    },
     "bad-messages": lambda servers, _: disturbances.bad_messages(servers),
     "snapshot": lambda servers, seconds: disturbances.held_snapshot(servers, 6 * seconds),
     "soak": lambda servers, _: throughput.soak(servers),
@@ -64,6 +91,7 @@ ONCE = {"history", "snapshot", "soak"}  # Filling and auditing millions of rows 
 RELEASED = "released "
 NOT_RELEASED = {
     *("carts", "standby", "checkout", "draw", "draw-small", "many-draws"),
+    *("card-raffle", "page-raffle", "plain-entries", "card-entries", "plain-entries-1m", "card-entries-1m"),
     *("port", "port-curve", "celery-outbox", "jaiminho"),
 }
 
@@ -72,6 +100,8 @@ RATIOS = [
     *((f"{name}: paid/s", "hot: paid/s") for name in ("jwt", "items", "declines", "history", "standby")),
     *((f"{name}: paid/s", "hot: paid/s") for name in ("browsers", "sizes", "long-history", "carts", "events")),
     ("entries: entries/s", "hot: paid/s"),
+    *((f"card-entries{size}: entries/s", f"plain-entries{size}: entries/s") for size in ("", "-1m")),
+    ("page-raffle: s until 90% is sold", "card-raffle: s until 90% is sold"),
     ("draw: entries/s up to the first winner", "entries: entries/s"),
     ("draw: ms to the first winner", "draw-small: ms to the first winner"),
     *(
@@ -103,7 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"default: all of {', '.join(RUNS)}")
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=30, help="of load in a throughput or steady run")
+    parser.add_argument("--seconds", type=int, default=30, help="of load; a card run's size follows it")
     parser.add_argument("--released", action="store_true", help="run the last release too, just before each run")
     options = parser.parse_args()
     if unknown := set(options.runs) - RUNS.keys():

@@ -11,23 +11,24 @@ from sandbox.embedded.servers import Servers
 from sandbox.stripe_stand_in import StandIn
 
 LIMIT, LATENCY_SECONDS = 25, 0.3
-CANCELS = 5
+CANCELS = 5  # And as many orders for another item.
 
 COUNTS = """
     SELECT count(*) FILTER (WHERE status = 0), count(*) FILTER (WHERE failure_reason IS NOT NULL),
         count(*) FILTER (WHERE payment_url IS NOT NULL)
-    FROM orders
+    FROM orders WHERE goods_id = 1
 """
-ONE_AT_CHECKOUT = "SELECT order_sn::text FROM orders WHERE payment_url IS NOT NULL LIMIT 1"
+RESENT = "SELECT coalesce(sum(retry_count), 0) FROM local_message"
+ONE_AT_CHECKOUT = "SELECT order_sn::text FROM orders WHERE payment_url IS NOT NULL AND goods_id = 1 LIMIT 1"
 
 
 def url_rate(servers: Servers, winners: int = 1000) -> Figures:
-    """Timed from the first order until the last has its URL. Meanwhile some buyers at checkout cancel."""
+    """Timed from the first order until the last has its URL. Meanwhile some cancel, and some buy another item."""
     with (
         StandIn(calls_per_second=LIMIT, latency=LATENCY_SECONDS) as stripe,
         sale(servers, stripe.environment()) as running,
     ):
-        running.open(buyers=0, stock=winners)
+        running.open(buyers=0, stock=winners, items=2)
         stripe.notify(running.stack.url)
         running.stack.start()
         wait_until(lambda: stripe.api.calls, "the payments worker's first call")
@@ -46,14 +47,23 @@ def url_rate(servers: Servers, winners: int = 1000) -> Figures:
                     raise Unsound(f"A cancelled order is {ended['status']}.")
                 return time.monotonic() - asked
 
+            def buy_another_item(after_seconds: float) -> float:
+                time.sleep(max(0, started + after_seconds - time.monotonic()))
+                asked = time.monotonic()
+                placed = api.post("/api/orders", json={"goodsId": 2, "userId": f"c{after_seconds}"}).json()
+                if not api.get(f"/api/orders/{placed['orderSn']}?wait=30").json()["paymentUrl"]:
+                    raise Unsound("The buyer of another item had no page within 30 s.")
+                return time.monotonic() - asked
+
             started = time.monotonic()
             with ThreadPoolExecutor(32) as buyers:
                 list(buyers.map(order, range(winners)))
-            with ThreadPoolExecutor(1) as canceller:
-                cancels = canceller.map(cancel, [winners / LIMIT * n / (CANCELS + 1) for n in range(1, CANCELS + 1)])
+            with ThreadPoolExecutor(1) as canceller, ThreadPoolExecutor(1) as bystander:
+                times = [winners / LIMIT * n / (CANCELS + 1) for n in range(1, CANCELS + 1)]
+                cancels, others = canceller.map(cancel, times), bystander.map(buy_another_item, [0, *times[:-1]])
                 wait_until(lambda: not running.row(COUNTS)[0], "every winner's URL")
                 rate = winners / (time.monotonic() - started)
-                slowest_cancel = max(cancels)
+                slowest_cancel, slowest_other = max(cancels), max(others)
         _, declined, at_checkout = running.row(COUNTS)
         if at_checkout + declined != winners - CANCELS:
             raise Unsound(f"Only {at_checkout} of {winners} winners are at checkout.")
@@ -63,4 +73,6 @@ def url_rate(servers: Servers, winners: int = 1000) -> Figures:
             "declined": declined,
             "429s": sum(count for (_, status), count in stripe.api.calls.items() if status == 429),
             "slowest cancel ms": slowest_cancel * 1000,
+            "slowest page for another item ms": slowest_other * 1000,
+            "resent": running.row(RESENT)[0],
         }

@@ -92,7 +92,7 @@ def draw(servers: Servers, seconds: int, entries: int, units: int = 5000) -> Fig
     """From `startsAt` until the winners' orders are committed, while item 2 sells. Then `seconds` of random reads."""
     with sale(servers) as running, ThreadPoolExecutor(1) as background:
         running.open(buyers=2 * units, stock=units, items=2)
-        _fill_the_raffles(running, 1, entries)
+        fill_the_raffles(running, 1, entries)
         running.orders.execute(NAME_THE_WINNERS, {"units": units})
         running.stack.start()
         running.orders.execute(START_SOON)
@@ -118,7 +118,7 @@ def many_draws(servers: Servers, seconds: int, raffles: int = 200, entries: int 
     """Small raffles that start at the same moment. It takes as long as they do, whatever `seconds` is."""
     with sale(servers) as running:
         running.open(buyers=entries + 1, stock=units, items=raffles)
-        _fill_the_raffles(running, raffles, entries)
+        fill_the_raffles(running, raffles, entries)
         running.orders.execute("UPDATE entries SET user_id = replace(user_id, 'e', 'b')")
         running.stack.start()
         running.orders.execute(START_SOON)
@@ -160,7 +160,7 @@ def beside_a_long_history(servers: Servers, seconds: int, orders: int = 100_000)
         }
 
 
-def _fill_the_raffles(running: Sale, raffles: int, entries: int) -> None:
+def fill_the_raffles(running: Sale, raffles: int, entries: int) -> None:
     running.orders.execute(MAKE_A_RAFFLE, {"raffles": raffles})
     running.orders.execute(FILL_THE_RAFFLES, {"entries": entries})
     running.orders.execute(COUNT_THE_ENTRIES, {"entries": entries})

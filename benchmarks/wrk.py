@@ -8,6 +8,7 @@ from typing import NamedTuple
 from benchmarks.logins import ORIGIN
 
 SCRIPT = Path(__file__).with_name("orders.lua")
+STRIDE = 1_000_003  # As in the script.
 
 
 class Load(NamedTuple):
@@ -32,9 +33,10 @@ def order(
     line_items: int = 1,
     keyed: bool = True,
     tokens: Path | None = None,
+    fields: Path | None = None,
 ) -> Load:
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"-s{SCRIPT}"]
     options += [f"-HOrigin: {ORIGIN}"] if tokens else []
-    arguments = [service_key, buyers, items, line_items, "keyed" if keyed else "keyless", *filter(None, [tokens])]
+    arguments = [service_key, buyers, items, line_items, "keyed" if keyed else "keyless", tokens or "", fields or ""]
     output = subprocess.check_output(["wrk", *options, url, "--", *map(str, arguments)], timeout=seconds + 60)
     return Load(**json.loads(output.splitlines()[-1]))

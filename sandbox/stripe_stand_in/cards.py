@@ -69,6 +69,12 @@ class Cards(Charges):
         return self._change(method, "payment_method.detached", customer=None, _detached=True)
 
     @locked
+    def add_card(self, number: str) -> tuple[str, str]:
+        """As if it had been saved long ago. Returns the ids of the PaymentMethod and of its customer."""
+        customer = self._store(new("customer", "cus"))["id"]
+        return self._new_card(number, customer)["id"], customer
+
+    @locked
     def chargeable_cards(self) -> list[Object]:
         return [each for each in self.objects["payment_method"].values() if each["customer"]]
 
