@@ -18,7 +18,7 @@ def show(sale: Sale[Plan], audit: dict[str, Any], console: Console) -> None:
     statuses = Counter(audit["totals"]["orders"])
     reasons = sale.declines
     why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
-    ending = "their buyers left the checkout" if sale.plan.cards else "their decline"
+    ending = "a decline or an abandoned checkout" if sale.plan.cards else "their decline"
     waits = f"median wait {crowd.latency(50) * 1000:,.0f} ms, p99 {crowd.latency(99) * 1000:,.0f} ms"
     # Later orders had to wait for released units, so they would measure the close delay.
     first = sorted(sale.orders, key=lambda order: order["orderSn"])[: sale.plan.units]
@@ -33,7 +33,7 @@ def show(sale: Sale[Plan], audit: dict[str, Any], console: Console) -> None:
         ("Served later", sale.served, "from the waiting list, as units came back"),
         ("Accepted", statuses.total(), "orders"),
         ("Carts", sum(order["goodsId"] is None for order in sale.orders), "of them, with socks and shipping"),
-        ("Paid", statuses["paid"], "by card, at the stand-in provider" * sale.plan.cards),
+        ("Paid", statuses["paid"], "on a pay page or a saved card, at the stand-in provider" * sale.plan.cards),
         ("Declined", reasons.total(), why),
         ("Closed", statuses["closed"], f"{sale.plan.close_delay} s after {ending}, releasing their units"),
         ("Units sold", item["sold"], f"of {sale.plan.units:,}, with {item['stock']:,} left in stock"),

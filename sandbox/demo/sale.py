@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -14,7 +14,7 @@ from sandbox.load import checkout, shop
 from sandbox.load.client import Target
 from sandbox.load.crowd import Crowd, Purchase
 from sandbox.load.sale import Sale
-from sandbox.stripe_stand_in import StandIn
+from sandbox.stripe_stand_in import StandIn, cards
 
 GOODS_ID, SOCKS_ID = 1, 2
 PRICE, SOCKS_PRICE = Decimal("99.00"), Decimal("9.00")
@@ -23,6 +23,7 @@ PROGRESS_SECONDS = 0.1
 # first two walk away from the checkout.
 BALANCES = [None, PRICE - Decimal("0.01"), PRICE, *[Decimal("250.00")] * 17]
 EXTRAS = [None, None, None, SOCKS_ID, None]  # Every fifth buyer has a cart.
+SAVED_CARDS = range(7, 701, 7)  # The buyers who save one before the sale. It declines if they would walk away.
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,19 @@ class Plan:
                 yield _buyer(number), balance
 
     def will_pay(self, order: dict[str, Any]) -> bool:
-        balance = BALANCES[int(order["userId"].rpartition("-")[2]) % len(BALANCES)]
-        return balance is not None and balance >= PRICE
+        return _can_pay(int(order["userId"].rpartition("-")[2]))
 
-    def purchases(self) -> Iterator[Purchase]:
+    def purchases(self, card_tokens: Mapping[int, str]) -> Iterator[Purchase]:
         for number in range(1, self.buyers + 1):
-            yield Purchase(_buyer(number), GOODS_ID, extra_id=EXTRAS[number % len(EXTRAS)])
+            extra_id = EXTRAS[number % len(EXTRAS)]
+            yield Purchase(_buyer(number), GOODS_ID, extra_id=extra_id, card_token=card_tokens.get(number))
 
 
 async def hold_sale(plan: Plan, target: Target, console: Console, stand_in: StandIn | None = None) -> Sale[Plan]:
     await shop.open_item(target, GOODS_ID, name="Limited sneakers", price=PRICE, stock=plan.units, line="waitlist")
     await shop.open_item(target, SOCKS_ID, name="Socks", price=SOCKS_PRICE, stock=plan.buyers, shipping="4.90")
-    crowd = Crowd([target], plan.purchases(), seconds=plan.seconds, connections=plan.connections, join_the_line=True)
+    purchases = plan.purchases(await _save_cards(plan, target, stand_in) if stand_in else {})
+    crowd = Crowd([target], purchases, seconds=plan.seconds, connections=plan.connections, join_the_line=True)
     rush = asyncio.create_task(crowd.run())
     paying = asyncio.create_task(checkout.keep_paying(target, stand_in, plan.will_pay)) if stand_in else None
     try:
@@ -68,6 +70,18 @@ async def hold_sale(plan: Plan, target: Target, console: Console, stand_in: Stan
     served = await shop.list_all(target, "/api/entries", goodsId=GOODS_ID, status="served")
     order_sns = [*(str(outcome.order_sn) for outcome in crowd.accepted()), *(entry["orderSn"] for entry in served)]
     return Sale(plan, crowd, item, await shop.read_orders(target, order_sns, seconds=plan.seconds), len(served))
+
+
+async def _save_cards(plan: Plan, target: Target, stand_in: StandIn) -> dict[int, str]:
+    """Returns their tokens, by buyer. Each card has a number of its own, so that each can enter the waiting list."""
+    numbers = {
+        buyer: f"4{buyer:011}{(cards.PAYS if _can_pay(buyer) else cards.DECLINED_LATER)[-4:]}"
+        for buyer in SAVED_CARDS
+        if buyer <= plan.buyers
+    }
+    async with asyncio.timeout(plan.seconds):
+        saving = (checkout.save_card(target, stand_in, _buyer(buyer), number) for buyer, number in numbers.items())
+        return dict(zip(numbers, await asyncio.gather(*saving), strict=True))
 
 
 async def _watch(
@@ -89,6 +103,10 @@ async def _watch(
             if (rush_was_over and at_rest) or time.monotonic() > deadline:
                 return item
             await asyncio.sleep(PROGRESS_SECONDS)
+
+
+def _can_pay(number: int) -> bool:
+    return (BALANCES[number % len(BALANCES)] or 0) >= PRICE
 
 
 def _buyer(number: int) -> str:

@@ -23,6 +23,7 @@ class Purchase(NamedTuple):
     key: str = ""  # The Idempotency-Key. Left empty, the purchase gets one of its own.
     token: str = ""  # The buyer's JWT. Left empty, the target's service key is used.
     extra_id: int | None = None  # One unit of this item makes the order a cart.
+    card_token: str | None = None
 
 
 class PurchaseResult(NamedTuple):
@@ -97,6 +98,8 @@ class Crowd:
         key = purchase.key or f"{self._key_prefix}-{number}"
         body = {"goodsId": purchase.goods_id, "userId": purchase.user_id, "quantity": purchase.quantity}
         order = _as_cart(purchase) if purchase.extra_id else body
+        if purchase.card_token:
+            order["cardToken"] = body["cardToken"] = purchase.card_token
         request = connection.target.encode("POST", "/api/orders", order, key=key, token=purchase.token)
         exchange = await connection.send_until_answered(request, self.started + self.seconds)
 

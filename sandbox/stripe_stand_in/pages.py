@@ -96,7 +96,8 @@ def _choice(name: str, label: str, labels: Mapping[str, str], entered: Mapping[s
 
 def returned(order_sn: str) -> str:
     """Stands for the shop's own page."""
-    content = format_html("<p>A shop would now read <code>/api/orders/{}?wait=30&until=final</code>.</p>", order_sn)
+    path = f"/api/orders/{order_sn}" if order_sn else "/api/users/{id}/cards/{cardId}"
+    content = format_html("<p>A shop would now read <code>{}?wait=30&until=final</code>.</p>", path)
     return format_html(PAGE, title="Back at the shop", content=content)
 
 

@@ -39,7 +39,8 @@ def test_a_small_card_demo_sells_every_unit_and_balances(terminal):
     done = terminal.run("demo", "--cards", "--buyers=300", "--units=100", "--connections=20", "--close-delay=2")
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert (figure(done.stdout, "Paid"), figure(done.stdout, "Declined")) == (100, 0)
+    assert figure(done.stdout, "Paid") == 100
+    assert f"{figure(done.stdout, 'Declined')} card_declined" in " ".join(done.stdout.split())
     assert figure(done.stdout, "Closed") > 0
     assert terminal.leftovers() == []
 
