@@ -73,7 +73,8 @@ def find(room: Mapping[ProviderCall, int], busy: Collection[object]) -> Work:
 def _note_first_try(rows: Sequence[Checkout | Card]) -> None:
     """A page's expiry counts from this time. It is stored first, because each try of one key must send the same."""
     for model in Checkout, Card:
-        if untried := {row.pk: row for row in rows if isinstance(row, model)}:
+        untried: dict[Any, Checkout | Card] = {row.pk: row for row in rows if isinstance(row, model)}
+        if untried:
             stored = model.objects.filter(pk__in=untried)
             stored.filter(first_tried_at=None).update(first_tried_at=Batch().now)
             for pk, key_number, first_tried_at in stored.values_list("pk", "key_number", "first_tried_at"):

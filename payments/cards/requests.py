@@ -102,7 +102,8 @@ def _card_to_charge(batch: Batch, request: CheckoutRecord) -> UUID | None:
 def _new_checkout(batch: Batch, request: CheckoutRecord) -> Checkout:
     line_items, shipping = _line_items(request)
     pay_within = request.get("payWithinSeconds")
-    goods_id = (request.get("lineItems") or [request])[0].get("goodsId") or 0
+    listed = request.get("lineItems")
+    goods_id = (listed[0] if listed else request).get("goodsId") or 0
     return Checkout(
         order_sn=UUID(request["orderSn"]),
         attempt=request.get("attempt") or 1,

@@ -11,9 +11,10 @@ ORDERS_NAMED = 5
 
 def stranded() -> QuerySet[Checkout]:
     """Open checkouts that these settings cannot finish. Any provider may take those that have recorded none."""
+    is_open = Q(url__isnull=False) | Q(call__in=[ProviderCall.CHARGE, ProviderCall.CLOSE])
     if not takes_cards():
-        return Checkout.objects.filter(Q(url__isnull=False) | Q(call=ProviderCall.OPEN))
-    return Checkout.objects.filter(url__isnull=False, provider__isnull=False).exclude(provider=in_use())
+        return Checkout.objects.filter(is_open | Q(call__in=[ProviderCall.OPEN, ProviderCall.PREPARE]))
+    return Checkout.objects.filter(is_open, provider__isnull=False).exclude(provider=in_use())
 
 
 def require_none_stranded() -> None:

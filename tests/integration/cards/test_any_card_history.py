@@ -14,6 +14,7 @@ from decimal import Decimal
 
 import pytest
 from django.db.models import F
+from django.db.models.functions import Now
 
 from common.messaging.records import encode
 from common.web.tokens import Caller
@@ -21,10 +22,10 @@ from orders import catalog, changes, intake
 from orders.documents import read_orders
 from orders.web.order_refunds import page_of
 from payments import notifications, tasks
-from payments.cards import requests
-from payments.models import Checkout, Refund
+from payments.cards import requests, saved
+from payments.models import Card, CardStatus, Checkout, Refund
 from payments.providers import provider
-from sandbox.stripe_stand_in import Outage
+from sandbox.stripe_stand_in import Outage, cards
 from sandbox.stripe_stand_in.account import ApiError
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand
@@ -79,8 +80,10 @@ class History:
         steps = [each for each in vars(History).values() if hasattr(each, "weight")]
         self.order()
         self.let_all_work()
-        self.buyer(self.one_of(["pays"] * 4 + [None]))
-        self.let_all_work()
+        if self.account.objects["checkout.session"]:
+            self.buyer(self.one_of(["pays"] * 4 + [None]))
+        if self.one_of([True, True, False]):  # Or else a saved card is yet to be charged.
+            self.let_all_work()
         for each in self.random.choices(steps, [each.weight for each in steps], k=STEPS):
             self.told.append(each.__name__)
             with suppress(ApiError, NothingToChoose):
@@ -97,9 +100,26 @@ class History:
     def an_intent(self):
         return self.one_of([charge["payment_intent"] for charge in self.account.objects["charge"].values()])
 
+    def a_saved_card(self, number):
+        ref = "/".join(self.account.add_card(number))
+        return str(Card.objects.create(user_id="ann", status=CardStatus.SAVED, provider_ref=ref, created_at=Now()).pk)
+
     @step(1)
+    def remove_the_cards(self):
+        saved.remove("ann")
+
+    @step(2)
+    def lose_the_answer_to_a_charge(self):
+        self.carry_all()
+        self.api.outage = self.one_of([Outage.FAILING_LATE, Outage.FAILING_AFTER, Outage.FAILING])
+        self.api.outage_at = self.one_of(["POST payment_intents", "POST payment_intents/ID/confirm"])
+        self.shop.call()
+        self.api.outage = self.api.outage_at = None
+
+    @step(2)
     def order(self):
-        placed = intake.place_orders([by_hand.cart("ann", {1: 1})])
+        number = self.one_of([None] * 4 + [cards.PAYS] * 3 + [cards.DECLINED_LATER])
+        placed = intake.place_orders([by_hand.cart("ann", {1: 1}, card_id=number and self.a_saved_card(number))])
         self.orders |= {order["orderSn"]: order for order in placed if isinstance(order, dict)}
 
     @step(4)
@@ -246,6 +266,12 @@ class History:
             outside = sum(Decimal(each["amount"]) for each in refunds if each["source"] == "outside")
             held[order_sn] = int((Decimal(order["netAmount"]) + outside) * 100)
         self.shop.assert_in_order(held={order_sn: cents for order_sn, cents in held.items() if cents})
+        intents = self.account.objects["payment_intent"].values()
+        charged = [
+            each["metadata"]["seckill_order"] for each in intents if each.get("_off_session") and each["latest_charge"]
+        ]
+        assert len(charged) == len(set(charged))
+        assert len(self.account.chargeable_cards()) == Card.objects.filter(status=CardStatus.SAVED).count()
         made = Counter(refund["metadata"].get("seckill_refund") for refund in self.account.objects["refund"].values())
         assert [id for id, times in made.items() if id and times > 1] == []
 
