@@ -144,7 +144,7 @@ def save(every: Collection[Books]) -> set[str]:
     for books in every:
         books.derive()
     changed = [refund for books in every for refund in books.changed.values()]
-    asked = [refund for refund in changed if refund.pk is None and refund.number and not refund.reported]
+    asked = [refund for refund in changed if refund.pk is None and not refund.reported]
     if dropped := [refund.pk for books in every for refund in books.dropped]:
         Refund.objects.filter(pk__in=dropped).delete()
     changing = [field.name for field in Refund._meta.concrete_fields if not field.primary_key]
@@ -153,7 +153,9 @@ def save(every: Collection[Books]) -> set[str]:
         query(ORDERS, STORE_FIGURES, rows=as_json(rows))
 
     finishing.finish_refund_requests({str(b.order.pk): (b.answered_numbers, b.answered_retry) for b in every})
-    writing.write_refund_requests([refund.pk for refund in asked])
+    writing.write_refund_requests([refund.pk for refund in asked if refund.number])
+    # A retry's message is there already if payments has lost that retry in a restore.
+    writing.write(kinds.REFUND_AGAIN, [str(refund.order_sn) for refund in asked if refund.retry], writing.SEND_ANEW)
     # Each time, since a request for the rest is held back until all that was paid outside is booked.
     rests = [refund for books in every for refund in books.unanswered_rests]
     writing.write(kinds.REVERSE, [str(refund.order_sn) for refund in rests if refund.retry == 0])

@@ -22,6 +22,7 @@ from orders.refunds import Books, of_adjustments
 PENDING, SUCCEEDED, FAILED = RefundStatus
 
 _UNASKED = "whole-"  # Begins the key of a whole refund that the shop did not ask for with a row.
+_FROM_A_TOTAL = "total-"
 _SOURCES = {OrderStatus.PAID: RefundSource.PROVIDER, OrderStatus.CLOSED: RefundSource.LATE_PAYMENT}
 
 
@@ -36,15 +37,21 @@ def take_report(books: Books, report: ResultRecord) -> bool:
         books.answered_retry = report.get("retry")
         return is_current and report.get("refundStatus") == SUCCEEDED
 
-    numbered = of_adjustments(books.refunds)
+    before = total(books.refunds, SUCCEEDED)
+    by_number, by_id = of_adjustments(books.refunds), {refund.key: refund for refund in books.refunds if refund.number}
     for told in report.get("refunds") or ():
-        if refund := numbered.get(told["number"] or 0):
+        refund = by_id.get(told["refundId"] or "") if told.get("refundId") else by_number.get(told["number"] or 0)
+        if refund:
             _move_on(books, refund, told)
     refunded, retry = report["refundedAmount"] or NO_MONEY, report.get("retry")
     status = SUCCEEDED if refunded >= order.amount else refund_status_of(report)
+    if is_current:
+        _shrink_made_up_rows(books, total(books.refunds, SUCCEEDED) - max(before, refunded))
     if is_newer:
-        if status == SUCCEEDED and not order.disputed_amount:
-            refunded = order.amount
+        has_failed = any(refund.number and refund.status == FAILED for refund in books.refunds)
+        has_succeeded = any(refund.status == SUCCEEDED for refund in _wholes(books)[-1:])
+        if status == SUCCEEDED and not (order.disputed_amount or has_failed or has_succeeded):
+            refunded = order.amount  # It says the same as result 3.
         _take_whole(books, status, refunded, report.get("errorMessage"), retry)
         _match_the_total(books, refunded)
     if is_current and status and retry is not None:
@@ -53,10 +60,10 @@ def take_report(books: Books, report: ResultRecord) -> bool:
 
 
 def take_refunded(books: Books, payment_ref: str | None) -> None:
-    """Result 3. Once a service has reported, this may be older than its report, and only ends what is pending."""
+    """Result 3. Once a service has reported, this may be older than its report, and cannot speak for a retry."""
     order, wholes = books.order, _wholes(books)
     order.payment_ref = order.payment_ref or payment_ref
-    if not (order.report_revision and wholes and wholes[-1].status != PENDING):
+    if not (order.report_revision and wholes and (wholes[-1].status != PENDING or wholes[-1].retry)):
         _take_whole(books, SUCCEEDED, order.amount - (order.disputed_amount or 0))
 
 
@@ -142,7 +149,7 @@ def _take_whole(
         whole = books.add(f"{_UNASKED}{len(books.refunds)}-{order.report_revision}", source, NO_MONEY, reported=True)
     others = [refund for refund in books.refunds if refund is not whole]
     taken = total(others, SUCCEEDED) + total((refund for refund in others if refund.reported), PENDING)
-    if status == SUCCEEDED or whole.status == PENDING:
+    if whole.status == PENDING or refunded >= order.amount:
         rest = (refunded if status == SUCCEEDED else order.amount) - taken
         books.change(whole, amount=max(NO_MONEY, rest))
     if status == SUCCEEDED:
@@ -160,6 +167,15 @@ def _answer(books: Books, retry: int) -> None:
             books.change(refund, reported=True)
 
 
+def _shrink_made_up_rows(books: Books, counted_twice: Decimal) -> None:
+    """After a restore, a total can come before the adjustment whose refund it includes."""
+    for refund in books.refunds:
+        if counted_twice > 0 and refund.status == SUCCEEDED and refund.key.startswith(_FROM_A_TOTAL):
+            less = min(counted_twice, refund.amount)
+            books.change(refund, amount=refund.amount - less)
+            counted_twice -= less
+
+
 def _match_the_total(books: Books, refunded: Decimal) -> None:
     """What no row explains was refunded at the provider, or has come back from there."""
     for refund in reversed(books.refunds):
@@ -168,5 +184,5 @@ def _match_the_total(books: Books, refunded: Decimal) -> None:
     # A service may count a numbered refund from when it has it.
     counted = total(books.refunds, SUCCEEDED) + total((r for r in books.refunds if r.number and r.reported), PENDING)
     if refunded > counted:
-        key = f"total-{books.order.report_revision}"
+        key = f"{_FROM_A_TOTAL}{books.order.report_revision}"
         books.add(key, RefundSource.PROVIDER, refunded - counted, status=SUCCEEDED, reported=True)

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
 
+from common.protocol.refunds import NO_MONEY
 from operations.exporting.columns import Column, Kind
 from operations.exporting.formats import FORMATS
 from operations.exporting.period import Period
@@ -14,7 +14,6 @@ from payments.providers.base import Movement, Payout, Provider
 NAME = "payouts"
 PAGE_ROWS = 500
 NOT_ITEMISED = "not_itemised"
-NO_MONEY = Decimal("0.00")  # Added to an amount, it gives that two decimals and rounds nothing.
 
 COLUMNS = [
     Column("payoutId", "", Kind.TEXT),

@@ -50,7 +50,8 @@ def replay_order(order_sn: str) -> int:
         kind, number = kinds.EXPIRE, 1
     else:
         kind, number = kinds.PAY, order.attempt
-    writing.write(kind, [order_sn])
+    # A reversal must list what has been paid outside since, or a restored payments database would pay that again.
+    writing.write(kind, [order_sn], writing.RENEW_CONTENT if kind is kinds.REVERSE else writing.KEEP)
     its_refunds = Refund.objects.filter(order_sn=order_sn, number__isnull=False).exclude(key__contains=MADE_LATE)
     refunds = dict(its_refunds.exclude(status=RefundStatus.FAILED).values_list("id", "number"))
     writing.write_refund_requests(list(refunds))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from common.databases import ORDERS, as_array, query
+from common.messaging.outbox.models import MessageStatus
 from orders.outbox import kinds, outbox
 from orders.outbox.kinds import OrderMessage
 
@@ -15,6 +16,12 @@ WRITE_REFUND_REQUESTS = f"""
 """
 
 
+# What `write` does about a message that is there already.
+KEEP = "NOTHING"
+RENEW_CONTENT = "UPDATE SET content = excluded.content"
+SEND_ANEW = f"{RENEW_CONTENT}, status = {MessageStatus.PENDING}, retry_count = 0, next_retry_time = now()"
+
+
 def insert_for_each(kind: OrderMessage, orders: str) -> str:
     """SQL that writes a message for each row of the relation `orders`. It needs `kinds.parameters()`."""
     return f"""
@@ -25,11 +32,11 @@ def insert_for_each(kind: OrderMessage, orders: str) -> str:
     """
 
 
-def write(kind: OrderMessage, order_sns: Sequence[str]) -> None:
-    """Write each order's message of this kind, unless it is there already."""
+def write(kind: OrderMessage, order_sns: Sequence[str], if_there: str = KEEP) -> None:
+    """Write each order's message of this kind."""
     if order_sns:
         sql = insert_for_each(kind, "orders WHERE order_sn = ANY (%(order_sns)s::uuid[]) ORDER BY order_sn")
-        sql += " ON CONFLICT (message_id) DO NOTHING"
+        sql += f" ON CONFLICT (message_id) DO {if_there}"
         query(ORDERS, sql, order_sns=as_array(order_sns), **kinds.parameters())
         outbox.nudge_after_commit()
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from common.batches import grouped
+from common.protocol.refunds import NO_MONEY
 from payments import ledger
 from payments.cards import provider_state
 from payments.cards.refunds import FURTHER_MOVEMENT
@@ -16,7 +17,6 @@ from payments.providers.base import Payment, Provider, RefundState, SessionState
 
 PAGE = 100
 SETTLE_SECONDS = 3.0  # For money that moved a moment ago to reach the ledger.
-NO_MONEY = Decimal(0)
 
 
 class Reconciliation:

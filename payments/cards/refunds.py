@@ -14,7 +14,7 @@ from typing import Any
 from django.conf import settings
 
 from common import limits
-from common.protocol.records import RefundSource, RefundStatus
+from common.protocol.records import DisputeStatus, RefundSource, RefundStatus
 from common.protocol.refunds import MADE_LATE, NO_MONEY
 from payments import money, refunding
 from payments.batch import Batch
@@ -49,6 +49,7 @@ def answered(batch: Batch, checkout: Checkout, before: Checkout, answer: Sequenc
     again = False
     if refund.is_unmade:
         is_blocked = isinstance(answer, Refused) and str(answer) == CHARGE_DISPUTED and refund.number is None
+        is_blocked = is_blocked and takings.dispute != DisputeStatus.LOST  # Or else no verdict is left to wait for.
         if isinstance(answer, base.KeySpent) and _states_its_amount(money.of(before), sent):
             batch.change(refund, amount=sent.amount, reason=IN_DOUBT, in_doubt_since=refund.in_doubt_since or batch.now)
         elif is_blocked or isinstance(answer, base.KeySpent):

@@ -303,6 +303,33 @@ def test_a_refund_that_is_held_up_is_stored_as_such_and_not_asked_for_again(paid
     assert (adjust(paid, "210.00") == "invalid_state") == (state == "pending")
 
 
+def test_a_part_that_fails_after_an_outside_service_has_refunded_the_rest_is_owed(paid):
+    adjust(paid, "40.00")
+    changes.refund([paid])
+    report(paid, 1, "210.00", refundStatus="succeeded", refunds=[{"number": 1, "status": "succeeded"}])
+    report(paid, 2, "170.00", refundStatus="succeeded", refunds=[{"number": 1, "status": "failed"}])
+    assert (money(paid), by_hand.order(paid)["refundOwed"]) == (("refunded", "170.00", "40.00"), "40.00")
+
+
+@pytest.mark.parametrize("revision", [1, 2])
+def test_a_total_that_came_before_its_repeated_adjustment_is_not_counted_twice(paid, revision):
+    report(paid, 1, "40.00")
+    adjust(paid, "40.00")
+    [(_, request)] = sent()
+    report(paid, revision, "40.00", refunds=[{"refundId": request["refundId"], "number": 2, "status": "succeeded"}])
+    assert (money(paid), by_hand.order(paid)["refundOwed"]) == (("paid", "40.00", "170.00"), "0.00")
+    assert refund_statuses() == ["succeeded"]
+
+
+def test_an_old_result_3_does_not_end_a_retry(paid):
+    changes.refund([paid])
+    deliver("result", {"orderSn": paid, "status": 3})
+    report(paid, 1, "0.00", refundStatus="failed", retry=0)
+    changes.refund([paid])
+    deliver("result", {"orderSn": paid, "status": 3})
+    assert (by_hand.order(paid)["refundPending"], [record["retry"] for _, record in sent()]) == ("210.00", [1])
+
+
 def test_a_failed_refund_ends_when_the_shop_pays_by_other_means(paid):
     changes.refund([paid], restock=True)
     sent()

@@ -4,18 +4,23 @@ import json
 import uuid
 from contextlib import contextmanager
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 from django.db import connections
 from django.db.migrations.executor import MigrationExecutor
+from django.db.models import F
 
 from operations.audit import audit
+from orders import changes
 from orders.adjustments import documents_of
 from orders.models import Adjustment
 from orders.outbox.replay import replay_order
 from payments import reversing
 from payments.batch import read_orders
 from payments.models import Checkout
+from payments.providers import provider
+from payments.providers.base import Refused
 from tests.integration import by_hand
 from tests.integration.by_hand import adjust, balance, order
 
@@ -71,6 +76,38 @@ def test_a_card_refund_that_payments_has_lost_is_not_made_again(shop, monkeypatc
     replay_order(order_sn)
     shop.run()
     assert (len(shop.account.objects["refund"]), outcomes()) == (1, [("succeeded", None)])
+    shop.assert_in_order()
+
+
+def test_a_replayed_reversal_does_not_repay_what_was_paid_outside_since(shop, monkeypatch):
+    order_sn, _ = shop.buy()
+    with lost(shop.databases, "payments"):
+        monkeypatch.setattr(provider(), "refund", Mock(side_effect=Refused("no")))
+        changes.refund([order_sn])
+        shop.run()
+        adjust(order_sn, "10.00", paid_outside=True)
+        shop.run()
+    replay_order(order_sn)
+    shop.deliver(*(request for request in by_hand.send() if request[0] == "reverse"))
+    shop.run()
+    assert (provider().refund.call_count, order(order_sn)["refundedAmount"]) == (1, "10.00")
+
+
+def test_a_retry_that_payments_has_lost_can_be_made_again(shop):
+    order_sn, _ = shop.buy()
+    shop.account.new_refunds = "failed"
+    changes.refund([order_sn])
+    shop.run()
+    with lost(shop.databases, "payments"):
+        changes.refund([order_sn])
+        shop.run()
+    Checkout.objects.update(revision=F("revision") + 60)  # A restore takes time, and revisions follow the clock.
+    shop.hear()
+    shop.account.new_refunds = "succeeded"
+    for _ in range(2):  # The provider still knows the key of the lost one, and repeats its answer.
+        changes.refund([order_sn])
+        shop.run()
+    assert order(order_sn)["refundedAmount"] == "10.00"
     shop.assert_in_order()
 
 

@@ -165,6 +165,19 @@ def test_a_dispute_that_gives_back_only_the_refunded_part_leaves_nothing_in_any_
     shop.assert_in_order()
 
 
+def test_what_a_lost_dispute_leaves_is_owed_if_the_provider_will_not_refund_it(shop):
+    order_sn, intent = shop.buy()
+    dispute = shop.account.dispute(intent)
+    dispute["balance_transactions"][0]["amount"] = -300
+    shop.account.close_dispute(dispute["id"], "lost")
+    changes.refund([order_sn])
+    shop.hear()
+    assert figures(order_sn) == ("reversing", "0.00", "0.00", "7.00")
+    adjust(order_sn, "7.00", paid_outside=True)
+    shop.run()
+    assert figures(order_sn) == ("refunded", "7.00", "0.00", "0.00")
+
+
 def test_a_dispute_follows_each_appeal(shop):
     order_sn, intent = shop.buy()
     dispute = shop.account.dispute(intent)
