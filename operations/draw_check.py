@@ -14,8 +14,8 @@ from urllib.request import urlopen
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
-from common import drand
 from common.errors import ExplainedError
+from common.outbound import drand
 from operations.display import printable
 
 TIMEOUT_SECONDS = 30

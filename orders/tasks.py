@@ -10,11 +10,11 @@ from common.messaging.records import Reader
 from common.messaging.ticks import Tick
 from common.protocol import topology
 from common.protocol.records import OrderRecord, ResultRecord
-from orders import closing, settlement
 from orders.line import nudge, serving
 from orders.models import DeadLetter, tallies
 from orders.outbox import SCAN_TASK, compensator, lost_events, sender, shared_rows
 from orders.outbox.timers import pass_on_early
+from orders.settling import closing, settlement
 from orders.webhooks import delivery
 
 

@@ -10,12 +10,12 @@ from django.db.models.functions import Now
 
 from common import limits
 from common.databases import PAYMENTS
-from common.leases import AbstractLease
+from common.postgres.leases import AbstractLease
+from common.postgres.tallies import AbstractTally, Tallies
 from common.protocol import topology
 from common.protocol.dead_letters import AbstractOrderDeadLetter
 from common.protocol.records import RefundStatus
 from common.protocol.refunds import AbstractRefund
-from common.tallies import AbstractTally, Tallies
 
 if TYPE_CHECKING:
     from payments.money import OrderMoney

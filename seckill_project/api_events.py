@@ -6,9 +6,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from common.protocol.topology import EVENT_TYPES
-from orders.adjustments import AdjustmentDocument
+from orders.after_sale.adjustment_documents import AdjustmentDocument
 from orders.documents import OrderDocument
-from orders.item_documents import ItemDocument
+from orders.items.item_documents import ItemDocument
 from orders.line.documents import EntryDocument
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from django.conf import settings
 
 from orders.documents import OrderDocument, time_text
-from orders.item_documents import item_document
+from orders.items.item_documents import item_document
 from orders.models import Goods
 
 _ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"

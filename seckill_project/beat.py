@@ -14,7 +14,7 @@ from common.databases import ORDERS, UNAVAILABLE
 from common.messaging import ticks
 from common.messaging.broker import BrokerUnavailable
 from common.postgres.deadline import use_role_deadline
-from common.requirements import require
+from common.startup.requirements import require
 from seckill_project.celery import exiting_on_wrong_settings
 
 logger = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ from common.databases import ORDERS, PAYMENTS, UNAVAILABLE
 from common.messaging.ticks import Tick
 from common.postgres.deadline import use_role_deadline
 from common.protocol import topology
-from common.requirements import require
+from common.startup.requirements import require
 from payments.providers import provider, takes_cards
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "seckill_project.settings")

@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-from common.discovery import has_server_urls, running_environment, tell_of_fallback
 from common.errors import ExplainedError
+from common.outbound.discovery import has_server_urls, running_environment, tell_of_fallback
 from common.version import VERSION
 from seckill_project.environment import read_env_file
 

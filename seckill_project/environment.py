@@ -21,7 +21,7 @@ from kombu.transport import TRANSPORT_ALIASES
 from psycopg.conninfo import conninfo_to_dict
 from pydantic import HttpUrl, TypeAdapter
 
-from common.discovery import SERVER_URLS, running_environment
+from common.outbound.discovery import SERVER_URLS, running_environment
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
 from common import currency, limits
-from common.discovery import SERVER_URLS
+from common.outbound.discovery import SERVER_URLS
 from seckill_project import buyer_keys
 from seckill_project.environment import Environment
 
@@ -89,7 +89,7 @@ TRACING = _env.tracing()
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"lines": {"()": "common.logs.formatter", "as_json": _env.flag("SECKILL_LOG_JSON")}},
+    "formatters": {"lines": {"()": "common.startup.logs.formatter", "as_json": _env.flag("SECKILL_LOG_JSON")}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     # Django would log every refusal, and mail every failure.

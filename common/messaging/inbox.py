@@ -16,7 +16,7 @@ from common.messaging.broker import BrokerUnavailable
 from common.messaging.publisher import publisher
 from common.messaging.records import Reader, RecordT, Rejected, encode, in_chunks, key_of
 from common.messaging.routes import QueueRoute
-from common.tallies import Tallies
+from common.postgres.tallies import Tallies
 
 logger = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from operations.admin.actions import ALREADY_DONE, OnceOnly, locked
 from operations.admin.lists import ListAdmin
 from operations.display import money
 from operations.timeline import wording
-from orders import adjusting
+from orders.after_sale import adjusting
+from orders.after_sale.returns import Return
 from orders.models import Goods, Order
-from orders.returns import Return
 
 OTHER_ITEMS_OFFERED = 200  # As replacements, beside those of the item's own drop.
 CHANGED_MEANWHILE = "The order has had another adjustment since this form was opened. Read it above, then decide again."

@@ -8,7 +8,7 @@ from common import limits
 from common.refusals import Code, Refusal
 from operations.admin import fields
 from operations.admin.terms import SaleTermsForm
-from orders.catalog import SHARED_TERMS, Listing
+from orders.items.catalog import SHARED_TERMS, Listing
 from orders.models import Drop, Goods
 
 SIZE_ROWS = 40  # The page shows an empty one as those above it are filled in.

@@ -22,7 +22,7 @@ from operations.admin.sale_effects import effects_on_sales, may_pause, named
 from operations.admin.search_text import SearchText
 from operations.display import money
 from operations.monitoring.wording import counted, drop_state, sale_state
-from orders import catalog, demand
+from orders.items import catalog, demand
 from orders.models import Drop, Goods, Line
 
 _NAME = columns.text("name", "name")

@@ -21,7 +21,7 @@ from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.monitoring.wording import counted, refusals, sale_state
 from operations.snapshots import snapshot
-from orders import demand
+from orders.items import demand
 from orders.line import leaving
 from orders.line.documents import EXACTLY_COUNTED, EntryDocument, next_in_line, read_entries
 from orders.models import Entry, EntryStatus, Goods, Line

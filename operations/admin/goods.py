@@ -20,7 +20,7 @@ from operations.admin.sale_effects import effects_on_sales, may_pause, require_r
 from operations.admin.search_text import SearchText
 from operations.admin.terms import SaleTermsForm
 from operations.monitoring.wording import refusals, sale_state
-from orders import catalog, demand
+from orders.items import catalog, demand
 from orders.models import Drop, Goods, StockMovement
 
 DROPS_OFFERED = 1000

@@ -30,10 +30,10 @@ from operations.admin.search_text import SearchText
 from operations.display import money
 from operations.timeline import tell, wording
 from operations.timeline.facts import gather
-from orders import changes
 from orders.line_items import LineItem
 from orders.models import Entry, Order, OrderStatus
 from orders.outbox.replay import replay_order
+from orders.settling import changes
 from orders.transitions import UNPAID
 from payments.providers import takes_cards
 

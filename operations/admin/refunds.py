@@ -12,9 +12,9 @@ from operations.admin import columns
 from operations.admin.actions import Confirmation, action, locked, raise_refusal
 from operations.display import labelled, money
 from operations.timeline import wording
-from orders import changes
+from orders.after_sale.refunds import REVERSED
 from orders.models import Order, OrderStatus, Refund
-from orders.refunds import REVERSED
+from orders.settling import changes
 
 _ORIGINS: dict[str, str] = {
     RefundSource.SHOP: "the shop",

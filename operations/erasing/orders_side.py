@@ -15,7 +15,7 @@ from common.protocol.records import DisputeStatus
 from operations.erasing.buyer import ERASED, Buyer, CannotErase, Counts
 from operations.models import Notice
 from orders import events
-from orders.adjusting import erased_key
+from orders.after_sale.adjusting import erased_key
 from orders.line import documents, identities
 from orders.models import Adjustment, DeadLetter, Entry, EntryStatus, Order, Refund
 from orders.models.entry import EntryKey

@@ -11,8 +11,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
-from common.commands import SeckillCommand
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from operations.display import printable
 from operations.importing.columns import IGNORE
 from operations.importing.faults import BadFile, WrongEncoding, quoted

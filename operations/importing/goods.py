@@ -22,8 +22,8 @@ from operations.importing.faults import MAX_FAULTS, BadFile, quoted
 from operations.importing.file_import import FileImport, NamedRow
 from operations.importing.summary import PREVIEW_ROWS, Approval, Change, Summary, digest, shown
 from operations.importing.unknown_columns import refuse_risky_columns
-from orders import catalog
-from orders.item_terms import PayWithinSeconds
+from orders.items import catalog
+from orders.items.item_terms import PayWithinSeconds
 from orders.models import Drop, Goods
 
 _PREVIEWED = {"stock", *catalog.TERMS}

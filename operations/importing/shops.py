@@ -15,7 +15,7 @@ from operations.importing import variants
 from operations.importing.faults import quoted
 from operations.importing.file_import import NamedRow
 from operations.importing.goods import GoodsImport
-from orders import catalog
+from orders.items import catalog
 from orders.models import Drop, Goods
 
 

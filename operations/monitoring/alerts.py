@@ -11,8 +11,8 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, StandbyWait, transactional
-from common.leases import Lease
-from common.posting import Post, post_all
+from common.outbound.posting import Post, post_all
+from common.postgres.leases import Lease
 from operations.models import Notice
 from operations.monitoring import history, webhook
 from operations.monitoring.facts import Status

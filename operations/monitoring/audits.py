@@ -5,8 +5,8 @@ import logging
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, is_configured
-from common.leases import Lease
 from common.postgres.deadline import answer_deadline
+from common.postgres.leases import Lease
 from operations.audit import audit
 from operations.audit.report import Report
 from operations.models import AuditResult

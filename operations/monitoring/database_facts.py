@@ -12,7 +12,7 @@ from common.messaging.outbox.models import FINISHED, UNANSWERED, UNSENT
 from operations.models import AuditResult, Notice
 from operations.monitoring import history, periodic, wording
 from operations.monitoring.facts import Audit, Item, OrdersFacts, ServiceFacts, Settling, Waiting, Work
-from orders import demand
+from orders.items import demand
 from orders.line import draw
 from orders.line_items import LINE_ITEMS, READS
 from orders.models import Goods, MessageStatus, Order, OrderStatus

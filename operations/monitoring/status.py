@@ -7,9 +7,9 @@ from django.conf import settings
 from django.db import Error
 
 from common.databases import ORDERS, PAYMENTS, is_configured
-from common.logs import without_secrets
 from common.messaging.broker import BrokerUnavailable
 from common.postgres.deadline import answer_deadline
+from common.startup.logs import without_secrets
 from operations.monitoring import diagnosis, periodic, standbys
 from operations.monitoring.broker_facts import broker_facts
 from operations.monitoring.database_facts import orders_facts, payments_facts

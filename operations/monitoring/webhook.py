@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from common.databases import ORDERS, StandbyWait, transactional
-from common.posting import Post, post_all
+from common.outbound.posting import Post, post_all
 from operations.models import Notice
 
 logger = logging.getLogger(__name__)

@@ -13,12 +13,12 @@ from common.protocol.records import RefundSource
 from operations.display import clock, money
 from operations.timeline import wording
 from operations.timeline.facts import Facts
+from orders.after_sale.refunds import of_adjustments
+from orders.after_sale.returns import Return
 from orders.models import Adjustment, LocalMessage, MessageStatus, Order, OrderStatus, Refund
 from orders.outbox import kinds
 from orders.outbox.kinds import ASKED_REVERSAL
 from orders.outbox.reading import name_of
-from orders.refunds import of_adjustments
-from orders.returns import Return
 from payments.models import Pay, PayStatus, TranType
 
 DECLINE_WORDS = ("declined", "attempt {attempt}: {reason}")

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 
 from operations.display import money
+from orders.after_sale.returns import Return
 from orders.line_items import LineItem
 from orders.models import Goods
-from orders.returns import Return
 
 ItemNames = Mapping[int, str]
 

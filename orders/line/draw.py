@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from django.db.models import F, QuerySet
 
-from common import drand
 from common.databases import ORDERS, query, transactional
+from common.outbound import drand
 from common.postgres.deadline import ROLE_SECONDS, answer_deadline
 from common.refusals import Code, Refusal
 from orders import events
-from orders.item_documents import item_document
+from orders.items.item_documents import item_document
 from orders.line import places
 from orders.models import Goods, Line
 from orders.models.goods import DrawRule

@@ -13,9 +13,9 @@ from common.databases import ORDERS, as_array, as_json, ignoring_lock_timeout, q
 from common.refusals import Code, Refusal, key_reused
 from common.values import ShipTo
 from common.web.batcher import Later
-from orders import addresses, demand, pricing
-from orders.catalog import goods_not_found
-from orders.intake import LOCK_TIMEOUT_MS
+from orders import addresses
+from orders.items import demand
+from orders.items.catalog import goods_not_found
 from orders.line import identities
 from orders.line.documents import EntryDocument, announce, read_entries
 from orders.line.nudge import nudge_after_commit
@@ -23,7 +23,9 @@ from orders.locks import lock_items
 from orders.models import EntryStatus, Line, tallies
 from orders.models.goods import why_not_on_sale
 from orders.numbers import new_order_sns
-from orders.sale_rules import card_required, not_on_sale, over_a_limit
+from orders.taking import pricing
+from orders.taking.intake import LOCK_TIMEOUT_MS
+from orders.taking.sale_rules import card_required, not_on_sale, over_a_limit
 
 
 class EntryRequest(NamedTuple):

@@ -8,12 +8,12 @@ from common.databases import ORDERS, as_array, as_json, ignoring_lock_timeout, q
 from common.refusals import Code, Refusal
 from common.web.batcher import Later
 from orders import events
-from orders.intake import LOCK_TIMEOUT_MS
 from orders.line import draw, identities, places
 from orders.line.documents import STATUS_NAMES, EntryDocument, announce, entry_not_found, read_entries
 from orders.locks import lock_items
 from orders.models import EntryStatus
 from orders.models.entry import CancelledBy
+from orders.taking.intake import LOCK_TIMEOUT_MS
 
 _FINISHED = tuple(status.value for status in EntryStatus if status != EntryStatus.WAITING)
 

@@ -9,17 +9,19 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from django.conf import settings
 from django.db import close_old_connections, connections
 
-from common import drand, limits
+from common import limits
 from common.databases import ORDERS, UNAVAILABLE, as_array, query, query_each, transactional
+from common.outbound import drand
 from common.refusals import Code, Refusal
 from common.web.batcher import Later
-from orders import events, intake
+from orders import events
 from orders.line import draw, places
 from orders.line.documents import EXACTLY_COUNTED
 from orders.line.leaving import Departure, finish
 from orders.line.nudge import nudger
 from orders.locks import lock_items
 from orders.models import EntryStatus, tallies
+from orders.taking import intake
 
 logger = logging.getLogger(__name__)
 

@@ -1,9 +1,9 @@
 from common.databases import ORDERS
-from common.leases import AbstractLease
 from common.messaging.marks import AbstractMark, Marks
+from common.postgres.leases import AbstractLease
+from common.postgres.tallies import AbstractTally, Tallies
 from common.protocol import topology
 from common.protocol.dead_letters import AbstractOrderDeadLetter
-from common.tallies import AbstractTally, Tallies
 
 marks = Marks(ORDERS)
 tallies = Tallies(ORDERS)

@@ -13,7 +13,7 @@ from common.web.routes import Filter
 from common.web.routing import Access, Routes
 from common.web.shared_reads import SharedReads
 from common.web.tokens import Caller
-from orders import catalog
+from orders.items import catalog
 from orders.line import draw
 from orders.models import Goods
 

@@ -15,9 +15,9 @@ from common.web.routing import Access, Created, Routes
 from common.web.shared_reads import SharedReads
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
-from orders import catalog
-from orders.item_documents import DropTermsDocument, ItemDocument, item_document, terms_document
-from orders.item_terms import OMITTED, OwnTerms, SharedTerms
+from orders.items import catalog
+from orders.items.item_documents import DropTermsDocument, ItemDocument, item_document, terms_document
+from orders.items.item_terms import OMITTED, OwnTerms, SharedTerms
 from orders.models import Drop, Goods
 
 routes = Routes()

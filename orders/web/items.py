@@ -17,9 +17,9 @@ from common.web.routing import Access, Created, Routes
 from common.web.shared_reads import SharedReads
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
-from orders import catalog
-from orders.item_documents import ItemDocument, item_document
-from orders.item_terms import OwnTerms
+from orders.items import catalog
+from orders.items.item_documents import ItemDocument, item_document
+from orders.items.item_terms import OwnTerms
 from orders.models import Goods
 
 PAGE_SIZE = 100

@@ -15,8 +15,10 @@ from common.web.batcher import Batcher
 from common.web.exchange import Answer
 from common.web.routing import Access, Routes
 from common.web.tokens import Caller
-from orders import addresses, demand, intake
+from orders import addresses
 from orders.documents import OrderDocument
+from orders.items import demand
+from orders.taking import intake
 from orders.web import own_terms, saved_cards, sold_out
 
 routes = Routes()

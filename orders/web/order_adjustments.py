@@ -17,11 +17,12 @@ from common.web.batcher import Batcher
 from common.web.routes import Body, Filter
 from common.web.routing import Access, Routes
 from common.web.threads import SHOP_THREADS
-from orders import adjusting, isolation
-from orders.adjusting import AdjustmentRequest, Return
-from orders.adjustments import AdjustmentDocument, documents_of
-from orders.changes import order_not_found
+from orders import isolation
+from orders.after_sale import adjusting
+from orders.after_sale.adjusting import AdjustmentRequest, Return
+from orders.after_sale.adjustment_documents import AdjustmentDocument, documents_of
 from orders.models import Adjustment, Order
+from orders.settling.changes import order_not_found
 from orders.web.order_lists import PAGE_SIZE
 from orders.web.order_reads import order_sn_in
 

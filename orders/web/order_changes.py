@@ -16,9 +16,10 @@ from common.web.batcher import Batcher
 from common.web.routes import Body
 from common.web.routing import Access, Routes
 from common.web.tokens import Caller
-from orders import changes, isolation
-from orders.changes import OrderOrRefusal
+from orders import isolation
 from orders.documents import OrderDocument
+from orders.settling import changes
+from orders.settling.changes import OrderOrRefusal
 from orders.web.order_reads import order_sn_in
 
 routes = Routes()

@@ -16,9 +16,9 @@ from common.web.routes import WaitQuery
 from common.web.routing import Access, Routes
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
-from orders.changes import OrderOrRefusal, order_not_found
 from orders.documents import OrderDocument, read_orders
 from orders.models.order import AWAITING_ANSWER, FINAL, OrderStatus
+from orders.settling.changes import OrderOrRefusal, order_not_found
 
 routes = Routes()
 

@@ -13,9 +13,9 @@ from common.web.routing import Access, Routes
 from common.web.threads import SHOP_THREADS, Threads
 from common.web.tokens import Caller
 from orders import isolation
-from orders.changes import order_not_found
 from orders.documents import TimeText, time_text
 from orders.models import Refund
+from orders.settling.changes import order_not_found
 from orders.web.order_lists import PAGE_SIZE
 from orders.web.order_reads import order_sn_in
 

@@ -9,10 +9,10 @@ from common.databases import ORDERS, as_array, query_each, reconnecting
 from common.refusals import Code
 from common.web import problems
 from common.web.exchange import Answer
-from orders import demand
-from orders.intake import Placement
-from orders.offers import READ_OFFERS
-from orders.sale_rules import Offer, SoldOut
+from orders.items import demand
+from orders.taking.intake import Placement
+from orders.taking.offers import READ_OFFERS
+from orders.taking.sale_rules import Offer, SoldOut
 
 REMEMBER_SECONDS = 0.2  # So a released unit can go unnoticed for this long, by a request without a key.
 CROWD = 50  # Requests in one batch. Fewer are cheap to answer exactly.

@@ -12,7 +12,7 @@ from standardwebhooks import Webhook as Signer
 
 from common import backoff
 from common.databases import ORDERS, as_array, as_json, query_in_transaction
-from common.posting import Post, PostResult, post_all
+from common.outbound.posting import Post, PostResult, post_all
 from orders.models.webhook import WebhookStatus
 from orders.webhooks.table import IN_TURN, PAUSE_MARKS
 

@@ -14,7 +14,7 @@ from common.protocol.records import CheckoutRecord, ReceiptRecord, ResultRecord,
 from payments import charging
 from payments.batch import LOCK_CHECKOUTS, LOCK_TIMEOUT_MS, Batch
 from payments.cards import rules, turns
-from payments.models import Card, CardStatus, Checkout, CheckoutState, DeclineReason
+from payments.models import Card, CardStatus, Checkout, DeclineReason
 from payments.providers import takes_cards
 
 # A restore can lose a charge, whose request is then replayed. The idempotency key finds that charge again, but a
@@ -68,7 +68,7 @@ def give_up(checkout_id: int) -> None:
     """Take an operator's word that nobody has paid this session, and nobody can."""
     batch = Batch()
     for checkout in batch.checkouts([checkout_id]):
-        if checkout.url or checkout.state == CheckoutState.NEW:
+        if checkout.url or checkout.is_undecided:
             rules.went_unpaid(batch, checkout, DeclineReason.CHECKOUT_EXPIRED)
             checkout.look_at = None
     batch.save()

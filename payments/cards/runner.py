@@ -14,8 +14,8 @@ from django.db import close_old_connections, connections
 
 from common import backoff
 from common.databases import PAYMENTS, UNAVAILABLE
-from common.leases import Lease
 from common.messaging.broker import BrokerUnavailable
+from common.postgres.leases import Lease
 from payments import replying
 from payments.cards import calls, checking, due, provider_state, switching
 from payments.cards.calls import FinishedCall

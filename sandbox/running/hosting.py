@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from common.discovery import announced
+from common.outbound.discovery import announced
 from sandbox.embedded.home import Home
 from sandbox.embedded.servers import Servers
 from sandbox.running import staff

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from django.core.exceptions import ImproperlyConfigured
 
-from common.discovery import SERVER_URLS, default_home, tell_of_fallback
+from common.outbound.discovery import SERVER_URLS, default_home, tell_of_fallback
 from sandbox.embedded.home import Home
 from sandbox.embedded.servers import Servers
 from sandbox.running.stack import Stack

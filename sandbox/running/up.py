@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 
-from common.discovery import SERVER_URLS, default_home
+from common.outbound.discovery import SERVER_URLS, default_home
 from sandbox.embedded.errors import LaunchError
 from sandbox.embedded.home import Home
 from sandbox.embedded.ports import require_free

@@ -10,7 +10,7 @@ import httpx
 import psutil
 import pytest
 
-from common.discovery import running_environment
+from common.outbound.discovery import running_environment
 from sandbox.embedded.ports import free_port
 from tests.harness import wait_until
 

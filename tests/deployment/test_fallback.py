@@ -2,7 +2,7 @@
 
 import pytest
 
-from common.discovery import announced
+from common.outbound.discovery import announced
 
 
 @pytest.mark.parametrize("command", [["audit"], ["erase_user", "ann"]])

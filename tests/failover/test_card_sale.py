@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from common.leases import TAKE_OR_RENEW
+from common.postgres.leases import TAKE_OR_RENEW
 from sandbox.embedded.process import python_environment
 from tests.failover.sale import sale_in
 from tests.failover.support import lose_the_primary, replicated_system

@@ -2,8 +2,9 @@
 
 from decimal import Decimal
 
-from orders import catalog, intake
+from orders.items import catalog
 from orders.models import LocalMessage
+from orders.taking import intake
 from payments import accounts
 from tests.integration.by_hand import order_for
 

@@ -13,10 +13,11 @@ from django.db.models.functions import Now
 
 from common.databases import ORDERS, transactional
 from common.protocol import topology
-from orders import changes, events, settlement, tasks
+from orders import events, tasks
 from orders.models import LocalMessage, MessageStatus
 from orders.models.housekeeping import Mark
 from orders.outbox import lost_events, retention, sender
+from orders.settling import changes, settlement
 from tests.faults.rig import records_in
 from tests.faults.selling import open_shop, place, place_together
 from tests.harness import wait_until

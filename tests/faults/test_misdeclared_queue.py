@@ -1,7 +1,7 @@
 from common.protocol.topology import EVENTS, PAY, REVERSE
-from orders import changes
 from orders.models import LocalMessage, MessageStatus
 from orders.outbox import sender
+from orders.settling import changes
 from tests.integration import by_hand
 
 

@@ -8,10 +8,10 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from common.messaging.publisher import publisher
-from orders import changes, settlement
 from orders import tasks as orders_tasks
 from orders.models import Goods, LocalMessage, MessageStatus, Tally, tallies
 from orders.outbox import compensator, kinds, outbox, sender
+from orders.settling import changes, settlement
 from payments import tasks as payments_tasks
 from payments.models import User
 from tests.faults.rig import PAY, RESULT, REVERSE, records_in

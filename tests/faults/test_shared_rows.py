@@ -13,9 +13,10 @@ from django.db.models.functions import Now
 from common.databases import ORDERS, query
 from operations.audit import orders_side
 from operations.timeline import trace
-from orders import changes, settlement, tasks
+from orders import tasks
 from orders.models import LocalMessage, MessageStatus, tallies
 from orders.outbox import sender
+from orders.settling import changes, settlement
 from tests.faults.rig import PAY, records_in
 from tests.faults.selling import message, open_shop, place, place_together
 from tests.harness import wait_until

@@ -6,9 +6,11 @@ import pytest
 
 from common.databases import ORDERS, PAYMENTS, keeping_plans, query
 from common.postgres import plans
-from orders import catalog, changes, closing, intake, settlement
 from orders.documents import read_orders
+from orders.items import catalog
 from orders.outbox import compensator, sender
+from orders.settling import changes, closing, settlement
+from orders.taking import intake
 from payments import accounts, charging, reversing
 from tests.faults.rig import PAY, REVERSE, records_in
 from tests.faults.selling import open_shop

@@ -7,9 +7,10 @@ from django.db.models.functions import Now
 
 from common import limits
 from common.protocol import topology
-from orders import settlement, tasks
+from orders import tasks
 from orders.models import Goods, Order, OrderStatus
 from orders.outbox import sender
+from orders.settling import settlement
 from tests.faults.rig import CLOSE, records_in
 from tests.faults.selling import open_shop, place
 from tests.harness import wait_until

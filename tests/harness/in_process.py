@@ -35,7 +35,7 @@ def configure_django(servers):
     with contextlib.chdir(servers.home.path):  # Away from a developer's own `.env`.
         django.setup()
     # Tests call `flush`. If a thread flushed too, theirs could return before the totals are written.
-    import_module("common.tallies").FLUSH_SECONDS = 86_400
+    import_module("common.postgres.tallies").FLUSH_SECONDS = 86_400
 
 
 def set_up(servers):

@@ -8,10 +8,13 @@ from django.db.models.functions import Now
 
 from common.messaging.records import Reader, encode
 from common.protocol.records import OrderRecord, PayRecord, RefundRecord, ResultRecord, ReverseRecord
-from orders import adjusting, catalog, closing, intake, settlement
+from orders.after_sale import adjusting
 from orders.documents import read_orders
+from orders.items import catalog
 from orders.models import Goods, LocalMessage, Order
 from orders.outbox import outbox, sender
+from orders.settling import closing, settlement
+from orders.taking import intake
 from payments import accounts, charging, reversing
 from payments.models import User
 

@@ -12,11 +12,14 @@ from django.utils import timezone
 
 from common.refusals import Refusal
 from operations.audit import audit, orders_side
-from orders import adjusting, catalog, changes, intake
+from orders.after_sale import adjusting
+from orders.items import catalog
 from orders.line import serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Adjustment, LocalMessage, Order, Refund
 from orders.outbox.replay import replay_order
+from orders.settling import changes
+from orders.taking import intake
 from orders.web.order_adjustments import adjust_orders, page_of
 from tests.integration import by_hand
 from tests.integration.by_hand import adjust, adjustment, balance, counts, deliver, messages, order_for, run_until_quiet

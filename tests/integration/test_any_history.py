@@ -11,9 +11,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from common.messaging.outbox.models import FINISHED
 from operations.audit import audit
-from orders import changes, closing, intake
 from orders.documents import read_orders
 from orders.models import LocalMessage, Refund
+from orders.settling import changes, closing
+from orders.taking import intake
 from payments.models import User
 from tests.harness.in_process import empty_tables
 from tests.integration import by_hand

@@ -1,7 +1,7 @@
 import pytest
 
 from operations.audit import across, audit, orders_side
-from orders import changes
+from orders.settling import changes
 from tests.integration import by_hand
 
 STRAY = "00000000-0000-7000-8000-000000000001"

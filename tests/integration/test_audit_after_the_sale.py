@@ -8,7 +8,7 @@ import pytest
 from operations import exporting
 from operations.audit import across, audit, orders_side
 from operations.exporting import Period
-from orders import changes
+from orders.settling import changes
 from tests.integration import by_hand
 from tests.integration.by_hand import adjust
 from tests.integration.cards.conftest import shop, stripe  # noqa: F401

@@ -14,13 +14,16 @@ from django.utils import timezone
 from common import limits
 from common.databases import ORDERS, query, transactional
 from operations.audit import orders_side
-from orders import catalog, changes, closing, demand, intake, transitions
-from orders.intake import place_orders
+from orders import transitions
+from orders.items import catalog, demand
 from orders.line import serving
 from orders.line.entering import EntryRequest, enter
 from orders.locks import BusyItems
 from orders.models import LocalMessage, Order
 from orders.numbers import new_order_sns
+from orders.settling import changes, closing
+from orders.taking import intake
+from orders.taking.intake import place_orders
 from orders.web import sold_out
 from orders.web.order_lists import OrderFilter, anyones_page, buyers_pages
 from tests.harness import wait_until

@@ -19,10 +19,11 @@ from operations.erasing.buyer import CannotErase, UsedMeanwhile
 from operations.erasing.erasure import erase_user
 from operations.erasing.pseudonyms import is_pseudonym, new_pseudonym
 from operations.models import Notice
-from orders import changes, intake
 from orders import models as orders
 from orders.line import entering, leaving, serving
 from orders.outbox.replay import replay_order
+from orders.settling import changes
+from orders.taking import intake
 from payments import accounts, reversing
 from payments import models as payments
 from payments.cards import requests

@@ -18,7 +18,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from operations.importing.users import BATCH_SIZE
-from orders import catalog
+from orders.items import catalog
 from orders.models import Drop, Goods, StockMovement
 from payments import accounts
 from payments.models import Pay, User

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from django.core.management import CommandError, call_command
 
-from orders import catalog
+from orders.items import catalog
 from orders.models import Goods
 
 

@@ -12,7 +12,7 @@ from django.contrib.auth.models import User as StaffUser
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
 
-from orders import catalog
+from orders.items import catalog
 from orders.models import Goods
 from tests.integration.admin.support import Operator
 from tests.workbooks import with_sheet_xml, workbook

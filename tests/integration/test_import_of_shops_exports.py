@@ -10,7 +10,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
 
 from operations.importing import parsing, tables
-from orders import catalog
+from orders.items import catalog
 from orders.models import Goods
 from tests.integration.admin.support import Operator
 from tests.workbooks import workbook

@@ -8,10 +8,10 @@ from django.db import IntegrityError, connections
 
 from common.refusals import Refusal
 from common.web.batcher import Later
-from orders import intake
-from orders.intake import place_orders
 from orders.models import Goods, LocalMessage, Order
 from orders.numbers import first_order_sn_at
+from orders.taking import intake
+from orders.taking.intake import place_orders
 from tests.integration import by_hand
 from tests.integration.by_hand import order_for
 

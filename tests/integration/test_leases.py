@@ -5,7 +5,7 @@ import pytest
 from django.db.models import F
 
 from common.databases import ORDERS
-from common.leases import Lease
+from common.postgres.leases import Lease
 from orders.models.housekeeping import LeaseRow
 
 pytestmark = pytest.mark.usefixtures("databases")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orders import changes, closing, settlement
+from orders.settling import changes, closing, settlement
 from tests.integration import by_hand
 from tests.integration.by_hand import balance, counts, deliver, messages, run_until_quiet, send, status
 

@@ -11,11 +11,12 @@ from django.utils import timezone
 from common import card_tokens
 from common.refusals import Refusal
 from operations.erasing.erasure import erase_user
-from orders import catalog, changes
-from orders.intake import place_orders
+from orders.items import catalog
 from orders.line import leaving, serving
 from orders.models import Entry, Order
 from orders.models.entry import EntryIdentity
+from orders.settling import changes
+from orders.taking.intake import place_orders
 from orders.web import entries, new_orders
 from tests.integration import by_hand
 from tests.integration.by_hand import cart, order_for

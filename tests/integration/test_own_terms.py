@@ -9,13 +9,13 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from operations.audit import audit
-from orders import catalog
 from orders.documents import read_orders
-from orders.intake import place_orders
+from orders.items import catalog
 from orders.line import serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Order
-from orders.sale_rules import SoldOut
+from orders.taking.intake import place_orders
+from orders.taking.sale_rules import SoldOut
 from tests.integration import by_hand
 from tests.integration.by_hand import cart, order, order_for
 from tests.integration.line import support as lines

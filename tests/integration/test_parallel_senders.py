@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connections
 
-from orders.intake import place_orders
 from orders.models import LocalMessage, MessageStatus
 from orders.outbox import sender
+from orders.taking.intake import place_orders
 from tests.integration import by_hand
 from tests.integration.by_hand import order_for
 

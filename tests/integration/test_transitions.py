@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from operations.audit import orders_side
-from orders import changes, settlement, transitions
+from orders import transitions
 from orders.models import LocalMessage
+from orders.settling import changes, settlement
 from orders.transitions import EDGES, Trigger
 from tests.integration import by_hand
 from tests.integration.by_hand import deliver, messages

@@ -13,7 +13,7 @@ from django.db import connections, transaction
 from django.db.models import F
 from django.db.models.functions import Now
 
-from common.posting import Post, PostResult, post_all
+from common.outbound.posting import Post, PostResult, post_all
 from orders import events
 from orders.models import LocalMessage
 from orders.models.housekeeping import Mark

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from common.logs import formatter
+from common.startup.logs import formatter
 
 ORDER = "019b5683-2f00-7000-8d41-6c1f0a52be97"
 

@@ -2,7 +2,7 @@ import time
 
 from common.refusals import Code, Refusal
 from common.web.problems import as_answer
-from orders.sale_rules import SoldOut
+from orders.taking.sale_rules import SoldOut
 from orders.web.sold_out import CROWD, REMEMBER_SECONDS, SoldOutItems
 
 

@@ -13,7 +13,7 @@ from common.messaging.marks import Marks
 from common.messaging.nudge import Nudger
 from common.messaging.outbox.kinds import MessageKind
 from common.messaging.outbox.models import FINISHED, AbstractMessage, MessageStatus
-from common.tallies import Tallies
+from common.postgres.tallies import Tallies
 
 KindT = TypeVar("KindT", bound=MessageKind)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from common.commands import SeckillCommand
 from common.databases import UNAVAILABLE
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from operations.audit import audit
 from operations.monitoring import audits
 

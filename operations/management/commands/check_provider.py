@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from common.commands import SeckillCommand
+from common.startup.commands import SeckillCommand
 from payments.cards import checking
 from payments.providers import provider, takes_cards
 

@@ -3,9 +3,9 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 from pydantic import TypeAdapter, ValidationError
 
-from common.commands import SeckillCommand
 from common.databases import ORDERS, PAYMENTS
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from common.values import UserIdText, explain
 from operations.erasing.erasure import erase_user
 

@@ -7,9 +7,9 @@ from typing import IO, Any
 
 from django.core.management import CommandError, CommandParser
 
-from common.commands import SeckillCommand
 from common.databases import PAYMENTS
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from operations.exporting import EXPORTS, FORMATS, Period, parse_moment, payouts
 from payments.providers import provider, takes_cards
 

@@ -1,8 +1,8 @@
 from typing import Any
 
-from common.commands import SeckillCommand
 from common.databases import ORDERS, PAYMENTS, is_configured
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from operations.monitoring import standbys
 from operations.monitoring.readiness import replication_of
 

@@ -4,9 +4,9 @@ from uuid import UUID
 
 from django.core.management import CommandError, CommandParser
 
-from common.commands import SeckillCommand
 from common.databases import PAYMENTS
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from payments.cards import requests, switching
 from payments.models import Checkout, CheckoutState
 from payments.providers import provider

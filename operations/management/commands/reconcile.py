@@ -2,9 +2,9 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from common.commands import SeckillCommand
 from common.databases import PAYMENTS
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from operations.exporting import Period, parse_moment
 from payments.cards.reconciling import Reconciliation
 from payments.providers import provider, takes_cards

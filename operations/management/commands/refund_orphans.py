@@ -3,10 +3,10 @@ from uuid import UUID
 
 from django.core.management import CommandParser
 
-from common.commands import SeckillCommand
 from common.databases import ORDERS, PAYMENTS
-from common.requirements import require
-from operations.orphans import refund_orphans
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
+from operations.repairs.orphans import refund_orphans
 from payments.models import Checkout, CheckoutState
 
 

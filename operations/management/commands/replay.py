@@ -7,12 +7,12 @@ from uuid import UUID
 from django.core.management import CommandError, CommandParser
 
 from common import limits
-from common.commands import SeckillCommand, whole_number
 from common.databases import ORDERS
 from common.messaging.outbox.models import FINISHED
-from common.requirements import require
-from operations import replaying
-from operations.replaying import SERVICES, Age, Selection
+from common.startup.commands import SeckillCommand, whole_number
+from common.startup.requirements import require
+from operations.repairs import replaying
+from operations.repairs.replaying import SERVICES, Age, Selection
 from orders.models import MessageStatus
 from orders.outbox import outbox
 

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from common.commands import SeckillCommand
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from operations.monitoring import report
 from operations.monitoring.status import gather
 

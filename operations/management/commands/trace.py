@@ -6,9 +6,9 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 from django.utils import timezone
 
-from common.commands import SeckillCommand
 from common.databases import ORDERS
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from common.values import UUID_PATTERN
 from operations.display import printable
 from operations.timeline import Timeline, trace

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import CommandParser
 
-from common.commands import SeckillCommand
+from common.startup.commands import SeckillCommand
 from operations import draw_check
 
 

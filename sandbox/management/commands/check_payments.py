@@ -11,8 +11,8 @@ from kombu import Connection
 from pydantic import TypeAdapter, ValidationError
 
 from common import currency
-from common.commands import SeckillCommand
 from common.messaging import broker
+from common.startup.commands import SeckillCommand
 from common.values import Price, explain
 from sandbox.conformance.orders_side import BrokerInUse, OrdersSide
 from sandbox.conformance.run import NAMES, check_service

@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 from rich.console import Console
 
-from common.commands import SeckillCommand, port_number, whole_number
+from common.startup.commands import SeckillCommand, port_number, whole_number
 from sandbox.demo.run import run_demo
 from sandbox.demo.sale import Plan
 from sandbox.running.supervision import interrupt_on_signals

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from common.commands import SeckillCommand, whole_number
+from common.startup.commands import SeckillCommand, whole_number
 from sandbox.drill.run import Drill, run_drill
 from sandbox.drill.schedule import every_fault
 from sandbox.running.supervision import interrupt_on_signals

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.core.management import CommandError, CommandParser
 from pydantic import TypeAdapter
 
-from common.commands import SeckillCommand, whole_number
+from common.startup.commands import SeckillCommand, whole_number
 from common.values import Price
 from sandbox.load.client import Target
 from sandbox.load.shop import ApiError

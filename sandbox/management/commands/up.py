@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import CommandParser
 
-from common.commands import SeckillCommand, port_number, whole_number
+from common.startup.commands import SeckillCommand, port_number, whole_number
 from sandbox.running.roles import MOST_WEB_WORKERS, web_workers_for_this_machine
 from sandbox.running.supervision import interrupt_on_signals
 from sandbox.running.up import run_everything

@@ -6,9 +6,9 @@ from django.core.management import CommandError, CommandParser
 from django.db import connections
 
 from common import currency
-from common.commands import SeckillCommand
 from common.databases import ORDERS, UNAVAILABLE
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from payments import notifications
 from seckill_project.serving import serve
 

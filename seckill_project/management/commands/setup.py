@@ -3,10 +3,10 @@ from typing import Any
 from django.core.management import call_command
 
 from common import currency
-from common.commands import SeckillCommand
 from common.databases import ORDERS, URL_SETTINGS, is_configured
 from common.protocol import topology
-from common.requirements import require
+from common.startup.commands import SeckillCommand
+from common.startup.requirements import require
 from orders.outbox import lost_events
 from seckill_project import schedule
 

@@ -10,9 +10,11 @@ from django.test import Client
 
 from common.messaging.records import Reader
 from common.protocol.records import PayRecord, ReverseRecord
-from orders import catalog, intake, settlement
+from orders.items import catalog
 from orders.models import LocalMessage, Order
 from orders.outbox import sender
+from orders.settling import settlement
+from orders.taking import intake
 from payments import accounts, charging, reversing
 from tests.integration.by_hand import order_for
 

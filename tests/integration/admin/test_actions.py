@@ -9,8 +9,8 @@ from django.db import connections
 from common.messaging import dead_letters
 from common.messaging.records import Rejected
 from operations.audit import audit
-from orders import catalog
 from orders import models as orders
+from orders.items import catalog
 from orders.models import Goods, LocalMessage
 from payments import accounts
 from payments import models as payments

@@ -19,8 +19,9 @@ from operations.admin.corrections import _field_of
 from operations.erasing.erasure import erase_user
 from operations.exporting import Period, export
 from operations.timeline import trace
-from orders import catalog, changes
+from orders.items import catalog
 from orders.models import Adjustment, LocalMessage, Order
+from orders.settling import changes
 from tests.integration import by_hand
 from tests.integration.admin.support import ORDERS, form_of, log, notices
 from tests.integration.by_hand import adjust, order

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from operations.audit import audit
-from orders import catalog
+from orders.items import catalog
 from orders.line import serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Drop, Goods, tallies

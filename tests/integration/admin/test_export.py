@@ -18,10 +18,11 @@ from operations import exporting
 from operations.audit import audit
 from operations.exporting import Period, cells, export, parse_moment, xlsx
 from operations.exporting.columns import Column, Kind
-from orders import adjusting, changes
+from orders.after_sale import adjusting
 from orders.line import entering
 from orders.models import Order
 from orders.numbers import new_order_sns
+from orders.settling import changes
 from payments import accounts
 from payments.models import REPEATABLE_BY_CARD, Pay, TranType
 from tests.integration.admin.support import LEDGER, ORDERS, answer, declined, form_of, item, paid, placed

@@ -17,8 +17,9 @@ from common.messaging.records import Rejected
 from operations.admin import paging
 from operations.audit import audit
 from operations.monitoring.database_facts import orders_facts
-from orders import changes, intake
 from orders import models as orders
+from orders.settling import changes
+from orders.taking import intake
 from payments import accounts
 from payments import models as payments
 from tests.integration.admin.support import ITEMS, LEDGER, MESSAGES, ORDERS, USERS, declined, item, paid, placed

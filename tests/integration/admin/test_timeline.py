@@ -6,9 +6,9 @@ from django.db.models.functions import Now
 from common.messaging import dead_letters
 from common.messaging.records import Rejected
 from operations.timeline import trace
-from orders import changes, closing, settlement
 from orders.models import LocalMessage, Order
 from orders.outbox import sender
+from orders.settling import changes, closing, settlement
 from payments import accounts
 from payments import models as payments
 from tests.integration.admin.support import ORDERS, answer, decide, declined, item, paid, placed

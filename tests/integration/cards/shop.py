@@ -7,8 +7,8 @@ from django.db.models.functions import Now
 
 from common.messaging.records import encode
 from operations.audit import audit
-from orders import closing
 from orders.models import LocalMessage, Order
+from orders.settling import closing
 from payments import card_routes, notifications, reversing, tasks
 from payments.cards import calls, due, provider_state, requests, saved
 from payments.cards.reconciling import Reconciliation

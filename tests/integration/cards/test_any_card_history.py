@@ -18,8 +18,10 @@ from django.db.models.functions import Now
 
 from common.messaging.records import encode
 from common.web.tokens import Caller
-from orders import catalog, changes, intake
 from orders.documents import read_orders
+from orders.items import catalog
+from orders.settling import changes
+from orders.taking import intake
 from orders.web.order_refunds import page_of
 from payments import notifications, tasks
 from payments.cards import requests, saved

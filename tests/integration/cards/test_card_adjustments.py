@@ -7,9 +7,9 @@ import httpx
 import pytest
 
 from operations.audit import audit
-from orders import changes
-from orders.adjustments import documents_of
+from orders.after_sale.adjustment_documents import documents_of
 from orders.models import Adjustment, LocalMessage
+from orders.settling import changes
 from payments.models import Checkout, Pay, Refund
 from payments.providers import base, provider
 from sandbox.stripe_stand_in import Outage

@@ -6,7 +6,7 @@ import json
 import pytest
 from django.core.management import CommandError, call_command
 
-from orders import changes
+from orders.settling import changes
 from payments import notifications
 from payments.cards import calls, due
 from payments.cards.facts import provider_facts

@@ -12,10 +12,10 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import F
 
 from operations.audit import audit
-from orders import changes
-from orders.adjustments import documents_of
+from orders.after_sale.adjustment_documents import documents_of
 from orders.models import Adjustment
 from orders.outbox.replay import replay_order
+from orders.settling import changes
 from payments import reversing
 from payments.batch import read_orders
 from payments.models import Checkout

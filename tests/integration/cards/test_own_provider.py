@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from orders import changes
+from orders.settling import changes
 from payments.cards import checking
 from payments.cards.facts import provider_facts
 from payments.cards.runner import Runner

@@ -7,13 +7,13 @@ from django.contrib.auth.models import User
 from django.db.models.functions import Now
 
 from common.databases import PAYMENTS
-from common.leases import Lease
+from common.postgres.leases import Lease
 from operations.models import Notice
 from operations.monitoring import alerts, metrics, report
 from operations.monitoring.status import gather
 from operations.timeline import trace
-from orders import changes
 from orders.models import Goods, LocalMessage
+from orders.settling import changes
 from payments.cards import provider_state
 from payments.models import Checkout
 from sandbox.stripe_stand_in import Outage

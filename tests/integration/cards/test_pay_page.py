@@ -9,8 +9,8 @@ from django.db import connections
 
 from operations.erasing.buyer import CannotErase
 from operations.erasing.erasure import erase_user
-from orders import changes
 from orders.models import LocalMessage
+from orders.settling import changes
 from payments import notifications
 from payments.models import Checkout
 from payments.providers.base import Hint

@@ -6,8 +6,9 @@ import pytest
 from django.db.models import F
 
 from operations.monitoring import database_facts, summary
-from orders import changes, intake
 from orders.models import LocalMessage, MessageStatus
+from orders.settling import changes
+from orders.taking import intake
 from payments.cards import calls, due, pacing, provider_state
 from payments.cards.facts import provider_facts
 from payments.models import Card, Checkout, ProviderCall

@@ -8,7 +8,7 @@ from django.db.models import F
 from common.web.tokens import Caller
 from operations.erasing.erasure import erase_user
 from operations.monitoring.status import gather
-from orders import changes
+from orders.settling import changes
 from orders.web import order_adjustments, order_refunds
 from payments import ledger
 from payments.cards import calls, due, provider_state

@@ -8,8 +8,8 @@ from django.core.management import call_command
 from django.db.models.functions import Now
 
 from operations.audit import audit
-from orders import changes
 from orders.models import Order
+from orders.settling import changes
 from payments import notifications, reversing
 from payments.cards import calls, requests
 from payments.models import Checkout, Refund

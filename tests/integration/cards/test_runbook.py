@@ -5,7 +5,7 @@ from django.contrib.auth.models import User
 
 from operations.monitoring.status import gather
 from operations.timeline import trace
-from orders import catalog
+from orders.items import catalog
 from tests.integration import by_hand
 from tests.integration.admin.support import ORDERS, Operator, notices
 

@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from common import limits
 from common.refusals import Refusal
 from operations.erasing.erasure import erase_user
-from orders import changes
+from orders.settling import changes
 from payments import card_routes
 from payments.cards import calls, requests, saved
 from payments.models import Card, Checkout

@@ -1,7 +1,7 @@
 import pytest
 
 from operations.audit import audit, orders_side
-from orders import catalog
+from orders.items import catalog
 from orders.line import leaving, serving
 from tests.integration import by_hand
 from tests.integration.line.support import entered, field, let_the_start_pass, raffle

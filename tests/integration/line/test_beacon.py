@@ -13,9 +13,9 @@ from django.db.models import F
 from django.db.models.functions import Now
 from py_arkworks_bls12381 import G1Point, G2Point, Scalar
 
-from common import drand
+from common.outbound import drand
 from operations.monitoring.status import gather
-from orders.item_documents import item_document
+from orders.items.item_documents import item_document
 from orders.line import draw, leaving, serving
 from orders.models import Goods
 from tests.integration.line.support import (

@@ -8,11 +8,11 @@ from pydantic import ValidationError
 
 from common import limits
 from common.refusals import Refusal
-from orders import catalog
-from orders.catalog import Listing
-from orders.intake import place_orders
+from orders.items import catalog
+from orders.items.catalog import Listing
 from orders.line import serving
 from orders.models import Drop, Goods
+from orders.taking.intake import place_orders
 from orders.web import drops, items
 from tests.integration import by_hand
 from tests.integration.line.support import at_once, entered, field, in_hours, item, told

@@ -6,11 +6,13 @@ import pytest
 
 from common.databases import ORDERS, query
 from common.refusals import Refusal
-from orders import catalog, changes, demand, holdings, intake
-from orders.intake import place_orders
+from orders.items import catalog, demand
 from orders.line import serving
 from orders.models import Order, tallies
-from orders.sale_rules import SoldOut
+from orders.settling import changes
+from orders.taking import holdings, intake
+from orders.taking.intake import place_orders
+from orders.taking.sale_rules import SoldOut
 from tests.integration import by_hand
 from tests.integration.by_hand import order_for
 from tests.integration.line.support import at_once, entered, field, item, rows_read_by, told, until_decided, waitlist

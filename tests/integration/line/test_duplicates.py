@@ -9,7 +9,7 @@ import pytest
 from common import card_tokens
 from common.databases import ORDERS, query
 from common.refusals import Refusal
-from orders import catalog
+from orders.items import catalog
 from orders.line import leaving, serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Entry, LocalMessage

@@ -9,13 +9,13 @@ import pytest
 
 from common.databases import ORDERS, query
 from common.refusals import Refusal
-from orders import catalog
-from orders.intake import place_orders
-from orders.item_documents import item_document
+from orders.items import catalog
+from orders.items.item_documents import item_document
 from orders.line import draw, leaving, places, serving
 from orders.line.documents import read_entries
 from orders.line.entering import EntryRequest, enter
 from orders.models import Entry, Order
+from orders.taking.intake import place_orders
 from tests.harness import wait_until
 from tests.integration.by_hand import order_for
 from tests.integration.line.support import (

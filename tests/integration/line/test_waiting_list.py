@@ -8,11 +8,12 @@ import pytest
 from django.db.models.functions import Now
 
 from common import limits
-from orders import catalog, changes, closing
-from orders.intake import place_orders
+from orders.items import catalog
 from orders.line import documents, leaving, serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Entry, Goods, Order
+from orders.settling import changes, closing
+from orders.taking.intake import place_orders
 from tests.integration import by_hand
 from tests.integration.by_hand import order_for
 from tests.integration.line.support import (

@@ -7,7 +7,8 @@ import pytest
 def place(databases, settings):
     """`place(3)` gives the numbers of three new orders of 10.00 by a buyer who can pay for a thousand."""
     # pytest may load this file before Django is set up.
-    from orders import catalog, intake
+    from orders.items import catalog
+    from orders.taking import intake
     from payments import accounts
     from tests.integration.by_hand import order_for
 

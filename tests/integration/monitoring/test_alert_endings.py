@@ -8,8 +8,8 @@ from django.db.models.functions import Now
 from operations.models import Notice
 from operations.monitoring import alerts, dashboard, report
 from operations.monitoring.status import gather
-from orders import changes
 from orders.models import Goods
+from orders.settling import changes
 from payments.cards import provider_state
 from tests.integration import by_hand
 from tests.integration.cards.conftest import shop, stripe  # noqa: F401

@@ -7,7 +7,7 @@ from django.db.models import F
 from django.db.models.functions import Now
 
 from common.databases import ORDERS
-from common.leases import Lease
+from common.postgres.leases import Lease
 from operations.audit.report import Report
 from operations.models import AuditResult, Notice, Sample
 from operations.monitoring import alerts, audits

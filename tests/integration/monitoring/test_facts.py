@@ -9,10 +9,11 @@ from common.databases import ORDERS, query
 from operations.models import Sample
 from operations.monitoring import database_facts, history, metrics, report
 from operations.monitoring.status import gather
-from orders import catalog, intake
+from orders.items import catalog
 from orders.models import Goods, LocalMessage, tallies
 from orders.models.webhook import Webhook
 from orders.outbox import retention
+from orders.taking import intake
 from tests.integration import by_hand
 from tests.integration.by_hand import order_for
 

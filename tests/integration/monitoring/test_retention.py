@@ -4,10 +4,10 @@ from decimal import Decimal
 from django.db.models import F
 
 from operations.audit import audit
-from orders import settlement
 from orders.models import LocalMessage, MessageStatus, Order, OrderStatus
 from orders.outbox import retention
 from orders.outbox.replay import replay_messages
+from orders.settling import settlement
 from payments import charging
 from payments.models import User
 

@@ -11,7 +11,9 @@ from common.refusals import Code
 from common.web.batcher import Later
 from common.web.tokens import SHOP, Caller
 from operations.monitoring import readiness
-from orders import catalog, changes, intake
+from orders.items import catalog
+from orders.settling import changes
+from orders.taking import intake
 from orders.web.order_changes import REFUNDS, Asked, change_orders
 from orders.web.order_lists import OrderFilter, anyones_page, buyers_pages
 from payments.accounts import Deposit

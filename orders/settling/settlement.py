@@ -10,7 +10,8 @@ from common.messaging.publisher import publisher
 from common.messaging.records import Rejected, encode
 from common.protocol import topology
 from common.protocol.records import ReceiptRecord, ResultRecord, ResultStatus
-from orders import adjustments, isolation, refunds, reports, transitions
+from orders import isolation, transitions
+from orders.after_sale import adjustment_documents, refund_reports, refunds
 from orders.outbox import finishing, notices
 from orders.statuses import OrderStatus
 from orders.stock import Moved
@@ -87,7 +88,7 @@ def _settle_declines(results: Results) -> set[str]:
     unnumbered = {row["sn"]: row["reason"] for row in rows if not row["attempt"]}  # These may answer a reversal.
     every = {sn: books for sn, books in refunds.lock(unnumbered).items() if books.order.status == OrderStatus.REVERSING}
     for order_sn, books in every.items():
-        reports.take_failure(books, unnumbered[order_sn])
+        refund_reports.take_failure(books, unnumbered[order_sn])
     finishing.fail_reversals(list(every))
     failed = _save(every)
     return failed | transitions.apply(Trigger.DECLINED, rows, lambda moved: finishing.fail_pay_requests(results, moved))
@@ -98,7 +99,7 @@ def _settle_voids(results: Results) -> set[str]:
     order_sns = [result["orderSn"] for result in results]
     every = refunds.lock([order_sn for (order_sn,) in query(ORDERS, BEING_REFUNDED, order_sns=as_array(order_sns))])
     for books in every.values():
-        reports.take_void(books)
+        refund_reports.take_void(books)
     refunds.save(every.values())
     return _end(Trigger.VOIDED, order_sns)
 
@@ -108,7 +109,7 @@ def _settle_refunds(results: Results) -> set[str]:
     every = refunds.lock({result["orderSn"] for result in results})
     for result in results:
         if books := every.get(result["orderSn"]):
-            reports.take_refunded(books, result.get("paymentRef"))
+            refund_reports.take_refunded(books, result.get("paymentRef"))
     return _save(every, refunded=every.keys())
 
 
@@ -116,14 +117,14 @@ def _settle_refunds(results: Results) -> set[str]:
 def _settle_reports(results: Results) -> set[str]:
     every = refunds.lock({result["orderSn"] for result in results})
     newest = {r["orderSn"]: r for r in sorted(results, key=lambda r: r["revision"] or 0) if r["orderSn"] in every}
-    refunded = {order_sn for order_sn, report in newest.items() if reports.take_report(every[order_sn], report)}
+    refunded = {order_sn for order_sn, report in newest.items() if refund_reports.take_report(every[order_sn], report)}
     return _save(every, refunded)
 
 
 def _save(every: Mapping[str, refunds.Books], refunded: Collection[str] = ()) -> set[str]:
     """Each order that shows a change gets one new version, and one event."""
     changed = refunds.save(every.values())
-    answered = adjustments.for_events({order_sn: books.moved_on for order_sn, books in every.items()})
+    answered = adjustment_documents.for_events({order_sn: books.moved_on for order_sn, books in every.items()})
     whole = {order_sn for order_sn, books in every.items() if books.order.refunded >= books.order.amount}
     # A refund made at the provider ends an order too, while the shop's own request may yet be lost.
     still_asking = {order_sn for order_sn, books in every.items() if books.unanswered_rests}

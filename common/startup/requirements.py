@@ -4,7 +4,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from common.databases import URL_SETTINGS, is_configured
-from common.discovery import has_server_urls, tell_of_fallback
+from common.outbound.discovery import has_server_urls, tell_of_fallback
 
 
 def require(role: str, *, databases: tuple[str, ...] = (), broker: bool = False, keys: bool = False) -> None:

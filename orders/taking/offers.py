@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from common.databases import ORDERS, as_array, query_each
 from orders.models import Line
-from orders.sale_rules import Offer
+from orders.taking.sale_rules import Offer
 
 # An item that cannot sell is not locked, so refusals never queue. One that has ended is: an order placed at
 # the last moment may still be committing, and a repeat of its key must find it.

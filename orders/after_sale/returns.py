@@ -7,7 +7,7 @@ from typing import NamedTuple
 from common import limits
 from common.refusals import Code, Refusal
 from orders.line_items import LineItem
-from orders.sale_rules import Offer
+from orders.taking.sale_rules import Offer
 
 
 class Return(NamedTuple):

@@ -17,7 +17,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
 
-from common.logs import without_secrets
+from common.startup.logs import without_secrets
 
 ANSWER_BYTES_READ = 64 * 1024  # An answer is read only so that its connection can be used again.
 

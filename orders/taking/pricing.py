@@ -7,8 +7,8 @@ from typing import NamedTuple
 from common import currency, limits
 from common.refusals import Code, Refusal
 from orders.line_items import LineItem
-from orders.requests import Wanted
-from orders.sale_rules import Offer
+from orders.taking.requests import Wanted
+from orders.taking.sale_rules import Offer
 
 
 class Quote(NamedTuple):

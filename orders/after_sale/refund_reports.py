@@ -16,8 +16,8 @@ from common.protocol.records import (
     refund_status_of,
 )
 from common.protocol.refunds import MADE_LATE, NO_MONEY, NOT_CHARGED, total
+from orders.after_sale.refunds import Books, of_adjustments
 from orders.models import OrderStatus, Refund
-from orders.refunds import Books, of_adjustments
 
 PENDING, SUCCEEDED, FAILED = RefundStatus
 

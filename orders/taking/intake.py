@@ -8,17 +8,19 @@ from common import tracing
 from common.databases import ORDERS, StandbyWait, ignoring_lock_timeout, keeping_plans, query, transactional
 from common.refusals import Refusal
 from common.web.batcher import Later
-from orders import addresses, demand, offers, placing, pricing
-from orders.catalog import goods_not_found
+from orders import addresses
 from orders.documents import OrderDocument
-from orders.holdings import Holdings, Pacing
+from orders.items import demand
+from orders.items.catalog import goods_not_found
 from orders.locks import BusyItems, take_free_items, wait_for_items
 from orders.models import tallies
-from orders.offers import CAN_SELL as CAN_SELL
-from orders.repeats import OrdersByKey
-from orders.requests import OrderRequest as OrderRequest
-from orders.requests import Wanted as Wanted
-from orders.sale_rules import card_required, naming
+from orders.taking import offers, placing, pricing
+from orders.taking.holdings import Holdings, Pacing
+from orders.taking.offers import CAN_SELL as CAN_SELL
+from orders.taking.repeats import OrdersByKey
+from orders.taking.requests import OrderRequest as OrderRequest
+from orders.taking.requests import Wanted as Wanted
+from orders.taking.sale_rules import card_required, naming
 
 LOCK_TIMEOUT_MS = 100  # The longest that one locked item holds up requests for the others.
 

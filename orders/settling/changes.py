@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from common.databases import ORDERS, transactional
 from common.refusals import Code, Refusal
-from orders import refunds, transitions
+from orders import transitions
+from orders.after_sale import refunds
 from orders.documents import OrderDocument, read_orders
 from orders.models import OrderStatus
 from orders.outbox import finishing

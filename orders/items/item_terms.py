@@ -8,8 +8,8 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 from common import limits
 from common.values import BuyerLimit, Moment, Name, Price, Shipping, Stock
 from common.web.routes import Body
-from orders.catalog import UNSET
-from orders.item_documents import ItemDocument, LineName
+from orders.items.catalog import UNSET
+from orders.items.item_documents import ItemDocument, LineName
 
 PayWithinSeconds = Annotated[int, Field(strict=True, ge=1, le=limits.MAX_PAY_WITHIN_SECONDS)]
 

@@ -14,8 +14,8 @@ from orders import line_items
 from orders.documents import READ_ORDERS
 from orders.numbers import new_order_sns
 from orders.outbox import kinds, outbox, shared_rows, writing
-from orders.pricing import Quote
-from orders.requests import OrderRequest
+from orders.taking.pricing import Quote
+from orders.taking.requests import OrderRequest
 
 # A quote travels once, and each of its orders gives its position.
 _OWN = {

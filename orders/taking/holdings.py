@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from common.databases import ORDERS, as_array, query
 from common.refusals import Code, Refusal
 from orders.line_items import HELD_UNITS, LINE_ITEMS
-from orders.sale_rules import Offer, naming, over_a_limit
+from orders.taking.sale_rules import Offer, naming, over_a_limit
 
 LONG_HISTORY = 500  # Orders. Fewer are summed in well under a millisecond.
 PAUSE_PER_ORDER_SECONDS = 0.00002  # About fifty times what it costs to sum one.

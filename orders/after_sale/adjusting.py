@@ -20,19 +20,21 @@ from common.databases import ORDERS, as_array, query, transactional
 from common.protocol.records import DisputeStatus
 from common.refusals import Code, Refusal, key_reused
 from common.values import ShipTo
-from orders import isolation, offers, refunds, stock, transitions
+from orders import isolation, stock, transitions
 from orders.addresses import is_address
-from orders.adjustments import AdjustmentDocument, ReturnDocument, document_of
-from orders.catalog import goods_not_found
-from orders.changes import order_not_found
-from orders.holdings import Holdings
+from orders.after_sale import refunds
+from orders.after_sale.adjustment_documents import AdjustmentDocument, ReturnDocument, document_of
+from orders.after_sale.returns import Effect, effect_of
+from orders.after_sale.returns import Return as Return
+from orders.items.catalog import goods_not_found
 from orders.line_items import LineItem, replacing
 from orders.locks import wait_for_items
 from orders.models import Adjustment, Order, OrderStatus
-from orders.returns import Effect, effect_of
-from orders.returns import Return as Return
-from orders.sale_rules import Offer, naming
+from orders.settling.changes import order_not_found
 from orders.statuses import ENDED
+from orders.taking import offers
+from orders.taking.holdings import Holdings
+from orders.taking.sale_rules import Offer, naming
 
 
 class AdjustmentRequest(NamedTuple):

@@ -10,9 +10,9 @@ from common.batches import grouped
 from common.protocol.records import RefundSource, RefundStatus
 from common.values import MoneyText
 from orders import events
+from orders.after_sale.refunds import of_adjustments
 from orders.documents import TimeText, time_text
 from orders.models import Adjustment, Refund
-from orders.refunds import of_adjustments
 
 
 class ReturnDocument(TypedDict):

@@ -8,9 +8,9 @@ from common.refusals import Refusal, key_reused
 from orders.addresses import is_address
 from orders.documents import OrderDocument, read_orders
 from orders.models import Adjustment, Order
-from orders.placing import NewOrder
-from orders.pricing import Quote
-from orders.requests import OrderRequest
+from orders.taking.placing import NewOrder
+from orders.taking.pricing import Quote
+from orders.taking.requests import OrderRequest
 
 FIND_BY_KEY = """
     SELECT o.order_sn::text FROM unnest(%(user_ids)s::text[], %(keys)s::text[]) AS wanted (user_id, key),

@@ -1,0 +1,1 @@
+"""What an operator can do about lost messages and lost orders."""

@@ -1,0 +1,1 @@
+"""What happens to a paid order: adjustments, returns and refunds."""
