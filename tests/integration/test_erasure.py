@@ -54,6 +54,7 @@ PERSONAL = {
         "users": "id name",
         "pay": "user_id idempotency_key note",
         "checkout": "user_id ship_to",
+        "card": "user_id brand last4 expires fingerprint",
         "dead_letter": "body cause",
     },
 }
@@ -70,7 +71,8 @@ IMPERSONAL = {
     "monitoring_notice": "name last_error",
     "pay": "reason provider_ref made_by",
     "checkout": "currency name traceparent reason session_ref url payment_ref disputes"
-    " call last_error line_items ship_to_countries",
+    " call last_error line_items ship_to_countries provider card_ref",
+    "card": "status session_ref url provider_ref call last_error",
 }
 TABLES_ABOUT_NO_BUYER = """
     ^(auth_|axes_|django_(celery_beat_|content_type|migrations|session)|lease$|mark$|drawn_order$|item_name$
@@ -187,6 +189,8 @@ def history(databases, settings):
     ]
     dead_letters.keep(orders.DeadLetter, "order.result.queue", letters)
     dead_letters.keep(payments.DeadLetter, "order.pay.queue", letters)
+    shown = dict.fromkeys(("brand", "last4", "expires", "fingerprint"), MARK)
+    payments.Card.objects.create(user_id=ID, status="saved", created_at=timezone.now(), **shown)
     Notice.objects.create(name="audit", firing=True, text=f"user {ID} is charged")
     return SimpleNamespace(paid=paid, declined=declined, bobs=bobs, requests=in_flight)
 
