@@ -22,7 +22,7 @@ from tests.integration import by_hand
 from tests.integration.by_hand import cart, order_for
 from tests.integration.line.support import entered, field, raffle, told, waitlist
 
-CARD = str(uuid4())
+CARD = "33cffd70-e45d-463f-b187-c4dab6a1b8fe"
 ADDRESS = {"line1": "Domplatz 1", "country": "DE"}
 
 
