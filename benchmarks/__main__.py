@@ -76,6 +76,7 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "many-draws": lines.many_draws,
     # These have their full size at 30 seconds.
     "checkout": lambda servers, seconds: checkout.url_rate(servers, 5000 * seconds // 30),
+    "refunds": lambda servers, _: checkout.many_refunds(servers),
     "card-raffle": lambda servers, seconds: saved_cards.raffle(servers, 20_000 * seconds // 30, saved=True),
     "page-raffle": lambda servers, seconds: saved_cards.raffle(servers, 20_000 * seconds // 30, saved=False),
     **{
@@ -90,7 +91,7 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
 ONCE = {"history", "snapshot", "soak"}  # Filling and auditing millions of rows takes minutes.
 RELEASED = "released "
 NOT_RELEASED = {
-    *("carts", "standby", "checkout", "draw", "draw-small", "many-draws"),
+    *("carts", "standby", "checkout", "refunds", "draw", "draw-small", "many-draws"),
     *("card-raffle", "page-raffle", "plain-entries", "card-entries", "plain-entries-1m", "card-entries-1m"),
     *("port", "port-curve", "celery-outbox", "jaiminho"),
 }
@@ -99,6 +100,7 @@ RATIOS = [
     ("hot: paid/s", "port: paid/s"),
     *((f"{name}: paid/s", "hot: paid/s") for name in ("jwt", "items", "declines", "history", "standby")),
     *((f"{name}: paid/s", "hot: paid/s") for name in ("browsers", "sizes", "long-history", "carts", "events")),
+    ("refunds: ms for 1000", "refunds: ms for 100"),
     ("entries: entries/s", "hot: paid/s"),
     *((f"card-entries{size}: entries/s", f"plain-entries{size}: entries/s") for size in ("", "-1m")),
     ("page-raffle: s until 90% is sold", "card-raffle: s until 90% is sold"),

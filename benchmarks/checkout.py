@@ -1,7 +1,8 @@
-"""Winners who all need a pay page at once, from a provider with Stripe's rate limit."""
+"""Calls to a provider with Stripe's rate limit: winners who all need a pay page at once, and one order's refunds."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import httpx
 
@@ -18,6 +19,7 @@ COUNTS = """
         count(*) FILTER (WHERE payment_url IS NOT NULL)
     FROM orders WHERE goods_id = 1
 """
+PENDING_REFUNDS = "SELECT count(refund_pending) FROM orders"
 RESENT = "SELECT coalesce(sum(retry_count), 0) FROM local_message"
 ONE_AT_CHECKOUT = "SELECT order_sn::text FROM orders WHERE payment_url IS NOT NULL AND goods_id = 1 LIMIT 1"
 
@@ -76,3 +78,29 @@ def url_rate(servers: Servers, winners: int = 1000) -> Figures:
             "slowest page for another item ms": slowest_other * 1000,
             "resent": running.row(RESENT)[0],
         }
+
+
+def many_refunds(servers: Servers, counts: tuple[int, ...] = (100, 1000)) -> Figures:
+    """For each count, a card order gets so many refunds of a cent. Timed from the first request to the last result."""
+    figures = {}
+    with StandIn(calls_per_second=LIMIT) as stripe, sale(servers, stripe.environment()) as running:
+        running.open(buyers=0, stock=len(counts))
+        running.orders.execute("UPDATE goods SET price = 100")
+        stripe.notify(running.stack.url)
+        running.stack.start()
+        key = {"Authorization": f"Bearer {running.stack.service_key}"}
+        with httpx.Client(base_url=running.stack.url, headers=key, timeout=60, trust_env=False) as api:
+            for count in counts:
+                placed = api.post("/api/orders", json={"goodsId": 1, "userId": f"b{count}"}).json()
+                order = f"/api/orders/{placed['orderSn']}"
+                httpx.post(api.get(f"{order}?wait=30").json()["paymentUrl"], trust_env=False)
+                api.get(f"{order}?wait=30&until=final")
+                started = time.monotonic()
+                for number in range(count):
+                    headers = {"Idempotency-Key": str(number)}
+                    api.post(f"{order}/adjustments", json={"refund": "0.01"}, headers=headers).raise_for_status()
+                wait_until(lambda: not running.row(PENDING_REFUNDS)[0], "every refund")
+                figures[f"ms for {count}"] = (time.monotonic() - started) * 1000
+                if (refunded := api.get(order).json()["refundedAmount"]) != f"{Decimal(count) / 100:.2f}":
+                    raise Unsound(f"{count} refunds of a cent came to {refunded}.")
+    return figures

@@ -7,7 +7,7 @@ import pytest
 
 from sandbox.stripe_stand_in import Outage
 from tests.acceptance import manual
-from tests.acceptance.shop.support import problem
+from tests.acceptance.shop.support import JWT_SECRET, as_buyer, problem
 from tests.harness import wait_until
 
 CONFIRM = "POST payment_intents/ID/confirm"
@@ -15,7 +15,7 @@ CONFIRM = "POST payment_intents/ID/confirm"
 
 @pytest.fixture(scope="module")
 def shop(module_system):
-    return module_system(cards={"calls_per_second": 10}, reply_timeout_seconds=4)
+    return module_system(cards={"calls_per_second": 10}, reply_timeout_seconds=4, jwt_secret=JWT_SECRET)
 
 
 def save_card(shop, user_id):
@@ -41,6 +41,24 @@ def test_a_card_is_listed_and_removed_only_under_its_buyer(shop):
     removed = shop.api.post(f"/api/users/bob/cards/{card['cardId']}/remove")
     assert (removed.status_code, removed.json()) == (202, card | {"status": "removed", "cardToken": None})
     wait_until(lambda: len(shop.stripe.account.chargeable_cards()) == chargeable - 1)
+
+
+def test_a_buyer_s_token_reaches_only_their_own_cards_and_refunds(shop):
+    shop.put_item(4)
+    card = save_card(shop, "fay")
+    order_sn = shop.place("fay", 4, cardToken=card["cardToken"])["orderSn"]
+    shop.wait_for_status(order_sn, "paid")
+    shop.api.post(f"/api/orders/{order_sn}/refund")
+    shop.wait_for_status(order_sn, "refunded")
+    cards, refunds = "/api/users/fay/cards", f"/api/orders/{order_sn}/refunds"
+    assert shop.api.get(cards, headers=as_buyer("fay")).json()["items"] == [card]
+    [refund] = shop.api.get(refunds, headers=as_buyer("fay")).json()["items"]
+    assert (refund["amount"], refund["status"], refund["source"]) == ("10.00", "succeeded", "shop")
+
+    its_own = f"{cards}/{card['cardId']}"
+    for method, path in ("GET", cards), ("POST", cards), ("GET", its_own), ("POST", f"{its_own}/remove"):
+        assert problem(shop.api.request(method, path, headers=as_buyer("eve"))) == (403, "forbidden")
+    assert problem(shop.api.get(refunds, headers=as_buyer("eve"))) == (404, "order_not_found")
 
 
 def test_a_worker_that_is_killed_while_it_charges_leaves_one_charge(shop):

@@ -10,6 +10,8 @@ import pytest
 
 from common.postgres.leases import TAKE_OR_RENEW
 from sandbox.embedded.process import python_environment
+from sandbox.stripe_stand_in import Outage
+from tests.acceptance.test_saved_cards import save_card
 from tests.failover.sale import sale_in
 from tests.failover.support import lose_the_primary, replicated_system
 from tests.harness import wait_until
@@ -65,6 +67,20 @@ def lose_each_primary_in_both_ways(shop):
 
 def test_no_second_session_or_refund_follows_a_failover(shop):
     lose_each_primary_in_both_ways(shop)
+
+
+@pytest.mark.parametrize("endpoint", ["POST payment_intents", "POST payment_intents/ID/confirm"])
+def test_a_saved_card_is_charged_once_when_payments_fails_over_during_the_call(shop, endpoint):
+    user, api, pair = f"saver-{uuid.uuid4()}", shop.stripe.api, shop.pairs["payments"]
+    token, item = save_card(shop, user)["cardToken"], shop.new_item()
+    before, api.outage, api.outage_at, api.slow_seconds = api.calls[endpoint, 200], Outage.SLOW, endpoint, 2
+    order_sn = shop.place(user, item, cardToken=token)["orderSn"]
+    wait_until(lambda: api.calls[endpoint, 200] > before, interval=0.01)
+    api.outage = api.outage_at = None
+    lose_the_primary(pair)
+    shop.wait_for_status(order_sn, "paid")
+    pair.rebuild_standby()
+    assert shop.stripe.account.held()[order_sn] == 1000
 
 
 def signal_all_of(process, number):
