@@ -93,6 +93,7 @@ RELEASED = "released "
 NOT_RELEASED = {
     *("carts", "standby", "checkout", "refunds", "draw", "draw-small", "many-draws"),
     *("card-raffle", "page-raffle", "plain-entries", "card-entries", "plain-entries-1m", "card-entries-1m"),
+    *("history", "page", "stalled-clients", "export"),  # They fill today's tables with old orders.
     *("port", "port-curve", "celery-outbox", "jaiminho"),
 }
 

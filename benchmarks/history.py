@@ -28,15 +28,24 @@ PAST = f"""
 """
 _ENDED = "at + CASE WHEN closed OR refunded THEN interval '1 minute' ELSE interval '80 milliseconds' END"
 
+
+def _write_refunds(own_columns: str, values: str) -> str:
+    return f"""INSERT INTO refund (order_sn, key, source, amount, status, created_at, {own_columns})
+        SELECT sn, 'rest-0', 'shop', {PRICE}, 'succeeded', {_ENDED}, {values} FROM ({PAST}) AS past WHERE refunded"""
+
+
 WRITE_ORDERS = f"""
     INSERT INTO orders (order_sn, user_id, goods_id, quantity, item_name_id, price, amount, status, version,
-        idempotency_key, failure_reason, payment_ref, created_at, close_at, paid_at, finished_at)
+        idempotency_key, failure_reason, payment_ref, created_at, close_at, paid_at, finished_at, refunded_amount)
     SELECT sn, user_id, goods_id, 1, goods_id, {PRICE}, {PRICE},
         CASE WHEN closed THEN 3 WHEN refunded THEN 5 ELSE 1 END,
         CASE WHEN closed THEN 3 WHEN refunded THEN 4 ELSE 2 END, 'cart-' || n,
         CASE WHEN closed THEN 'insufficient_balance' END, CASE WHEN NOT closed THEN charge_id::text END,
-        at, CASE WHEN closed THEN {_ENDED} END, CASE WHEN NOT closed THEN at + interval '80 milliseconds' END, {_ENDED}
+        at, CASE WHEN closed THEN {_ENDED} END, CASE WHEN NOT closed THEN at + interval '80 milliseconds' END, {_ENDED},
+        CASE WHEN refunded THEN {PRICE} END
     FROM ({PAST}) AS past;
+
+    {_write_refunds("reported, stray", "true, false")};
 
     WITH stocked AS (
         INSERT INTO goods (id, name, price, stock, frozen_stock, sold, paused)
@@ -79,6 +88,8 @@ WRITE_LEDGER = f"""
             (1, 2, '59.97 seconds', refunded)
     ) AS entry (step, trantype, after, written)
     WHERE written;
+
+    {_write_refunds("key_number", "1")};
 
     SELECT setval(pg_get_serial_sequence('pay', 'id'), %(last_entry)s + 3 * %(orders)s::bigint)
 """

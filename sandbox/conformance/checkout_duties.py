@@ -16,7 +16,7 @@ from sandbox.conformance.duties import (
 from sandbox.conformance.orders_side import Broken, OrdersSide
 from sandbox.conformance.wire import Answer, Request, new_order_sn
 
-CHARGED, DECLINED, VOIDED, REFUNDED, AWAITING_BUYER, REPORT = ResultStatus
+CHARGED, DECLINED, VOIDED, REFUNDED, AWAITING_BUYER, REPORT, _ = ResultStatus
 
 
 def checkout_opened(side: OrdersSide) -> None:

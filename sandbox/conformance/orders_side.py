@@ -14,7 +14,7 @@ from common.messaging import broker
 from common.messaging.records import Reader, encode
 from common.messaging.routes import QueueRoute
 from common.protocol import topology
-from common.protocol.records import ReceiptRecord, ResultRecord
+from common.protocol.records import ReceiptRecord, ResultRecord, ResultStatus
 from sandbox.conformance.wire import ORDER_PREFIX, Answer, Request, new_order_sn
 
 _RESULTS = Reader(ResultRecord)
@@ -141,7 +141,8 @@ class OrdersSide:
             raise BrokerInUse(f"{topology.RESULT.queue} holds results of other orders")
         self.malformed += [f"{reject.cause} in {reject.body[:200]!r}" for reject in rejected]
         for record in records:
-            self._unread[record["orderSn"]].append(Answer.of(record))
+            if record["status"] != ResultStatus.WAITING:  # That only promises an answer.
+                self._unread[record["orderSn"]].append(Answer.of(record))
             if revision := record.get("revision"):
                 self.send_receipt(record["orderSn"], revision)
         # Anything else may be a real order's, and returns to the queue when the connection closes.

@@ -23,7 +23,12 @@ FOR_BUYERS = {
     ("get", "/api/entries"),
     ("get", "/api/entries/{entryId}"),
     ("post", "/api/entries/{entryId}/cancel"),
+    ("get", "/api/orders/{orderSn}/refunds"),
     ("get", "/api/users/{id}"),
+    ("post", "/api/users/{id}/cards"),
+    ("get", "/api/users/{id}/cards"),
+    ("get", "/api/users/{id}/cards/{cardId}"),
+    ("post", "/api/users/{id}/cards/{cardId}/remove"),
 }
 PUBLIC_PAGES = {
     "/admin/login/",
@@ -42,7 +47,7 @@ def test_every_documented_route_asks_for_the_token_that_it_should(anonymous):
     assert routes > PUBLIC | FOR_BUYERS
     for route in routes:
         method, path = route
-        url = path.format(id=1, orderSn=support.UNKNOWN_ORDER, entryId=support.UNKNOWN_ORDER)
+        url = path.format(id=1, **dict.fromkeys(("orderSn", "entryId", "cardId"), support.UNKNOWN_ORDER))
         refused = [
             anonymous.request(method, url, headers=headers, json={}).status_code in (401, 403)
             for headers in ({}, bearer("wrong"), as_buyer("1"), bearer(support.NEW_KEY))

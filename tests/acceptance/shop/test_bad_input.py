@@ -19,7 +19,8 @@ BAD_ORDER_FIELDS = [
     *(b'"userId": %b' % v for v in (b'""', b"null", b"1.5", b"true", b"{}", rb'"a\u0000"', rb'"\ud800"', b"9" * 256)),
     *(b'"goodsId": %b' % v for v in (b"0", b'"1"', b"null", b"1.5", b"9223372036854775808")),
     *(b'"reference": %b' % v for v in (b"7", rb'"\u0000"', rb'"\udc00"')),
-    b'"price": "0.01"',
+    b'"amount": "0.01"',
+    b'"price": "-0.01"',
 ]
 
 

@@ -56,6 +56,8 @@ def test_a_balance_equal_to_the_amount_pays(shop):
         "version": 2,
         "dispute": None,
         "netAmount": "0.30",
+        "refundPending": "0.00",
+        "refundOwed": "0.00",
     }
     assert (shop.balance(buyer), counts(shop, item)) == ("0.00", (7, 0, 3))
 

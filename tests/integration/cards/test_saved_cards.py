@@ -15,6 +15,7 @@ from payments import card_routes
 from payments.cards import calls, requests, saved
 from payments.models import Card, Checkout
 from sandbox.stripe_stand_in import Outage, cards
+from tests.harness.stand_in import sessions_of
 from tests.integration import by_hand
 
 PREPARE, CONFIRM = "POST payment_intents", "POST payment_intents/ID/confirm"
@@ -168,7 +169,7 @@ def test_a_replay_after_a_restore_charges_no_card_twice(shop, monkeypatch, oldes
     assert "cardId" in orjson.loads(shop.requests[0][1])
     shop.deliver(*shop.requests)
     shop.run()
-    assert (shop.account.held(), len(shop.account.sessions_of(order_sn))) == ({order_sn: 1000}, pages)
+    assert (shop.account.held(), len(sessions_of(shop.account, order_sn))) == ({order_sn: 1000}, pages)
 
 
 def test_a_buyer_gets_only_a_few_setup_pages_a_day(shop):

@@ -1,5 +1,6 @@
 """The adapter's calls for saved cards, against the stand-in."""
 
+import functools
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -13,8 +14,14 @@ from sandbox.stripe_stand_in import Outage, cards
 CONFIRM = "POST payment_intents/ID/confirm"
 
 
+@functools.cache
+def first_asked_at(key):
+    return datetime.now(UTC)  # Each try of one key must send the same.
+
+
 def setup_page(key="a"):
-    return provider().save_card(CardSetup(key, "USD", "http://127.0.0.1/back", "If <you> win.", datetime.now(UTC)), key)
+    asked_at = first_asked_at(key)
+    return provider().save_card(CardSetup(key, "USD", "http://127.0.0.1/back", "If <you> win.", asked_at), key)
 
 
 def saved(stripe, number=cards.PAYS, key="a"):
