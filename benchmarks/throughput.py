@@ -23,6 +23,8 @@ PAID_AND_SPAN = """
     SELECT count(paid_at), extract(epoch FROM max(paid_at) - min(created_at))::float8
     FROM orders WHERE user_id LIKE 'b%'
 """
+# All of intake's transaction, so a little more than the time for which it holds the item's row.
+INTAKE_MICROSECONDS = "SELECT seconds / count * 1e6 FROM tally WHERE name = 'intake'"
 PAID_BY_MINUTE = """
     SELECT count(*) / 60.0::float8 FROM orders
     GROUP BY floor(extract(epoch FROM paid_at - (SELECT min(created_at) FROM orders)) / 60)
@@ -61,11 +63,18 @@ def paid_rate(
             load_until_settled(running, seconds, buyers, items=items, line_items=line_items, tokens=tokens)
             after, bytes_after = usage.cpu_seconds(running), usage.bytes_written(running)
         paid, span = running.row(PAID_AND_SPAN)
+        [in_intake] = running.row(INTAKE_MICROSECONDS)
         if "deadlock detected" in servers.postgres.log.read_text(errors="replace"):
             raise Unsound("PostgreSQL has logged a deadlock.")
     micros = {f"µs/order, {name}": (after[name] - before[name]) / paid * 1e6 for name in after}
     written = {f"bytes/order, {name}": (bytes_after[name] - bytes_before[name]) / paid for name in bytes_after}
-    return {"paid/s": paid / span, "µs/order": sum(micros.values()), **micros, **written}
+    return {
+        "paid/s": paid / span,
+        "µs/order": sum(micros.values()),
+        "µs/order in intake": in_intake,
+        **micros,
+        **written,
+    }
 
 
 def straight_port_rate(servers: Servers, seconds: int) -> Figures:

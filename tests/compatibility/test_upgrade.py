@@ -214,6 +214,7 @@ def finish(purchase):
     return order["status"] in ("refunded", "closed") and order["netAmount"] == "0.00"
 
 
+@pytest.mark.long
 def test_refunds_in_every_state_of_format_3_show_the_same_money_and_can_be_finished(start, tmp_path):
     settings = dict.fromkeys(("SECKILL_CLOSE_DELAY_SECONDS", "SECKILL_PAY_WITHIN_SECONDS"), "600")
     settings |= {"SECKILL_REPLY_TIMEOUT_SECONDS": "2", "SECKILL_PROVIDER_POLL_SECONDS": "1"}

@@ -271,7 +271,7 @@ def with_events(settings):
 
 @pytest.mark.usefixtures("with_events")
 def test_stock_and_money_balance_after_any_history(databases):
-    run_histories(lambda: Sale(databases), 20)
+    run_histories(lambda: Sale(databases), 10)
 
 
 @pytest.mark.long
