@@ -1,5 +1,6 @@
 """Which calls to the provider may start now."""
 
+import bisect
 import itertools
 import time
 from collections import defaultdict, deque
@@ -13,6 +14,7 @@ ALL_KINDS = 3
 MAX_IN_FLIGHT = 32  # Of one kind.
 BURST_SECONDS = 0.2  # Of calls that may start together after a quiet time.
 CATCH_UP_SECONDS = 0.7  # Likewise with a backlog, so that a slow step of the runner wastes none of the limit.
+AHEAD_SECONDS = 0.2  # A call is booked this long before it may start, so that it need not wait for the next step.
 FAILURES_OF_AN_OUTAGE = 3  # In a row. From then on, one call at a time finds out whether it is over.
 THROTTLED_PAUSE_SECONDS = 0.2
 OPENS_YIELD_SECONDS = 0.5  # When another call is throttled: the provider may have one limit for all.
@@ -33,8 +35,11 @@ class Pacing:
         """How many of each kind could start, if no other did."""
         return {kind: self._room_for(kind) for kind in ProviderCall}
 
-    def start(self, due: Iterable[Checkout | Card]) -> Iterator[Checkout | Card]:
-        """Those that may start. The kinds take turns, as do checkouts and cards, so no crowd holds up the others."""
+    def start(self, due: Iterable[Checkout | Card]) -> Iterator[tuple[Checkout | Card, float]]:
+        """Those that may start, each with the time at which it may, on the monotonic clock.
+
+        The kinds take turns, as do checkouts and cards, so no crowd holds up the others.
+        """
         waiting: dict[tuple[str | None, type], deque[Checkout | Card]] = defaultdict(deque)
         for row in due:
             waiting[row.call, type(row)].append(row)
@@ -42,9 +47,10 @@ class Pacing:
             self._turns.remove(turn)
             self._turns.append(turn)
             self._breakers[turn[0]].started()
+            at = max(limit.free_at() for limit in self._limits[turn[0]])
             for limit in self._limits[turn[0]]:
-                limit.take()
-            yield waiting[turn].popleft()
+                limit.take(at)
+            yield waiting[turn].popleft(), at
 
     def finished(self, kind: ProviderCall, answer: object) -> None:
         self._breakers[kind].finished(answer)
@@ -65,20 +71,23 @@ class RateLimit:
         self._rate = calls_per_second
         self._tokens = 1.0
         self._filled_at = time.monotonic()
-        self._last_second: deque[float] = deque()
+        self._starts: list[float] = []  # Sorted, from a second ago on.
 
     def room(self) -> int:
         now = time.monotonic()
         most = 1 + self._rate * (CATCH_UP_SECONDS if self._tokens < 1 else BURST_SECONDS)
         self._tokens = max(self._tokens, min(self._tokens + (now - self._filled_at) * self._rate, most))
         self._filled_at = now
-        while self._last_second and self._last_second[0] <= now - 1:
-            self._last_second.popleft()
-        return max(0, min(int(self._tokens), self._rate - len(self._last_second)))
+        del self._starts[: bisect.bisect(self._starts, now - 1)]
+        soon_free = bisect.bisect(self._starts, now - 1 + AHEAD_SECONDS)
+        return max(0, min(int(self._tokens), self._rate - len(self._starts) + soon_free))
 
-    def take(self) -> None:
+    def free_at(self) -> float:
+        return max(time.monotonic(), self._starts[-self._rate] + 1 if len(self._starts) >= self._rate else 0)
+
+    def take(self, at: float) -> None:
         self._tokens -= 1
-        self._last_second.append(time.monotonic())
+        bisect.insort(self._starts, at)
 
 
 class CircuitBreaker:

@@ -21,7 +21,7 @@ from payments.cards import calls, checking, due, provider_state, switching
 from payments.cards.calls import FinishedCall
 from payments.cards.pacing import MAX_IN_FLIGHT, Pacing
 from payments.cards.polling import ChangePoller
-from payments.models import Checkout, ProviderCall, tallies
+from payments.models import Card, Checkout, ProviderCall, tallies
 from payments.providers.base import Provider, implements
 from payments.results import results_of
 
@@ -87,11 +87,10 @@ class Runner:
             self._refunding.clear()
             return False
         work = due.find(self._pacing.room(), self._in_flight)
-        for row in self._pacing.start(work.to_call):
+        for row, at in self._pacing.start(work.to_call):
             goes_on = row.pk in self._refunding
             self._refunding.discard(row.pk)
-            call = self._threads.submit(calls.make, self._provider, row, self._standing.deployment, goes_on)
-            self._in_flight[row.pk] = call
+            self._in_flight[row.pk] = self._threads.submit(self._call, at, row, self._standing.deployment, goes_on)
         if work.has_notifications:
             due.take_notifications()
         if work.to_reply and time.monotonic() >= self._reply_at:
@@ -100,6 +99,10 @@ class Runner:
             self._poller.step(self._standing)
         self._check_provider()
         return bool(self._in_flight or any(work))
+
+    def _call(self, at: float, row: Checkout | Card, deployment: str, goes_on: bool) -> FinishedCall:
+        time.sleep(max(0.0, at - time.monotonic()))
+        return calls.make(self._provider, row, deployment, goes_on)
 
     def _store_answers(self) -> None:
         answered = [self._in_flight.pop(id).result() for id, call in list(self._in_flight.items()) if call.done()]

@@ -149,14 +149,14 @@ def test_a_worker_whose_check_is_throttled_calls_nothing_broken_and_checks_again
         started.stop()
 
 
-def started_in(seconds, pace, clock, kinds, answer="an answer"):
+def started_in(seconds, pace, clock, kinds, answer="an answer", step=0.04):
     """When each call started, with a crowd of each of these kinds waiting."""
     started, crowd = [], [Checkout(call=kind) for kind in kinds] * 100
-    for _ in range(seconds * 25):
-        clock.now += 0.04
-        for checkout in list(pace.start(crowd)):
+    for _ in range(round(seconds / step)):
+        clock.now += step
+        for checkout, at in list(pace.start(crowd)):
             pace.finished(checkout.call, answer)
-            started.append((clock.now, checkout.call))
+            started.append((at, checkout.call))
     return started
 
 
@@ -173,6 +173,11 @@ def test_calls_keep_to_the_rate_and_slow_down_in_an_outage(clock):
     assert str(pace.outage()) == "down"
     assert len(started_in(10, pace, clock, opens)) >= 200
     assert pace.outage() is None
+
+
+def test_slow_steps_of_the_runner_waste_none_of_the_limit(clock):
+    started = started_in(60, pacing.Pacing(25), clock, [ProviderCall.OPEN], step=0.19)
+    assert (len(started) >= 0.99 * 25 * 60, busiest_second(started)) == (True, 25)
 
 
 def test_all_kinds_together_leave_a_quarter_of_the_account_s_limit_and_each_gets_its_turn(clock):

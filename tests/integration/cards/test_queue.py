@@ -55,7 +55,7 @@ def test_items_take_turns_whenever_their_buyers_came(shop):
 def test_a_crowd_that_saves_cards_shares_the_pages_with_those_who_pay(monkeypatch):
     monkeypatch.setattr(pacing.RateLimit, "room", lambda limit: 100)
     crowd = [Card(call=ProviderCall.OPEN)] * 3 + [Checkout(call=ProviderCall.OPEN)] * 2
-    assert [type(row) for row in pacing.Pacing(25).start(crowd)] == [Checkout, Card, Checkout, Card, Card]
+    assert [type(row) for row, _ in pacing.Pacing(25).start(crowd)] == [Checkout, Card, Checkout, Card, Card]
 
 
 @pytest.mark.parametrize("orders", [1, 3])
