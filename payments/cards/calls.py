@@ -175,11 +175,10 @@ def _store(calls: Sequence[FinishedCall], polling: bool) -> list[int]:
             checkout.look_at = checkout.look_at or poll_at
         refunds.keep_looking(batch, checkout)
     batch.save()
-    return [
-        checkout.pk
-        for checkout in checkouts
-        if checkout.call == ProviderCall.REFUND and isinstance(by_id[checkout.pk].answer, Sequence)
-    ]
+    made = {id: answer for id in before if isinstance(answer := by_id[id].answer, Sequence)}
+    # A run that ended early has tried the next refund already, so that one needs the look-up.
+    whole_runs = {id for id, answer in made.items() if len(answer) == len(refunds.next_run(before[id]))}
+    return [checkout.pk for checkout in checkouts if checkout.call == ProviderCall.REFUND and checkout.pk in whole_runs]
 
 
 def _apply(batch: Batch, checkout: Checkout, before: Checkout, answer: Answer | Exception) -> None:

@@ -5,10 +5,13 @@ therefore never gets a new key: its row is *in doubt*, is looked for, and fails 
 safe for "all that is left".
 """
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
 from django.conf import settings
@@ -17,24 +20,41 @@ from common import limits
 from common.protocol.records import DisputeStatus, RefundSource, RefundStatus
 from common.protocol.refunds import MADE_LATE, NO_MONEY
 from payments import money, refunding
-from payments.batch import Batch
+from payments.batch import LONG_QUEUE_OF_REFUNDS, Batch
 from payments.models import Checkout, Refund, TranType
 from payments.money import Takings
 from payments.providers import base
 from payments.providers.base import CHARGE_DISPUTED, Dispute, Payment, Provider, Refused
 
 IN_DOUBT = "in_doubt"
+LONGEST_RUN = 25
 SHORTEST_PAUSE_IN_DOUBT = timedelta(seconds=2)
 FURTHER_MOVEMENT = " up to "  # In the ledger's ref, if a dispute moves money the same way a second time.
 
 
+def next_run(checkout: Checkout) -> list[Refund]:
+    """The refunds of one call: the first that is unsent. A long queue gives several, since storing reads them all."""
+    unsent = money.of(checkout).unsent
+    if len(unsent) <= LONG_QUEUE_OF_REFUNDS or unsent[0].number is None:
+        return unsent[:1]
+    return list(takewhile(lambda refund: refund.number, unsent[:LONGEST_RUN]))
+
+
 def send(provider: Provider, checkout: Checkout) -> Sequence[base.Refund]:
-    """Ask for the checkout's first unsent refund."""
-    takings, payment_ref = money.of(checkout), checkout.payment_ref or ""
-    refund = takings.unsent[0]
-    key = f"{_request_id(refund)}-part-{refund.key_number}"
-    if not _states_its_amount(takings, refund):
-        return provider.refund(payment_ref, refund.amount, key)
+    first, *others = next_run(checkout)
+    made = _send(provider, checkout, first)
+    # The next call begins with one that fails here, and gets the same answer for its key.
+    with suppress(base.ProviderError):
+        for refund in others:
+            time.sleep(1 / settings.PROVIDER_CALLS_PER_SECOND)
+            made += _send(provider, checkout, refund)
+    return made
+
+
+def _send(provider: Provider, checkout: Checkout, refund: Refund) -> list[base.Refund]:
+    payment_ref, key = checkout.payment_ref or "", f"{_request_id(refund)}-part-{refund.key_number}"
+    if not _states_its_amount(money.of(checkout), refund):
+        return list(provider.refund(payment_ref, refund.amount, key))
     made = provider.refund_part(payment_ref, refund.amount, checkout.currency, _request_id(refund), key)
     return [replace(made, request_id=_request_id(refund))]
 
@@ -103,8 +123,9 @@ def _request_id(refund: Refund) -> str:
 
 def _states_its_amount(takings: Takings, refund: Refund) -> bool:
     """After a refund paid outside, the provider has more left than we owe, so it must not be asked for all of that."""
-    paid_outside = (each for each in takings.refunds if each.source == RefundSource.OUTSIDE)
-    return refund.number is not None or any(each.status == RefundStatus.SUCCEEDED for each in paid_outside)
+    if refund.number is not None:
+        return True
+    return any((each.source, each.status) == (RefundSource.OUTSIDE, RefundStatus.SUCCEEDED) for each in takings.refunds)
 
 
 def _note_refunds(batch: Batch, takings: Takings, theirs: Sequence[base.Refund], sent: Refund | None = None) -> None:

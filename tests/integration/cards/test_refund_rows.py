@@ -204,6 +204,26 @@ def test_a_run_of_refunds_needs_one_look_up(shop, monkeypatch):
     shop.assert_in_order()
 
 
+@pytest.mark.parametrize("outage", [Outage.FAILING_AFTER, Outage.FAILING_LATE])
+def test_a_500_in_the_middle_of_a_run_of_refunds_pays_none_twice(shop, monkeypatch, outage):
+    order_sn, _ = shop.buy()
+    for _ in range(12):
+        adjust(order_sn, "0.01")
+    shop.stripe.api.late_seconds, refund_part, sent = None, provider().refund_part, []
+
+    def third_fails(*arguments):
+        sent.append(arguments)
+        with shop.outage_of_refunds(outage if len(sent) == 3 else None):
+            return refund_part(*arguments)
+
+    monkeypatch.setattr(provider(), "refund_part", third_fails)
+    shop.run(rounds=15)
+    shop.stripe.api.catch_up()
+    shop.hear()
+    assert (figures(order_sn), at_stripe(shop)) == (("paid", "0.12", "0.00", "0.00"), [1] * 12)
+    shop.assert_in_order()
+
+
 def test_refunds_are_listed_in_pages_and_only_to_their_buyer(shop, monkeypatch):
     monkeypatch.setattr(order_refunds, "PAGE_SIZE", 2)
     order_sn, _ = shop.buy()
