@@ -52,7 +52,8 @@ def send(provider: Provider, checkout: Checkout) -> Sequence[base.Refund]:
 
 
 def _send(provider: Provider, checkout: Checkout, refund: Refund) -> list[base.Refund]:
-    payment_ref, key = checkout.payment_ref or "", f"{_request_id(refund)}-part-{refund.key_number}"
+    payment_ref = checkout.payment_ref or ""
+    key = f"{_request_id(refund)}-part-{refund.key_number}"
     if not _states_its_amount(money.of(checkout), refund):
         return list(provider.refund(payment_ref, refund.amount, key))
     made = provider.refund_part(payment_ref, refund.amount, checkout.currency, _request_id(refund), key)
