@@ -1,5 +1,6 @@
 """Calls to a provider with Stripe's rate limit: winners who all need a pay page at once, and one order's refunds."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -9,6 +10,7 @@ import httpx
 from benchmarks.sales import Unsound, sale, wait_until
 from benchmarks.throughput import Figures
 from sandbox.embedded.servers import Servers
+from sandbox.load.client import Connection, Target, share_out
 from sandbox.stripe_stand_in import StandIn
 
 LIMIT, LATENCY_SECONDS = 25, 0.3
@@ -34,11 +36,14 @@ def url_rate(servers: Servers, winners: int = 1000) -> Figures:
         stripe.notify(running.stack.url)
         running.stack.start()
         wait_until(lambda: stripe.api.calls, "the payments worker's first call")
+        target = Target(running.stack.url, running.stack.service_key)
         key = {"Authorization": f"Bearer {running.stack.service_key}"}
         with httpx.Client(base_url=running.stack.url, headers=key, timeout=60, trust_env=False) as api:
 
-            def order(buyer: int) -> None:
-                api.post("/api/orders", json={"goodsId": 1, "userId": f"b{buyer}"}).raise_for_status()
+            async def order(connection: Connection, buyer: int) -> None:
+                request = target.encode("POST", "/api/orders", {"goodsId": 1, "userId": f"b{buyer}"})
+                if (reply := await connection.send(request, 60)).status != 202:
+                    raise Unsound(f"An order was refused: {reply.json()}")
 
             def cancel(after_seconds: float) -> float:
                 time.sleep(max(0, started + after_seconds - time.monotonic()))
@@ -58,8 +63,7 @@ def url_rate(servers: Servers, winners: int = 1000) -> Figures:
                 return time.monotonic() - asked
 
             started = time.monotonic()
-            with ThreadPoolExecutor(32) as buyers:
-                list(buyers.map(order, range(winners)))
+            asyncio.run(share_out(range(winners), order, [target], 200))  # Threads would slow the stand-in down.
             with ThreadPoolExecutor(1) as canceller, ThreadPoolExecutor(1) as bystander:
                 times = [winners / LIMIT * n / (CANCELS + 1) for n in range(1, CANCELS + 1)]
                 cancels, others = canceller.map(cancel, times), bystander.map(buy_another_item, [0, *times[:-1]])

@@ -11,7 +11,7 @@ from payments.batch import LOCK_CHECKOUTS, Batch, order_sns_of, read_orders
 from payments.cards import saved
 from payments.models import Card, Checkout, ProviderCall
 
-BATCH = 500
+BATCH = 200  # Of replies or notifications. With more, a step would outlast the calls that it has booked.
 
 # A refund's notification can come before its payment is stored, so one that matches nothing waits a while.
 _UNTAKEN = f"""

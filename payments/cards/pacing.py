@@ -12,9 +12,9 @@ from payments.providers.base import Throttled, Unavailable
 # All kinds together may make this many times the calls of one. Stripe allows four, and the shop needs some of them.
 ALL_KINDS = 3
 MAX_IN_FLIGHT = 32  # Of one kind.
-BURST_SECONDS = 0.2  # Of calls that may start together after a quiet time.
+BURST_SECONDS = 0.4  # Of calls that may start together after a quiet time.
 CATCH_UP_SECONDS = 0.7  # Likewise with a backlog, so that a slow step of the runner wastes none of the limit.
-AHEAD_SECONDS = 0.2  # A call is booked this long before it may start, so that it need not wait for the next step.
+AHEAD_SECONDS = 0.4  # A call is booked this long before it may start, so that it need not wait for the next step.
 FAILURES_OF_AN_OUTAGE = 3  # In a row. From then on, one call at a time finds out whether it is over.
 THROTTLED_PAUSE_SECONDS = 0.2
 OPENS_YIELD_SECONDS = 0.5  # When another call is throttled: the provider may have one limit for all.

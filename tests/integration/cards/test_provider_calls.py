@@ -176,7 +176,7 @@ def test_calls_keep_to_the_rate_and_slow_down_in_an_outage(clock):
 
 
 def test_slow_steps_of_the_runner_waste_none_of_the_limit(clock):
-    started = started_in(60, pacing.Pacing(25), clock, [ProviderCall.OPEN], step=0.19)
+    started = started_in(60, pacing.Pacing(25), clock, [ProviderCall.OPEN], step=0.3)
     assert (len(started) >= 0.99 * 25 * 60, busiest_second(started)) == (True, 25)
 
 
