@@ -258,6 +258,8 @@ class History:
                 elif Decimal(order["refundOwed"]):
                     changes.refund([order["orderSn"]])
         assert unfinished == []
+        self.let_a_day_pass()  # A look for a refund that was in doubt may still be ahead.
+        self.shop.run()
         self.compare_with_the_provider()
 
     def compare_with_the_provider(self):
