@@ -48,6 +48,7 @@ def rows_read():
 def shop(in_process, monkeypatch):
     monkeypatch.setattr(plans, "KEPT_SECONDS", 0)
     monkeypatch.setattr(plans, "USES_BEFORE_PREPARING", 0)
+    in_process.close_connections()  # An idle session may report the rows that it emptied ten seconds later.
     on_each_table("ALTER TABLE {} SET (autovacuum_enabled = off)")
     open_shop()
     catalog.save_item(1, {"limit_per_user": 5})

@@ -31,6 +31,12 @@ def declined_with_time_left(seconds):
     return json.dumps({"orderSn": order_sn}).encode()
 
 
+def expired_timers(shop):
+    """Those of this test's orders. An earlier test's timer may expire at any moment."""
+    ours = {str(order_sn) for order_sn in Order.objects.values_list("pk", flat=True)}
+    return [body for body in shop.take(CLOSE) if any(timer["orderSn"] in ours for timer in records_in([body]))]
+
+
 def test_a_timer_that_arrives_early_is_passed_on_until_it_closes_its_order(in_process):
     """The same happens under a new primary whose clock is behind."""
     bodies = [declined_with_time_left(1.4)]
@@ -38,7 +44,7 @@ def test_a_timer_that_arrives_early_is_passed_on_until_it_closes_its_order(in_pr
         tasks.timers.receive(bodies)
         if (order := Order.objects.get()).status != OrderStatus.PAY_FAILED:
             break
-        bodies = wait_until(lambda: in_process.take(CLOSE))
+        bodies = wait_until(lambda: expired_timers(in_process))
         assert len(records_in(bodies)) == 1
     assert order.status == OrderStatus.CLOSED
     assert order.finished_at >= order.close_at
@@ -66,7 +72,7 @@ def test_after_a_change_of_close_delay_old_and_new_orders_each_close_by_their_ow
         return order
 
     def is_closed(order):
-        tasks.timers.receive(in_process.take(CLOSE))
+        tasks.timers.receive(expired_timers(in_process))
         return Order.objects.get(pk=order.pk).status == OrderStatus.CLOSED
 
     open_shop(stock=10)
