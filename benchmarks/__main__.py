@@ -18,6 +18,7 @@ from benchmarks import (
     drain,
     exports,
     front,
+    item_lock,
     latency,
     lines,
     saved_cards,
@@ -41,6 +42,7 @@ def _enter(servers: Servers, seconds: int, *, with_cards: bool, earlier: int) ->
 RUNS: dict[str, Callable[[Servers, int], Figures]] = {
     "hot": paid_rate,
     "hot-2": lambda servers, seconds: paid_rate(servers, seconds, web_workers=2),
+    "item-lock": lambda servers, _: item_lock.time_held(servers),
     "carts": lambda servers, seconds: paid_rate(servers, seconds, items=10, line_items=3),
     "events": lambda servers, seconds: paid_rate(servers, seconds, events=True),
     "standby": lambda servers, seconds: paid_rate(servers, seconds, standby=True),
@@ -91,7 +93,7 @@ RUNS: dict[str, Callable[[Servers, int], Figures]] = {
 ONCE = {"history", "snapshot", "soak"}  # Filling and auditing millions of rows takes minutes.
 RELEASED = "released "
 NOT_RELEASED = {
-    *("carts", "standby", "checkout", "refunds", "draw", "draw-small", "many-draws"),
+    *("item-lock", "carts", "standby", "checkout", "refunds", "draw", "draw-small", "many-draws"),
     *("card-raffle", "page-raffle", "plain-entries", "card-entries", "plain-entries-1m", "card-entries-1m"),
     *("history", "page", "stalled-clients", "export"),  # They fill today's tables with old orders.
     *("port", "port-curve", "celery-outbox", "jaiminho"),
