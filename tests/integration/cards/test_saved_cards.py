@@ -1,10 +1,12 @@
 """Saving a card and charging it, whatever fails or races."""
 
+import io
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import orjson
 import pytest
+from django.core.management import CommandError, call_command
 from django.db.models.functions import Now
 
 from common import limits
@@ -12,7 +14,7 @@ from common.refusals import Refusal
 from operations.erasing.erasure import erase_user
 from orders.settling import changes
 from payments import card_routes
-from payments.cards import calls, requests, saved
+from payments.cards import calls, requests, saved, switching
 from payments.models import Card, Checkout
 from sandbox.stripe_stand_in import Outage, cards
 from tests.harness.stand_in import sessions_of
@@ -227,3 +229,31 @@ def test_an_erased_buyer_s_cards_cannot_be_charged_even_one_that_they_were_just_
     by_hand.adjust(order_sn, "3.00")
     shop.run()
     shop.assert_in_order({order_sn: 700})
+
+
+def test_a_prepared_charge_can_be_given_up_only_once_the_provider_does_not_know_it(shop):
+    order_sn = order_with(shop, shop.save_card())
+    shop.call()
+    with pytest.raises(CommandError, match="The provider knows"):
+        call_command("give_up_checkout", order_sn)
+    assert shop.ledger(order_sn) == []
+    shop.account.objects["payment_intent"].clear()
+    shop.run(rounds=2)
+    assert outcome(order_sn) == ("pending", None)
+    call_command("give_up_checkout", order_sn, stdout=io.StringIO())
+    shop.run()
+    assert (outcome(order_sn), shop.ledger(order_sn)) == (("pay_failed", "checkout_expired"), ["checkout_expired"])
+    shop.assert_in_order({})
+
+
+def test_a_prepared_charge_that_a_change_of_keys_strands_is_given_up_and_never_made(shop, settings):
+    order_sn = order_with(shop, shop.save_card())
+    shop.call()
+    settings.STRIPE_SECRET_KEY = "sk_live_0123456789"
+    assert [str(checkout.order_sn) for checkout in switching.stranded()] == [order_sn]
+    call_command("give_up_checkout", order_sn, stdout=io.StringIO())
+    switching.require_none_stranded()
+    settings.STRIPE_SECRET_KEY = shop.stripe.secret_key
+    shop.run()
+    assert (outcome(order_sn), intents(shop)) == (("pay_failed", "checkout_expired"), ["requires_confirmation"])
+    shop.assert_in_order({})
