@@ -42,17 +42,18 @@ def why_no_saved_cards() -> str | None:
     name = settings.PAYMENT_PROVIDER
     if name == "balance":
         return "Cards cannot be saved, because buyers here pay from balances or through an outside payment service."
-    if name != "stripe" and (lacking := _methods_lacking(import_string(name))):
+    if name != "stripe" and (lacking := methods_lacking(import_string(name))):
         return f"Cards cannot be saved, because the payment provider has no method `{lacking[0]}`."
     return None
+
+
+def methods_lacking(provider: type) -> list[str]:
+    """Those that saved cards need, and that it only inherits from `Provider`, which orders may not import."""
+    own = {name for kind in provider.__mro__ if kind.__module__ != "payments.providers.base" for name in vars(kind)}
+    return [name for name in PROVIDER_METHODS if name not in own]
 
 
 @functools.cache
 def _key(secret: str) -> bytes:
     """BLAKE2 takes a key of at most 64 bytes. It is a MAC by itself, and several times faster than HMAC."""
     return hashlib.blake2b(secret.encode(), person=b"card tokens").digest()
-
-
-def _methods_lacking(provider: type) -> list[str]:
-    own = {name for kind in provider.__mro__ if kind.__module__ != "payments.providers.base" for name in vars(kind)}
-    return [name for name in PROVIDER_METHODS if name not in own]

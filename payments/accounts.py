@@ -65,10 +65,6 @@ WRITE_TOP_UPS = f"""
 """
 
 
-def user_not_found() -> Refusal:
-    return Refusal(Code.USER_NOT_FOUND, "There is no such user.")
-
-
 @transactional(PAYMENTS)
 def open_accounts(accounts: Sequence[NewAccount]) -> set[str]:
     """Open those that are new, with their balances, and return their ids. Existing ones stay as they are."""

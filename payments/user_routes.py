@@ -44,7 +44,7 @@ def user_document(user_id: str, balance: Decimal) -> UserDocument:
 @reconnecting(PAYMENTS)
 def load_users(ids: Sequence[str]) -> list[UserDocument | Refusal]:
     users = {row[0]: user_document(*row) for row in query(PAYMENTS, READ_BALANCES, ids=as_array(set(ids)))}
-    return [users.get(user_id) or accounts.user_not_found() for user_id in ids]
+    return [users.get(user_id) or Refusal(Code.USER_NOT_FOUND, "There is no such user.") for user_id in ids]
 
 
 def make_deposits(deposits: Sequence[Deposit]) -> list[UserDocument | Refusal | Later]:

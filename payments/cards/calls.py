@@ -9,7 +9,7 @@ from decimal import Decimal
 from django.conf import settings
 from pydantic import TypeAdapter
 
-from common import backoff, limits
+from common import backoff
 from common.batches import halving
 from common.databases import PAYMENTS, UNAVAILABLE, transactional
 from common.protocol.records import PaymentUrl, RefundStatus
@@ -34,6 +34,7 @@ from payments.providers.base import (
     Throttled,
     Unavailable,
     UnknownPayment,
+    describe,
 )
 
 logger = logging.getLogger(__name__)
@@ -209,9 +210,8 @@ def _apply(batch: Batch, checkout: Checkout, before: Checkout, answer: Answer | 
 
 def _apply_to_card(batch: Batch, card: Card, before: Checkout | Card, answer: Answer | Exception) -> None:
     if isinstance(answer, UnknownPayment) and before.call == ProviderCall.CLOSE:
-        answer = Payment(
-            card.session_ref or "", SessionState.CLOSED
-        )  # As after a change of keys. No money rests on it.
+        # As after a change of keys. No money rests on it.
+        answer = Payment(card.session_ref or "", SessionState.CLOSED)
     if isinstance(answer, Session):
         saved.opened(card, answer, batch.now)
     elif isinstance(answer, Payment):
@@ -245,8 +245,3 @@ def _try_later(batch: Batch, row: Checkout | Card, before: Checkout | Card, erro
     row.failures += 1
     row.last_error = describe(error)
     row.due_at = batch.now + timedelta(seconds=pause)
-
-
-def describe(error: BaseException) -> str:
-    text = str(error) if isinstance(error, ProviderError) else f"{type(error).__name__}: {error}".partition("\n")[0]
-    return " ".join(text.split())[: limits.MAX_TEXT_LENGTH]

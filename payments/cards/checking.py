@@ -3,7 +3,6 @@
 It opens pages that nobody is given, and closes them again. Only a provider's test card is ever charged.
 """
 
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from common import backoff
+from common import card_tokens
 from common.currency import STRIPE_MINIMUMS
 from payments.cards import calls
 from payments.providers import base
@@ -83,7 +82,7 @@ class _Check:
         return _try(f"list {method}", lambda: read(datetime.now(UTC) - RECENTLY), optional=optional)
 
     def saved_cards(self) -> Iterator[Checked]:
-        if not base.saves_cards(self._provider):
+        if card_tokens.methods_lacking(type(self._provider)):
             yield Checked("save card", SKIPPED, "It saves no cards.")
             return
         yield _try("save card", self._save_card, optional=True)
@@ -193,22 +192,10 @@ def _purchase(price: Decimal) -> base.Purchase:
 def _try(name: str, call: Callable[[], object], *, optional: bool = False) -> Checked:
     """A key may lack the permission for an `optional` call, since a shop can do without it."""
     try:
-        answer = _patiently(call)
+        answer = base.patiently(call, PATIENCE_SECONDS)
     except Exception as error:
-        return Checked(name, _verdict(error, optional), calls.describe(error))
+        return Checked(name, _verdict(error, optional), base.describe(error))
     return Checked(name, OK, answer.warning if isinstance(answer, base.Session) else None)
-
-
-def _patiently(call: Callable[[], object]) -> object:
-    give_up_at, failures = time.monotonic() + PATIENCE_SECONDS, 0
-    while True:
-        try:
-            return call()
-        except base.Throttled:
-            if time.monotonic() >= give_up_at:
-                raise
-        time.sleep(backoff.seconds(failures, 0.25, 2))
-        failures += 1
 
 
 def _verdict(error: Exception, optional: bool) -> str:

@@ -13,9 +13,10 @@ from payments import ledger
 from payments.cards import provider_state
 from payments.cards.refunds import FURTHER_MOVEMENT
 from payments.models import Checkout, Refund
-from payments.providers.base import Payment, Provider, RefundState, SessionState, Throttled, UnknownPayment
+from payments.providers.base import Payment, Provider, RefundState, SessionState, UnknownPayment, patiently
 
 PAGE = 100
+PATIENCE_SECONDS = 10.0  # With a look-up that is throttled.
 SETTLE_SECONDS = 3.0  # For money that moved a moment ago to reach the ledger.
 
 
@@ -49,16 +50,11 @@ class Reconciliation:
         paid = Checkout.objects.filter(payment_ref__isnull=False, **{k: at for k, at in bounds.items() if at})
         return (ref or "" for ref in paid.order_by("pk").values_list("session_ref", flat=True))
 
-    def _look_up(self, session_ref: str, tries_left: int = 10) -> Payment:
+    def _look_up(self, session_ref: str) -> Payment:
         try:
-            return self._provider.look_up(session_ref)
+            return patiently(lambda: self._provider.look_up(session_ref), PATIENCE_SECONDS)
         except UnknownPayment:
             return Payment(session_ref, SessionState.CLOSED)
-        except Throttled:
-            if not tries_left:
-                raise
-        time.sleep(1)
-        return self._look_up(session_ref, tries_left - 1)
 
 
 def _ours(payments: Sequence[Payment], deployment: str) -> list[Payment]:

@@ -16,7 +16,6 @@ from typing import Any
 
 from django.conf import settings
 
-from common import limits
 from common.protocol.records import DisputeStatus, RefundSource, RefundStatus
 from common.protocol.refunds import MADE_LATE, NO_MONEY
 from payments import money, refunding
@@ -77,7 +76,7 @@ def answered(batch: Batch, checkout: Checkout, before: Checkout, answer: Sequenc
             batch.change(refund, key_number=max(refund.key_number, sent.key_number + 1))
             again = True
         elif isinstance(answer, Exception):
-            refunding.fail(batch, refund, " ".join(str(answer).split())[: limits.MAX_TEXT_LENGTH])
+            refunding.fail(batch, refund, base.describe(answer))
         else:  # It names only refunds that we knew, as when the provider repeats its answer to a key.
             refunding.fail(batch, refund, next((each.reason for each in answer if each.reason), None))
     refunding.review(batch, takings)

@@ -22,7 +22,7 @@ from payments.cards.calls import FinishedCall
 from payments.cards.pacing import MAX_IN_FLIGHT, Pacing
 from payments.cards.polling import ChangePoller
 from payments.models import Card, Checkout, ProviderCall, tallies
-from payments.providers.base import Provider, implements
+from payments.providers.base import Provider, describe, implements
 from payments.results import results_of
 
 logger = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ class Runner:
         if self._standing is None:  # A worker with the old settings may have opened pages since this one started.
             switching.require_none_stranded()
         error = self._pacing.outage() or self._poller.error
-        trouble = calls.describe(error) if error else None
+        trouble = describe(error) if error else None
         if trouble != self._trouble:
             logger.warning("%s", trouble or "The payment provider answers again.")
         self._trouble = trouble

@@ -7,7 +7,7 @@
 | REMOVED        | Nobody. The runner closes its page, and has the provider forget what it has saved. |
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -83,9 +83,8 @@ def finish_within() -> timedelta:
     return timedelta(milliseconds=settings.PAY_WITHIN_MS)
 
 
-def save(cards: Iterable[Card], now: datetime) -> None:
+def save(cards: Sequence[Card], now: datetime) -> None:
     """With the call that each needs next. A card that is stored already may change only under a `Batch`'s lock."""
-    cards = list(cards)
     for card in cards:
         call, due_at = _next_call(card, now)
         card.schedule(call, now)

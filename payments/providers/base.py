@@ -1,14 +1,19 @@
 """What a payment provider must do. docs/providers.md says how to write one."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum, auto
+from typing import TypeVar
 
+from common import backoff, limits
 from common.errors import ExplainedError
 from common.protocol.records import DisputeStatus, RefundStatus
+
+T = TypeVar("T")
 
 # The names under which providers know them.
 RefundState = RefundStatus
@@ -298,5 +303,20 @@ def implements(provider: Provider, method: str) -> bool:
     return getattr(type(provider), method) is not getattr(Provider, method)
 
 
-def saves_cards(provider: Provider) -> bool:
-    return all(implements(provider, method) for method in ("save_card", "prepare_charge", "charge", "remove_card"))
+def patiently(call: Callable[[], T], seconds: float) -> T:
+    """Repeat a call that is throttled, for about so long."""
+    give_up_at, failures = time.monotonic() + seconds, 0
+    while True:
+        try:
+            return call()
+        except Throttled:
+            if time.monotonic() >= give_up_at:
+                raise
+        time.sleep(backoff.seconds(failures, 0.25, 2))
+        failures += 1
+
+
+def describe(error: BaseException) -> str:
+    """As one short line, to store or to log."""
+    text = str(error) if isinstance(error, ProviderError) else f"{type(error).__name__}: {error}".partition("\n")[0]
+    return " ".join(text.split())[: limits.MAX_TEXT_LENGTH]

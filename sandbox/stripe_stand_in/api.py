@@ -121,10 +121,6 @@ class Api:
                 with suppress(ApiError):
                     self._do(*call)
 
-    def _put_off(self, endpoint: str, path: str, parameters: Object) -> None:
-        self._late.append((endpoint, path, parameters))
-        later(self.late_seconds, self.catch_up)
-
     def _admit(self, endpoint: str) -> bool:
         """Token buckets that hold one second's calls."""
         now, spent = time.monotonic(), {}
@@ -149,7 +145,8 @@ class Api:
             return _refusal(ApiError(400, f"Received unknown parameter: {min(unknown)}", "parameter_unknown"))
         try:
             if outage == Outage.FAILING_LATE and endpoint.startswith("POST"):
-                self._put_off(endpoint, path, parameters)
+                self._late.append((endpoint, path, parameters))
+                later(self.late_seconds, self.catch_up)
             if outage == Outage.FAILING_AFTER:
                 with suppress(ApiError):
                     self._do(endpoint, path, parameters)

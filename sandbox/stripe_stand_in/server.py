@@ -1,8 +1,8 @@
 """The stand-in as one object, served by threads of the process that made it."""
 
 import secrets
+import sys
 import threading
-from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
@@ -78,20 +78,16 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
     stand_in: StandIn
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # Callers get killed.
+            super().handle_error(request, client_address)
+
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     wbufsize = -1  # One write for each answer.
     server: _Server
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # Callers get killed.
-            super().handle()
-
-    def finish(self) -> None:
-        with suppress(ConnectionError):
-            super().finish()
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

@@ -87,12 +87,9 @@ class Stripe(base.Provider):
                     raise base.Refused(error.code) from None
                 raise base.Misconfigured(f"Stripe refuses to open a checkout: {error.user_message}") from None
         # Stripe passes over a method that the dashboard has not turned on, or that does not take the currency.
-        missing = [
-            each for each in parameters["allowed_payment_method_types"] if each not in session.payment_method_types
-        ]
-        warning = (
-            f"Stripe does not offer {' or '.join(missing)}. Turn it on in Stripe's dashboard." if missing else None
-        )
+        asked = parameters["allowed_payment_method_types"]
+        missing = " or ".join(each for each in asked if each not in session.payment_method_types)
+        warning = f"Stripe does not offer {missing}. Turn it on in Stripe's dashboard." if missing else None
         return base.Session(session.id, session.url or "", warning)
 
     def prepare_charge(self, purchase: base.Purchase, card_ref: str, key: str) -> str:
@@ -156,19 +153,12 @@ class Stripe(base.Provider):
 
     def refund(self, payment_ref: str, amount: Decimal, key: str) -> Sequence[Refund]:
         # Without an amount Stripe refunds what is left, so a refund that we have yet to hear of does no harm.
-        with translating_errors():
-            try:
-                return [
-                    reading.refund(
-                        self._client.v1.refunds.create({"payment_intent": payment_ref}, {"idempotency_key": key})
-                    )
-                ]
-            except (stripe.InvalidRequestError, stripe.CardError) as error:
-                if error.code == "charge_already_refunded":
-                    return [
-                        reading.refund(refund) for refund in every(self._client.v1.refunds, payment_intent=payment_ref)
-                    ]
-                raise base.Refused(error.code or error.user_message) from None
+        try:
+            return [self._refund({"payment_intent": payment_ref}, key)]
+        except base.Refused as refusal:
+            if str(refusal) != "charge_already_refunded":
+                raise
+        return [reading.refund(refund) for refund in every(self._client.v1.refunds, payment_intent=payment_ref)]
 
     def refund_part(self, payment_ref: str, amount: Decimal, currency: str, request_id: str, key: str) -> Refund:
         parameters: RefundCreateParams = {
@@ -176,6 +166,9 @@ class Stripe(base.Provider):
             "amount": minor_units(amount, currency),
             "metadata": {reading.REFUND_KEY: request_id},
         }
+        return self._refund(parameters, key)
+
+    def _refund(self, parameters: "RefundCreateParams", key: str) -> Refund:
         with translating_errors():
             try:
                 return reading.refund(self._client.v1.refunds.create(parameters, {"idempotency_key": key}))

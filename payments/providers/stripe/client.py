@@ -17,7 +17,7 @@ logging.getLogger("stripe").setLevel(logging.WARNING)  # Below that the SDK logs
 
 TIMEOUTS = (3, 10)  # To connect and to answer. The SDK's own is 80 s.
 PAGE_SIZE = 100
-THROTTLED_TRIES = 6  # For one page of a list, which would otherwise start again from its first.
+PATIENCE_SECONDS = 4.0  # With a throttled page of a list, which would otherwise start again from its first.
 
 
 def connect() -> stripe.StripeClient:
@@ -43,15 +43,12 @@ def every(service: Any, **filters: object) -> Iterator[Any]:
         yield from page.data
 
 
-def list_page(service: Any, filters: dict[str, object], tries: int = 1) -> Any:
-    try:
+def list_page(service: Any, filters: dict[str, object]) -> Any:
+    def read() -> Any:
         with translating_errors():
             return service.list(filters | {"limit": PAGE_SIZE})
-    except base.Throttled:
-        if tries == THROTTLED_TRIES:
-            raise
-    time.sleep(tries / 4)
-    return list_page(service, filters, tries + 1)
+
+    return base.patiently(read, PATIENCE_SECONDS)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from django.core.management import CommandError, call_command
 
+from common import backoff
 from payments import notifications
 from payments.cards import checking, pacing, polling, provider_state, runner
 from payments.cards.facts import provider_facts
@@ -71,7 +72,7 @@ def test_the_check_notices_refunds_that_fail(stripe):
 
 def test_a_429_at_each_endpoint_breaks_no_call_and_leaves_no_page_open(stripe, monkeypatch):
     calls = Counter()
-    monkeypatch.setattr(checking.backoff, "seconds", lambda *_: 0)
+    monkeypatch.setattr(backoff, "seconds", lambda *_: 0)
     monkeypatch.setattr(stripe.api, "_admit", lambda endpoint: calls.update([endpoint]) or calls[endpoint] > 1)
     assert set(check_provider().values()) == {"ok"}
     assert {each["status"] for each in stripe.account.objects["checkout.session"].values()} == {"expired"}
