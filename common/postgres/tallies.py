@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 from django.db import Error, connections, models
 
@@ -24,8 +23,8 @@ FLUSH_SECONDS = 1.0
 
 ADD_TO_TOTALS = """
     INSERT INTO tally (name, count, calls, seconds, last_at)
-    SELECT name, count, calls, seconds, coalesce(at, now())
-    FROM jsonb_to_recordset(%(rows)s) AS r(name text, count bigint, calls bigint, seconds float8, at timestamptz)
+    SELECT name, count, calls, seconds, now()
+    FROM jsonb_to_recordset(%(rows)s) AS r(name text, count bigint, calls bigint, seconds float8)
     ORDER BY name
     ON CONFLICT (name) DO UPDATE SET
         count = tally.count + excluded.count, calls = tally.calls + excluded.calls,
@@ -51,7 +50,6 @@ class Increase:
     count: int = 0
     calls: int = 0
     seconds: float = 0.0
-    at: datetime | None = None
 
 
 class Tallies:
@@ -66,15 +64,13 @@ class Tallies:
         self._unwritten: dict[str, Increase] = {}
         self._writer: threading.Thread | None = None
 
-    def add(self, name: str, count: int, seconds: float = 0.0, at: datetime | None = None, calls: int = 1) -> None:
-        """Count one batch. `last_at` becomes `at` if that is given and later, or else the time of writing."""
+    def add(self, name: str, count: int, seconds: float = 0.0, calls: int = 1) -> None:
+        """Count one batch. `last_at` becomes the time of writing."""
         with self._lock:
             total = self._unwritten.get(name) or self._unwritten.setdefault(name, Increase(name))
             total.count += count
             total.calls += calls
             total.seconds += seconds
-            if at:
-                total.at = max(at, total.at or at)
             if self._writer is None:
                 self._writer = threading.Thread(target=self._keep_writing, name="tallies", daemon=True)
                 self._writer.start()
@@ -85,7 +81,7 @@ class Tallies:
         increase = Increase(name, count)
         started = time.perf_counter()
         yield increase
-        self.add(name, increase.count, time.perf_counter() - started, increase.at)
+        self.add(name, increase.count, time.perf_counter() - started)
 
     def flush(self) -> None:
         with self._lock:
@@ -99,7 +95,7 @@ class Tallies:
             logger.debug("Tallies are kept for later: %s", error)
             connections[self._alias].close()
             for increase in increases:
-                self.add(increase.name, increase.count, increase.seconds, increase.at, increase.calls)
+                self.add(increase.name, increase.count, increase.seconds, increase.calls)
 
     def _keep_writing(self) -> None:
         while True:
