@@ -9,10 +9,10 @@ from operations.audit.report import Finding
 from orders.line_items import FROZEN_UNITS, IS_PLAIN, LINE_ITEMS, SOLD_UNITS
 from orders.models import OrderStatus
 from orders.models.order import REFUNDED_AMOUNT_SQL
+from orders.numbers import BEFORE_ALL
 from orders.outbox.reading import LACKS_A_REQUEST, REFUND_LACKS_A_REQUEST
 
 PAGE = 10_000
-FIRST_UUID = "00000000-0000-0000-0000-000000000000"
 
 ITEMS_THAT_DISAGREE = f"""
     WITH held AS (
@@ -94,7 +94,7 @@ def findings() -> Iterator[Finding]:
         yield Finding("stuck", order_sn, f"order {order_sn} has a pending refund of {amount} with no open request")
 
 
-def all_rows(sql: str, after: object = FIRST_UUID, database: str = ORDERS) -> Iterator[Any]:
+def all_rows(sql: str, after: object = BEFORE_ALL, database: str = ORDERS) -> Iterator[Any]:
     """Those of a statement that is paged by its first column."""
     while rows := query(database, sql, after=after, page=PAGE):
         yield from rows

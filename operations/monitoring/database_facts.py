@@ -130,9 +130,8 @@ def orders_facts() -> OrdersFacts:
     undrawn = dict(draw.overdue(now - DRAW_WITHIN).order_by("id").values_list("id", "draw_round")[:ITEMS_SHOWN])
     undelivered = Notice.objects.filter(deliver_at__isnull=False).order_by("id")
     return OrdersFacts(
+        **dict(service),
         at=now,
-        work=service.work,
-        dead_letters=service.dead_letters,
         accepted=accepted,
         settled=settled,
         accepted_per_second=accepted_per_second,

@@ -15,7 +15,7 @@ from operations.display import printable
 from operations.monitoring import periodic
 from operations.monitoring.facts import BrokerFacts, Facts, OrdersFacts, Problem, ServiceFacts, Waiting
 from operations.monitoring.periodic import STALL_SECONDS
-from operations.monitoring.wording import ago, counted, duration, how_many
+from operations.monitoring.wording import ago, counted, duration
 from orders.outbox import SCAN_TASK, outbox
 
 SERVERS = {"orders": "the orders database", "payments": "the payments database", "broker": "the broker"}
@@ -48,7 +48,7 @@ def problems_in(facts: Facts) -> list[Problem]:
 
 
 def notes_on(facts: Facts) -> Iterator[str]:
-    for name, service in _services(facts).items():
+    for name, service in facts.services.items():
         if service.replication.standbys and not service.replication.synchronous:
             standbys = counted(service.replication.standbys, "standby", "standbys")
             yield (
@@ -61,28 +61,19 @@ def notes_on(facts: Facts) -> Iterator[str]:
         yield facts.provider.note
 
 
-def _services(facts: Facts) -> dict[str, ServiceFacts]:
-    return {name: each for name, each in (("orders", facts.orders), ("payments", facts.payments)) if each}
-
-
-def _database_causes(facts: Facts) -> Iterator[tuple[str, str, str]]:
-    """For each database that answers but completes no write: its service, and the problem's name and text."""
-    for name, service in _services(facts).items():
-        if service.unwritable:
-            yield name, f"{name}_unwritable", service.unwritable
-        elif service.replication.stalled:
-            text = f"replication of the {name} database has stalled: every commit waits for a synchronous standby"
-            yield name, f"{name}_replication", f"{text}; bring one back, since no restart will help"
-
-
 def _causes(facts: Facts) -> Iterator[tuple[str, str]]:
     """A cause is not named where a deeper one explains it: a worker whose database fails stops consuming."""
     for server, error in facts.unreachable.items():
         yield f"{server}_unreachable", f"{SERVERS[server]} is unreachable: {error}"
-    services, out_of_order = _services(facts), set(facts.unreachable)
-    for service, name, text in _database_causes(facts):
-        out_of_order.add(service)
-        yield name, text
+    services, out_of_order = facts.services, set(facts.unreachable)
+    for name, service in services.items():
+        if service.unwritable:
+            out_of_order.add(name)
+            yield f"{name}_unwritable", service.unwritable
+        elif service.replication.stalled:
+            out_of_order.add(name)
+            text = f"replication of the {name} database has stalled: every commit waits for a synchronous standby"
+            yield f"{name}_replication", f"{text}; bring one back, since no restart will help"
     explained = {queue for queue, stage in STAGES.items() if stage.service in out_of_order}
     for queue, stage in STAGES.items():
         if queue not in explained and _idle(services.get(stage.service), f"{stage.tally}.retried") < STALL_SECONDS:
@@ -177,11 +168,8 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
         if orders.audit and orders.audit.finding_count:
             found = counted(orders.audit.finding_count, "discrepancy", "discrepancies")
             yield "audit_failed", f"the audit found {found} ({ago(orders.audit.age_seconds)}); run `seckill audit`"
-        if failed := orders.failed_refunds:
-            yield (
-                "refund_failed",
-                f"{counted(failed, 'refund has', 'refunds have')} failed",
-            )
+        if orders.failed_refunds:
+            yield "refund_failed", f"{counted(orders.failed_refunds, 'refund has', 'refunds have')} failed"
         if orders.undrawn:
             yield "draw_late", _late_draws(orders)
         if (orders.webhooks.oldest_seconds or 0) > WEBHOOK_LATE_SECONDS:
@@ -191,7 +179,7 @@ def _symptoms(facts: Facts) -> Iterator[tuple[str, str]]:
             yield "events_undelivered", f"{some} for the webhook, the oldest for {age}{error}"
         if orders.webhook_error:
             yield "webhook_failing", f"alerts are not reaching the webhook: {orders.webhook_error}"
-    for name, service in _services(facts).items():
+    for name, service in facts.services.items():
         if service.dead_letters:
             letters = counted(service.dead_letters, "open dead letter", "open dead letters")
             yield f"{name}_dead_letters", f"the {name} service has {letters}"
@@ -221,4 +209,4 @@ def _is_late(waiting: Waiting) -> bool:
 
 def _late(waiting: Waiting, one: str, several: str) -> str:
     oldest = f"the oldest for {duration(waiting.oldest_seconds)} (order {waiting.oldest_order_sn})"
-    return f"{counted(how_many(waiting), one, several)}, {oldest}"
+    return f"{counted(waiting.count, one, several, or_more=waiting.capped)}, {oldest}"

@@ -140,6 +140,11 @@ class Facts(Fact):
     not_configured: list[str]
     provider: ProviderFacts | None = None  # Only where buyers pay by card.
 
+    @property
+    def services(self) -> dict[str, ServiceFacts]:
+        """Those whose database answered, by name."""
+        return {name: each for name, each in (("orders", self.orders), ("payments", self.payments)) if each}
+
 
 class Status(Facts):
     version: str = VERSION  # Of the process that looked.

@@ -33,10 +33,8 @@ def _metrics(status: Status) -> Iterator[Metric]:
     yield _gauge("server_up", "Whether the server answered.", "server", up)
     problems = dict.fromkeys(ALL_CLEAR, 0) | {problem.name: 1 for problem in status.problems}
     yield _gauge("problem", "1 for each problem that `seckill status` names.", "name", problems)
-    yield GaugeMetricFamily(
-        "seckill_reply_timeout_seconds", "The age from which a message is late.", settings.REPLY_TIMEOUT_SECONDS
-    )
-    services = {name: facts for name, facts in (("orders", status.orders), ("payments", status.payments)) if facts}
+    yield _single("reply_timeout_seconds", "The age from which a message is late.", settings.REPLY_TIMEOUT_SECONDS)
+    services = status.services
     letters = {name: facts.dead_letters for name, facts in services.items()}
     yield _gauge("dead_letters", "Open dead letters.", "service", letters)
     standbys = {name: facts.replication.standbys for name, facts in services.items()}
@@ -75,21 +73,17 @@ def _orders_metrics(orders: OrdersFacts) -> Iterator[Metric]:
     if settling := orders.settling:
         times = {"50": settling.median_seconds, "95": settling.p95_seconds}
         yield _gauge("time_to_settle_seconds", "From placed to paid, over the latest payments.", "percentile", times)
-        yield GaugeMetricFamily(
-            "seckill_time_to_settle_age_seconds", "Time since those payments.", settling.age_seconds
-        )
-    yield GaugeMetricFamily("seckill_orders_at_checkout", "Orders that wait for their buyer.", orders.at_checkout)
-    yield GaugeMetricFamily("seckill_failed_refunds", "Orders whose refund has failed.", orders.failed_refunds)
+        yield _single("time_to_settle_age_seconds", "Time since those payments.", settling.age_seconds)
+    yield _single("orders_at_checkout", "Orders that wait for their buyer.", orders.at_checkout)
+    yield _single("failed_refunds", "Orders whose refund has failed.", orders.failed_refunds)
     entries = {outcome: orders.of(f"entries.{outcome}").count for outcome in ENTRY_OUTCOMES}
     yield _counter("entries", "Entries that were made, or left their line.", "outcome", entries)
-    yield GaugeMetricFamily("seckill_webhooks_waiting", "Events not yet delivered.", orders.webhooks.waiting)
-    yield GaugeMetricFamily(
-        "seckill_oldest_webhook_age_seconds", "Age of the oldest of them, or 0.", orders.webhooks.oldest_seconds or 0
-    )
+    yield _single("webhooks_waiting", "Events not yet delivered.", orders.webhooks.waiting)
+    yield _single("oldest_webhook_age_seconds", "Age of the oldest of them, or 0.", orders.webhooks.oldest_seconds or 0)
     yield from _item_metrics(orders.items)
     if audit := orders.audit:
-        yield GaugeMetricFamily("seckill_audit_findings", "Discrepancies in the latest audit.", audit.finding_count)
-        yield GaugeMetricFamily("seckill_audit_age_seconds", "Time since the latest audit.", audit.age_seconds)
+        yield _single("audit_findings", "Discrepancies in the latest audit.", audit.finding_count)
+        yield _single("audit_age_seconds", "Time since the latest audit.", audit.age_seconds)
 
 
 def _item_metrics(items: list[Item]) -> Iterator[Metric]:
@@ -111,6 +105,10 @@ def _broker_metrics(broker: BrokerFacts) -> Iterator[Metric]:
     ready = {name: queue.ready for name, queue in queues.items()}
     yield _gauge("queue_messages", "Messages that no consumer holds yet. One may carry many records.", "queue", ready)
     yield _gauge("queue_consumers", "Consumers.", "queue", {name: queue.consumers for name, queue in queues.items()})
+
+
+def _single(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"seckill_{name}", text, value)
 
 
 def _labelled(kind: Callable[..., Any], name: str, text: str, label: str, values: Mapping[str, float]) -> Any:

@@ -1,12 +1,13 @@
 """The rows that the dashboard and `seckill status` both show."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from common.messaging.outbox.models import FINISHED
 from operations.display import labelled
 from operations.monitoring.database_facts import SETTLING_SECONDS
-from operations.monitoring.facts import Item, OrdersFacts, Settling, Status, Waiting
-from operations.monitoring.wording import NOTHING, ago, counted, duration, how_many, number, refusals
+from operations.monitoring.facts import Audit, Item, OrdersFacts, Settling, Status
+from operations.monitoring.wording import NOTHING, ago, counted, duration, number, refusals
 from orders.models import MessageStatus
 from payments.cards.facts import ProviderFacts
 
@@ -41,43 +42,32 @@ class MessageCount(NamedTuple):
     finished: bool
 
 
-def figures(status: Status) -> list[Figure]:
+def figures(status: Status) -> Iterator[Figure]:
     if (orders := status.orders) is None:
-        return []
+        return
     problems = {problem.name for problem in status.problems}
-    audit = orders.audit
-    payments_letters = status.payments.dead_letters if status.payments else None
-    letters = orders.dead_letters + (payments_letters or 0)
-    provider = status.provider
     accepted = counted(orders.accepted, "order", "orders")
+    yield Figure("Accepted / second", number(orders.accepted_per_second), f"{accepted} ever, of all items")
     settled = counted(orders.settled, "payment or decline", "payments and declines")
-    return [
-        Figure("Accepted / second", number(orders.accepted_per_second), f"{accepted} ever, of all items"),
-        Figure("Settled / second", number(orders.settled_per_second), f"{settled} ever"),
-        _time_to_settle(orders.settling),
-        *([Figure("At checkout", f"{orders.at_checkout:,}", "orders")] if orders.at_checkout or provider else []),
-        *([_provider_queue(provider)] if provider and any(provider.waiting.values()) else []),
-        *(
-            _oldest(label, waiting, problem in problems)
-            for label, waiting, problem in (
-                ("Oldest unsent", orders.unsent, "backlog"),
-                ("Oldest unanswered", orders.unanswered, "overdue_replies"),
-            )
-        ),
-        *([_webhooks(orders, "events_undelivered" in problems)] if orders.webhooks.waiting else []),
-        Figure(
-            "Dead letters",
-            f"{letters:,}",
-            "open in orders alone" if payments_letters is None else f"open, {payments_letters:,} of them in payments",
-            letters > 0,
-        ),
-        Figure(
-            "Audit",
-            NOTHING if not audit else counted(audit.finding_count, "fault", "faults") if audit.finding_count else "OK",
-            ago(audit.age_seconds) + ("" if audit.complete else ", orders only") if audit else "not run yet",
-            "audit_failed" in problems,
-        ),
-    ]
+    yield Figure("Settled / second", number(orders.settled_per_second), f"{settled} ever")
+    yield _time_to_settle(orders.settling)
+    if orders.at_checkout or status.provider:
+        yield Figure("At checkout", f"{orders.at_checkout:,}", "orders")
+    if status.provider and any(status.provider.waiting.values()):
+        yield _provider_queue(status.provider)
+    for label, waiting, problem in (
+        ("Oldest unsent", orders.unsent, "backlog"),
+        ("Oldest unanswered", orders.unanswered, "overdue_replies"),
+    ):
+        note = counted(waiting.count, "message waits", "messages wait", or_more=waiting.capped)
+        yield Figure(label, duration(waiting.oldest_seconds), note, problem in problems)
+    if orders.webhooks.waiting:
+        note = counted(orders.webhooks.waiting, "event waits", "events wait")
+        yield Figure("Oldest webhook", duration(orders.webhooks.oldest_seconds), note, "events_undelivered" in problems)
+    letters = sum(service.dead_letters for service in status.services.values())
+    note = f"open, {status.payments.dead_letters:,} of them in payments" if status.payments else "open in orders alone"
+    yield Figure("Dead letters", f"{letters:,}", note, letters > 0)
+    yield _audit(orders.audit)
 
 
 def _time_to_settle(settling: Settling | None) -> Figure:
@@ -92,19 +82,17 @@ def _time_to_settle(settling: Settling | None) -> Figure:
     )
 
 
-def _oldest(label: str, waiting: Waiting, bad: bool) -> Figure:
-    note = counted(how_many(waiting), "message waits", "messages wait")
-    return Figure(label, duration(waiting.oldest_seconds), note, bad)
-
-
 def _provider_queue(provider: ProviderFacts) -> Figure:
     calls = counted(sum(provider.waiting.values()), "call waits", "calls wait")
     return Figure("Provider's queue will take", duration(provider.queue_seconds), f"{calls} for its rate limit")
 
 
-def _webhooks(orders: OrdersFacts, bad: bool) -> Figure:
-    note = counted(orders.webhooks.waiting, "event waits", "events wait")
-    return Figure("Oldest webhook", duration(orders.webhooks.oldest_seconds), note, bad)
+def _audit(audit: Audit | None) -> Figure:
+    if audit is None:
+        return Figure("Audit", NOTHING, "not run yet")
+    verdict = counted(audit.finding_count, "fault", "faults") if audit.finding_count else "OK"
+    note = ago(audit.age_seconds) + ("" if audit.complete else ", orders only")
+    return Figure("Audit", verdict, note, audit.finding_count > 0)
 
 
 def demand(item: Item) -> list[str]:
@@ -112,15 +100,13 @@ def demand(item: Item) -> list[str]:
     return sold_out + [f"refused: {refusals(item.refusals)}"] * bool(item.refusals)
 
 
-def roles(status: Status) -> list[Role]:
-    rows = []
+def roles(status: Status) -> Iterator[Role]:
     for name, job, service, tallies in ROLES:
-        if facts := getattr(status, service):
+        if facts := status.services.get(service):
             idle = [facts.of(tally).idle_seconds for tally in tallies]
-            rows.append(Role(name, job, ago(min((each for each in idle if each is not None), default=None))))
+            yield Role(name, job, ago(min((each for each in idle if each is not None), default=None)))
         else:
-            rows.append(Role(name, job, "unknown"))
-    return rows
+            yield Role(name, job, "unknown")
 
 
 def messages(orders: OrdersFacts) -> list[MessageCount]:

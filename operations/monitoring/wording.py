@@ -6,7 +6,6 @@ from typing import Any
 
 from django.utils import timezone
 
-from operations.monitoring.facts import Waiting
 from orders.models import Goods
 
 NOTHING = "–"
@@ -69,10 +68,5 @@ def _countdown(moment: datetime, now: datetime) -> str:
     return f"{hours} h {minutes} min" if 1 <= hours < 48 else duration(max(1, round(seconds)))
 
 
-def how_many(waiting: Waiting) -> str:
-    return f"{waiting.count:,}{'+' * waiting.capped}"
-
-
-def counted(count: int | str, one: str, several: str) -> str:
-    shown = f"{count:,}" if isinstance(count, int) else count
-    return f"{shown} {one if shown == '1' else several}"
+def counted(count: int, one: str, several: str, *, or_more: bool = False) -> str:
+    return f"{count:,}{'+' * or_more} {one if count == 1 else several}"
