@@ -21,6 +21,10 @@ def money(amount: Decimal, *, signed: bool = False) -> str:
     return f"{amount:{'+' * signed}.2f} {settings.CURRENCY or ''}".rstrip()
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     """With control characters spelt out, so that a stranger's text cannot drive a terminal or hide."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

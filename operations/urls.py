@@ -2,15 +2,13 @@ from django.contrib import admin
 from django.urls import path
 
 from operations.admin import search
-from operations.importing.shop_layouts import AnyGoodsImport
+from operations.importing.admin_page import ImportPage
+from operations.importing.shop_exports import AnyGoodsImport
 from operations.importing.users import UsersImport
-from operations.importing.views import ImportPage
 from operations.monitoring import runbook, views
-from orders.models import Goods
-from payments.models import User
 
-_GOODS = ImportPage("Import items", Goods, ("orders.add_goods", "orders.change_goods"), AnyGoodsImport)
-_USERS = ImportPage("Import users", User, ("payments.add_user",), UsersImport)
+_GOODS = ImportPage("Import items", ("orders.add_goods", "orders.change_goods"), AnyGoodsImport)
+_USERS = ImportPage("Import users", ("payments.add_user",), UsersImport)
 
 urlpatterns = [
     path("metrics", views.metrics),

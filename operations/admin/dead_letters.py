@@ -16,7 +16,7 @@ from operations.admin.actions import Confirmation, action, locked
 from operations.admin.lists import ListAdmin
 from operations.admin.search_text import SearchText
 from operations.display import printable
-from operations.repairs.replaying import replay_letter
+from operations.replaying import replay_letter
 from orders.models import DeadLetter as OrdersDeadLetter
 from payments.models import DeadLetter as PaymentsDeadLetter
 

@@ -2,6 +2,6 @@
 
 from operations.exporting.export import Export
 from operations.exporting.formats import FORMATS
-from operations.exporting.period import Period, parse_moment
+from operations.exporting.period import Period, parse_moment, period_of_options
 from operations.exporting.tables import ENTRIES, EXPORTS, ORDERS, PAYMENTS
 from operations.exporting.warehouse import LINE_ITEMS, PICKING

@@ -1,9 +1,11 @@
 """Reading a table a page at a time. No transaction or cursor outlives a page, so a slow reader holds nothing."""
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from decimal import Decimal
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -13,7 +15,6 @@ from common.databases import query
 from operations.exporting.columns import Column
 from operations.exporting.formats import FORMATS
 from operations.exporting.period import Period
-from operations.exporting.totals import Totals
 from operations.snapshots import snapshot
 from orders.numbers import first_order_sn_at
 
@@ -25,6 +26,35 @@ PERIOD_IS_STILL_BEING_WRITTEN = """
     SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'
         AND xact_start < %(end)s AND %(end)s < now() AND xact_start > now() - interval '30 seconds'
 """
+
+
+class Total(NamedTuple):
+    name: str
+    rows: int
+    amount: str
+
+
+class Totals:
+    """Rows and exact sums for each named group."""
+
+    def __init__(self, names: Mapping[str, str], is_money: bool) -> None:
+        self._names = names
+        self._is_money = is_money
+        self._rows: Counter[str] = Counter()
+        self._sums: dict[str, Decimal] = defaultdict(Decimal)
+        self.net = Decimal(0)  # The money that the shop holds from all the rows.
+
+    def add(self, group: str, rows: int, summed: Decimal, net: Decimal) -> None:
+        self._rows[group] += rows
+        self._sums[group] += summed
+        self.net += net
+
+    def lines(self) -> list[Total]:
+        places = 2 if self._is_money else 0
+        lines = [
+            Total(name, self._rows[group], f"{self._sums[group]:.{places}f}") for group, name in self._names.items()
+        ]
+        return [*lines, Total("net amount", self._rows.total(), f"{self.net:.2f}")] if self._is_money else lines
 
 
 class Table(NamedTuple):

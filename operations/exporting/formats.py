@@ -3,23 +3,45 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, NamedTuple
 
-from operations.exporting import cells
 from operations.exporting.columns import Column, Kind
 from operations.exporting.xlsx import workbook
 
 Pages = Iterable[list[list[Any]]]
 
+# A spreadsheet set to another separator also starts a cell after a semicolon, tab or line break.
+# Text that begins with an apostrophe gets one too, so that the original can always be told.
+_CELL_START, _FORMULA = r"(?:^|(?<=[;\t\r\n]))", r"""(?=[\s"]*[-=+@'＝＋－＠])"""
+_BEFORE_A_FORMULA = re.compile(_CELL_START + _FORMULA)
+_OUR_APOSTROPHE = re.compile(f"{_CELL_START}'{_FORMULA}")
+
+
+def defused_text(value: str) -> str:
+    """As a CSV cell that no spreadsheet takes for a formula."""
+    return _BEFORE_A_FORMULA.sub("'", value)
+
+
+def original_text(cell: str) -> str:
+    """Undoes `defused_text`."""
+    return _OUR_APOSTROPHE.sub("", cell)
+
+
+def _in_utc(value: datetime) -> str:
+    return value.astimezone(UTC).isoformat(timespec="microseconds")
+
+
 _json = json.JSONEncoder(ensure_ascii=False).encode
-_CSV_CELLS: dict[Kind, Callable[[Any], str]] = {Kind.TEXT: cells.text, Kind.JSON: cells.text, Kind.TIME: cells.time}
+_CSV_CELLS: dict[Kind, Callable[[Any], str]] = {Kind.TEXT: defused_text, Kind.JSON: defused_text, Kind.TIME: _in_utc}
 _JSON_VALUES: dict[Kind, Callable[[Any], str]] = {
     Kind.JSON: str,
     Kind.COUNT: str,
     Kind.MONEY: lambda amount: _json(str(amount)),
-    Kind.TIME: lambda moment: _json(cells.time(moment)),
+    Kind.TIME: lambda moment: _json(_in_utc(moment)),
 }
 
 

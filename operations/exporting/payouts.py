@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from common.protocol.refunds import NO_MONEY
+from operations.display import counted
 from operations.exporting.columns import Column, Kind
 from operations.exporting.formats import FORMATS
 from operations.exporting.period import Period
@@ -51,7 +52,7 @@ class Payouts:
         if payout.not_itemised:
             self.lines.append(f"{named} is not itemised: {payout.not_itemised}.")
         elif net == payout.amount:
-            self.lines.append(f"{named} in {rows} row{'' if rows == 1 else 's'}")
+            self.lines.append(f"{named} in {counted(rows, 'row')}")
         else:
             self.lines.append(f"{named} has rows that add up to {net}.")
             self.unbalanced.append(payout.ref)

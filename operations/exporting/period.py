@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 
 from django.conf import settings
+from django.core.management import CommandError
 from django.utils import timezone
 
 from operations.moments import read_moment
@@ -39,6 +40,14 @@ class Period:
         if start and start.time() == time() and end == start + timedelta(days=1):
             return _compact(start)
         return f"{f'from-{_compact(start)}-' if start else ''}until-{_compact(end)}"
+
+
+def period_of_options(start: str | None, end: str | None) -> Period:
+    """From a command's `--from` and `--to`."""
+    try:
+        return Period(*(None if text is None else parse_moment(text) for text in (start, end)))
+    except ValueError as error:
+        raise CommandError(str(error)) from None
 
 
 def _labelled(moment: datetime) -> str:

@@ -11,12 +11,11 @@ from django.utils import timezone
 from pydantic import TypeAdapter, ValidationError
 
 from common.values import explain
-from operations.exporting import cells
+from operations.exporting.formats import original_text
 from operations.exporting.xlsx import SPREADSHEET_DIGITS
-from operations.importing.cells import Number, Unreadable
 from operations.importing.faults import quoted
-from operations.importing.numbers import NotANumber, half_width, read_number, without_sign
-from operations.importing.times import has_clock, read_time
+from operations.importing.files.table import Number, Unreadable
+from operations.importing.notation import NotANumber, half_width, has_clock, read_number, read_time, without_sign
 from orders.models import Line
 
 _REWRITTEN_ID = re.compile(r"=.*|[0-9]+[.,]0+|[0-9]([.,][0-9]+)?[eE]\+[0-9]+|#[A-Z/0]+[!?]|#N/A|#{3,}")
@@ -112,7 +111,7 @@ class Identifier(CellReader):
             raise ValueError("contains an invisible character")
         if re.search("[０-９]", text):
             raise ValueError("has full-width digits, and an id is taken exactly as it is: type them as 0 to 9")
-        user_id = cells.original_text(text)
+        user_id = original_text(text)
         if text.startswith("'") and user_id.startswith("'") and not text.startswith("''"):
             raise ValueError("begins with an apostrophe: remove it, or double it if it is part of the id")
         return user_id

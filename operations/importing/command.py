@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from django.core.management import CommandError, CommandParser
+from django.db import router
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import Progress, TaskID
@@ -14,12 +15,12 @@ from rich.progress import Progress, TaskID
 from common.startup.commands import SeckillCommand
 from common.startup.requirements import require
 from operations.display import printable
-from operations.importing.columns import IGNORE
 from operations.importing.faults import BadFile, WrongEncoding, quoted
 from operations.importing.file_import import FileImport
-from operations.importing.layout import DEFAULT_ENCODING, ENCODINGS, MAX_HEADER_ROW, Source
+from operations.importing.files.headers import IGNORE
+from operations.importing.files.parsing import open_table
+from operations.importing.files.table import DEFAULT_ENCODING, ENCODINGS, MAX_HEADER_ROW, Source
 from operations.importing.summary import Summary
-from operations.importing.tables import open_table
 
 
 def _heading_and_column(text: str) -> tuple[str, str]:
@@ -36,7 +37,6 @@ def _row_number(text: str) -> int:
 
 
 class ImportCommand(SeckillCommand):
-    database: str
     kind: type[FileImport]
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -62,7 +62,7 @@ class ImportCommand(SeckillCommand):
         if len(dict(choices)) < len(set(choices)):
             raise CommandError("A heading is given two meanings by --map and --ignore.")
         source = Source(file.name, encoding, options["sheet"], options["header_row"])
-        require("The import", databases=(self.database,))
+        require("The import", databases=(router.db_for_write(self.kind.model),))
         try:
             summary = self._import(file, source, dict(choices), dry_run, options)
         except OSError as error:

@@ -1,21 +1,24 @@
 """What the imports of items and of accounts share: reading a table's rows through our columns."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from django.db.models import Model
 from xlsxwriter.utility import xl_col_to_name
 
 from operations.importing.cell_readers import CellReader
-from operations.importing.columns import Columns
 from operations.importing.faults import BadFile, Faults, quoted
+from operations.importing.files.headers import Columns
+from operations.importing.files.table import Table
 from operations.importing.summary import Approval, Summary
-from operations.importing.tables import Table
 
 Progress = Callable[[str, float], None]  # Takes the name of a step, and how much of it is done, from 0 to 1.
 NamedRow = tuple[int, dict[str, Any]]  # A row's number in the file, and what it has in each of our columns.
 
 
 class FileImport:
+    model: type[Model]
     readers: Mapping[str, CellReader]
     required: Sequence[str]
     unique: Sequence[str]
@@ -32,6 +35,7 @@ class FileImport:
         self.header = columns.match(table.layout.header_row, table.layout.headings)
         self.faults = Faults()
         self.left_out: dict[int, str] = {}  # A line for each row that is no reason to refuse the file.
+        self.notes: dict[str, list[int]] = defaultdict(list)  # For the summary: the rows or items that each is about.
 
     @classmethod
     def for_headings(cls, headings: Sequence[str]) -> type["FileImport"]:

@@ -1,7 +1,6 @@
 """Importing items. A new one gets its stock; an existing one gets the file's terms and keeps its counts."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
@@ -20,8 +19,8 @@ from operations.importing import cell_readers as read
 from operations.importing import variants
 from operations.importing.faults import MAX_FAULTS, BadFile, quoted
 from operations.importing.file_import import FileImport, NamedRow
+from operations.importing.risky_columns import refuse_risky_columns
 from operations.importing.summary import PREVIEW_ROWS, Approval, Change, Summary, digest, shown
-from operations.importing.unknown_columns import refuse_risky_columns
 from orders.items import catalog
 from orders.items.item_terms import PayWithinSeconds
 from orders.models import Drop, Goods
@@ -37,6 +36,7 @@ _STATES = {
 
 
 class GoodsImport(FileImport):
+    model = Goods
     required: Sequence[str] = ("id or sku", "name", "price", "stock")
     unique: Sequence[str] = ("id", "sku")
     max_rows = limits.MAX_IMPORT_ITEMS
@@ -62,10 +62,6 @@ class GoodsImport(FileImport):
         **dict.fromkeys(variants.OPTIONS, read.Label(values.Text, if_empty=None)),
     }
     not_in_template = ("currency", "parent", *variants.OPTIONS)
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.notes: dict[str, list[int]] = defaultdict(list)  # For the summary: the rows or items that each is about.
 
     def cells(self) -> Iterator[NamedRow]:
         refuse_risky_columns(self.table, self.header)

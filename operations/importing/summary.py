@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from django.contrib.auth.models import User as StaffUser
 from django.utils import timezone
 
-from operations.importing.columns import Header
 from operations.importing.faults import quoted
+from operations.importing.files.headers import Header
 from orders.models import Goods
 
 PREVIEW_ROWS = 20

@@ -21,6 +21,7 @@ BATCH_SIZE = 5000
 
 
 class UsersImport(FileImport):
+    model = User
     required = ("id", "balance")
     unique = ("id",)
     max_rows = limits.MAX_IMPORT_USERS

@@ -53,7 +53,7 @@ def test_a_sale_runs_on_them_and_only_two_workers_may_publish_a_result(servers, 
 
         letter = "INSERT INTO dead_letter (queue, digest, body, cause) VALUES (%s, 'junk', 'junk', 'bad')"
         system.sql("orders", letter, [topology.RESULT.queue])
-        replay = "import operations.repairs.replaying as r; "
+        replay = "import operations.replaying as r; "
         replay += "print(r.replay_letter(r.orders_models.DeadLetter.objects.get()))"
         as_web = system.seckill("shell", "-c", replay, env=role_env["web"])
         assert "An orders worker will replay it" in as_web.stdout

@@ -9,7 +9,7 @@ from django.contrib.auth.models import User as StaffUser
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
 
-from operations.importing import parsing, tables
+from operations.importing.files import parsing
 from orders.items import catalog
 from orders.models import Goods
 from tests.integration.admin.support import Operator
@@ -72,7 +72,7 @@ MUG = "mug,Mug,,true,Default Title,,,M-1,1,5,9.00,true,,active"
 
 @pytest.fixture
 def run(databases, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_parse_in_child", parsing.parse)  # Other tests start the real child.
+    monkeypatch.setattr(parsing, "_parse_in_child", parsing.parse)  # Other tests start the real child.
 
     def command(lines, *options):
         file = tmp_path / ("file.xlsx" if isinstance(lines, bytes) else "file.csv")

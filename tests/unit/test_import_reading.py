@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from common import limits
-from operations.exporting import cells
-from operations.importing import parsing, tables
-from operations.importing.columns import IGNORE
+from operations.exporting import formats
 from operations.importing.faults import BadFile
+from operations.importing.files import parsing
+from operations.importing.files.headers import IGNORE
+from operations.importing.files.table import ENCODINGS, Source
 from operations.importing.goods import GoodsImport
-from operations.importing.layout import ENCODINGS, Source
 from operations.importing.users import UsersImport
 from tests.workbooks import with_sheet_xml, workbook
 
@@ -27,14 +27,14 @@ HEADER = ["id", "name", "price", "stock", "limit_per_user"]
 @pytest.fixture(autouse=True)
 def parsing_in_this_process(monkeypatch):
     """Starting a child for each of these files would take a minute. The integration tests start real ones."""
-    monkeypatch.setattr(tables, "_parse_in_child", parsing.parse)
+    monkeypatch.setattr(parsing, "_parse_in_child", parsing.parse)
 
 
 def read(content, kind=GoodsImport, name=None, chosen=None, **source):
     data = content.encode() if isinstance(content, str) else content
     name = name or ("file.xlsx" if data.startswith(b"PK") else "file.csv")
     columns = kind.columns(chosen)
-    with tables.open_table(io.BytesIO(data), Source(name, **source), columns, kind.max_rows) as table:
+    with parsing.open_table(io.BytesIO(data), Source(name, **source), columns, kind.max_rows) as table:
         return [row for _, row in kind(table, columns).rows()]
 
 
@@ -315,7 +315,7 @@ def test_a_file_of_another_kind_is_refused():
 
 @pytest.mark.parametrize("user_id", ["+15550111", "-1", "@ann", "=ann", "'ann", "'+1", "a;=b", "o'neil"])
 def test_an_id_from_our_own_export_is_the_same_id(user_id):
-    assert read(f"id,balance\n{cells.text(user_id)},1\n", UsersImport)[0]["id"] == user_id
+    assert read(f"id,balance\n{formats.defused_text(user_id)},1\n", UsersImport)[0]["id"] == user_id
 
 
 def test_user_ids_keep_their_zeros_and_digits():

@@ -10,7 +10,8 @@ from django.core.management import CommandError, CommandParser
 from common.databases import PAYMENTS
 from common.startup.commands import SeckillCommand
 from common.startup.requirements import require
-from operations.exporting import EXPORTS, FORMATS, Period, parse_moment, payouts
+from operations.display import counted
+from operations.exporting import EXPORTS, FORMATS, Period, payouts, period_of_options
 from payments.providers import provider, takes_cards
 
 
@@ -40,10 +41,7 @@ class Command(SeckillCommand):
         )
 
     def handle(self, *args: Any, table: str, start: str | None, end: str | None, **options: Any) -> None:
-        try:
-            period = Period(*(None if text is None else parse_moment(text) for text in (start, end)))
-        except ValueError as error:
-            raise CommandError(str(error)) from None
+        period = period_of_options(start, end)
         self.stderr.style_func = None  # Totals are not errors.
         if table == payouts.NAME:
             self._export_payouts(period, options)
@@ -57,9 +55,7 @@ class Command(SeckillCommand):
         require("The export", databases=(export.table.database,))
         totals = export.no_totals()
         output = self._write(table, period, lambda kind: export.file(kind, period, totals), options)
-        lines = (
-            f"{each.name}: {each.amount} in {each.rows} row{'' if each.rows == 1 else 's'}" for each in totals.lines()
-        )
+        lines = (f"{each.name}: {each.amount} in {counted(each.rows, 'row')}" for each in totals.lines())
         self._report(f"{table.capitalize()} {period}{export.unit}", lines, output)
 
     def _export_payouts(self, period: Period, options: dict[str, Any]) -> None:

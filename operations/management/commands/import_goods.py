@@ -1,8 +1,7 @@
 from django.core.management import CommandParser
 
-from common.databases import ORDERS
 from operations.importing.command import ImportCommand
-from operations.importing.shop_layouts import AnyGoodsImport
+from operations.importing.shop_exports import AnyGoodsImport
 
 
 class Command(ImportCommand):
@@ -10,7 +9,6 @@ class Command(ImportCommand):
         "Create or change items from a file with the columns id or sku, name, price and stock, "
         "or from a product export of Shopify or WooCommerce."
     )
-    database = ORDERS
     kind = AnyGoodsImport
 
     def add_arguments(self, parser: CommandParser) -> None:

@@ -5,7 +5,7 @@ from django.core.management import CommandError, CommandParser
 from common.databases import PAYMENTS
 from common.startup.commands import SeckillCommand
 from common.startup.requirements import require
-from operations.exporting import Period, parse_moment
+from operations.exporting import period_of_options
 from payments.cards.reconciling import Reconciliation
 from payments.providers import provider, takes_cards
 
@@ -18,10 +18,7 @@ class Command(SeckillCommand):
         parser.add_argument("--to", dest="end", metavar="T", help="and before this one")
 
     def handle(self, *args: Any, start: str | None, end: str | None, **options: Any) -> None:
-        try:
-            period = Period(*(None if text is None else parse_moment(text) for text in (start, end)))
-        except ValueError as error:
-            raise CommandError(str(error)) from None
+        period = period_of_options(start, end)
         require("Reconciling", databases=(PAYMENTS,))
         if not takes_cards():
             raise CommandError("SECKILL_PAYMENT_PROVIDER is balance, so there is no provider: run `seckill audit`.")

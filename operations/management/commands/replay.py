@@ -11,8 +11,8 @@ from common.databases import ORDERS
 from common.messaging.outbox.models import FINISHED
 from common.startup.commands import SeckillCommand, whole_number
 from common.startup.requirements import require
-from operations.repairs import replaying
-from operations.repairs.replaying import SERVICES, Age, Selection
+from operations import replaying
+from operations.replaying import SERVICES, Age, Selection
 from orders.models import MessageStatus
 from orders.outbox import outbox
 

@@ -16,7 +16,7 @@ from django.utils import timezone
 from benchmarks import history
 from operations import exporting
 from operations.audit import audit
-from operations.exporting import Period, cells, export, parse_moment, xlsx
+from operations.exporting import Period, export, formats, parse_moment, xlsx
 from operations.exporting.columns import Column, Kind
 from orders.after_sale import adjusting
 from orders.line import entering
@@ -44,7 +44,7 @@ def rows_of(text):
     ],
 )
 def test_text_never_starts_a_formula(text, cell):
-    assert cells.text(text) == cell
+    assert formats.defused_text(text) == cell
 
 
 def test_the_command_writes_exact_amounts_and_totals(databases):

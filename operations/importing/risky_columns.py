@@ -5,10 +5,10 @@ If one is the start or the limit under another heading, the items would go on sa
 
 import re
 
-from operations.importing.columns import Header
 from operations.importing.faults import BadFile, quoted
-from operations.importing.numbers import half_width
-from operations.importing.tables import Table
+from operations.importing.files.headers import Header
+from operations.importing.files.table import Table
+from operations.importing.notation import half_width
 
 # Also the forms that are refused as times: 1/3/40, 3月1日, 9:00 and 9am.
 _TIME = re.compile(

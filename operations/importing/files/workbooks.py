@@ -12,10 +12,9 @@ from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
-from operations.importing.cells import Number, Row, Unreadable
-from operations.importing.columns import HEADER_WITHIN_ROWS, MAX_COLUMNS, Columns, headings_of
 from operations.importing.faults import BadFile, quoted
-from operations.importing.layout import Layout, Source
+from operations.importing.files.headers import HEADER_WITHIN_ROWS, MAX_COLUMNS, Columns, headings_of
+from operations.importing.files.table import Layout, Number, Row, Source, Unreadable
 
 COLUMNS_BEYOND_HEADER = 10  # A value in these is refused for having no heading. Any farther off is not read.
 

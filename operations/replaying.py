@@ -16,6 +16,7 @@ from common.messaging.broker import BrokerUnavailable
 from common.messaging.dead_letters import AbstractDeadLetter, DeadLetterStatus
 from common.protocol import topology
 from common.values import UUID_PATTERN
+from operations.display import counted
 from orders import models as orders_models
 from orders.models import LocalMessage, Order
 from orders.outbox import kinds, reading, replay
@@ -46,21 +47,21 @@ class Selection:
     def replay(self) -> Iterator[str]:
         """Does it, and says what it did."""
         for order_sn in self.order_sns:
-            yield f"Order {order_sn}: {_counted(replay.replay_order(order_sn), 'request')} due to be sent again."
+            yield f"Order {order_sn}: {counted(replay.replay_order(order_sn), 'request')} due to be sent again."
         if self.messages is not None:
             count = replay.replay_messages(self.messages) + replay.replay_first_requests(self.sharing)
-            yield f"{_counted(count, 'message')} due to be sent again."
+            yield f"{counted(count, 'message')} due to be sent again."
         for service, letters in self.letters.items():
-            yield f"{_counted(dead_letters.replay(letters), 'dead letter')} of {service} sent again."
+            yield f"{counted(dead_letters.replay(letters), 'dead letter')} of {service} sent again."
         yield from self.unseen
 
     def describe(self) -> Iterator[str]:
         for order_sn in self.order_sns:
             yield f"Would send the request of order {order_sn} again."
         if self.messages is not None:
-            yield f"Would send {_counted(self.messages.count() + len(self.sharing), 'message')} again."
+            yield f"Would send {counted(self.messages.count() + len(self.sharing), 'message')} again."
         for service, letters in self.letters.items():
-            yield f"Would send {_counted(letters.count(), 'dead letter')} of {service} again."
+            yield f"Would send {counted(letters.count(), 'dead letter')} of {service} again."
         yield from self.unseen
 
 
@@ -139,7 +140,3 @@ def _is_number(id: str) -> bool:
 def _refuse_missing(noun: str, missing: Sequence[str]) -> None:
     if missing:
         raise CommandError(f"There is no {noun} {', '.join(missing)}. Nothing was replayed.")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -10,10 +10,9 @@ from typing import IO
 import webencodings  # type: ignore[import-untyped]
 
 from common import limits
-from operations.importing.cells import Row
-from operations.importing.columns import HEADER_WITHIN_ROWS, Columns, check_width, headings_of
 from operations.importing.faults import BadFile, WrongEncoding, quoted
-from operations.importing.layout import Layout, Source
+from operations.importing.files.headers import HEADER_WITHIN_ROWS, Columns, check_width, headings_of
+from operations.importing.files.table import Layout, Row, Source
 
 SEPARATORS = ",;\t|"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")

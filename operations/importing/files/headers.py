@@ -39,9 +39,8 @@ class Columns:
     # From a heading, or a place such as "column E", to one of these columns or to IGNORE.
     chosen: Mapping[str, str] = field(default_factory=dict)
     ignore_others: bool = False
-    known: Mapping[str, str] = field(
-        default_factory=dict
-    )  # What a shop's headings mean, unless the user says otherwise.
+    # What a shop's headings mean, unless the user says otherwise.
+    known: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def optional(self) -> list[str]:

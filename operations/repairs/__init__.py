@@ -1,1 +1,0 @@
-"""What an operator can do about lost messages and lost orders."""
