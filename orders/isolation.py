@@ -8,7 +8,7 @@ from common.batches import around_locks, locked_rows
 from common.databases import ORDERS, as_array, ignoring_lock_timeout, query, transactional
 from common.messaging.inbox import Leftovers
 from common.messaging.records import RecordT, Rejected
-from orders import stock
+from orders.line_items import LINE_ITEMS
 
 LOCK_TIMEOUT_MS = 500
 
@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 _order_sn = itemgetter("orderSn")
 
-# A transaction over records, which returns the numbers of the orders that it matched.
+# What one transaction does with records. It returns the numbers of the orders that it matched.
 Step = Callable[[Sequence[RecordT]], Iterable[str]]
 
 READ_OWNERS = """
@@ -25,10 +25,21 @@ READ_OWNERS = """
     LATERAL (SELECT user_id FROM orders WHERE order_sn = wanted.order_sn LIMIT 1) AS o
 """
 
+ORDERS_ON_LOCKED_ITEMS = f"""
+    WITH wanted AS MATERIALIZED (
+        SELECT o.order_sn, li.goods_id FROM orders AS o, {LINE_ITEMS} WHERE o.order_sn = ANY (%(order_sns)s::uuid[])
+    ), free AS MATERIALIZED (
+        SELECT id FROM goods WHERE id = ANY (ARRAY(SELECT goods_id FROM wanted)) FOR NO KEY UPDATE SKIP LOCKED
+    )
+    SELECT order_sn::text FROM wanted WHERE goods_id NOT IN (SELECT id FROM free)
+"""
+
 
 def apply(step: Step[RecordT], records: Sequence[RecordT], leftovers: Leftovers[RecordT]) -> None:
+    """Run the step in a transaction of its own."""
     if not records:
         return
+    step = transactional(ORDERS, LOCK_TIMEOUT_MS)(step)
     records = sorted(records, key=_order_sn)  # The lock order.
     moved, blocked = around_locks(lambda free: set(step(free)) if free else set(), records, _order_sn, _held_up)
     leftovers.blocked += blocked
@@ -58,4 +69,5 @@ def decide_unless_locked(
 
 @transactional(ORDERS)
 def _held_up(order_sns: list[str]) -> set[str]:
-    return locked_rows(ORDERS, "orders", "order_sn", "uuid", order_sns) | stock.orders_on_locked_items(order_sns)
+    locked = locked_rows(ORDERS, "orders", "order_sn", "uuid", order_sns)
+    return locked | {order_sn for (order_sn,) in query(ORDERS, ORDERS_ON_LOCKED_ITEMS, order_sns=order_sns)}

@@ -3,11 +3,7 @@
 import time
 from collections.abc import Collection
 
-from common.databases import ORDERS, as_array, query
-
 BUSY_SECONDS = 0.5  # Then intake waits for the item again.
-
-LOCK_ORDERS = "SELECT FROM orders WHERE order_sn = ANY (%(order_sns)s::uuid[]) ORDER BY order_sn FOR NO KEY UPDATE"
 
 # An item is locked only together with its drop, if it has one. PostgreSQL checks that again on the row that it
 # locks, so an item that has just joined another drop is left out.
@@ -22,11 +18,6 @@ _LOCK_ITEMS = """
         AND (drop_id IS NULL OR drop_id = ANY (ARRAY(SELECT id FROM locked_drops)))
     ORDER BY id FOR NO KEY UPDATE {skip}
 """
-
-
-def lock_orders(order_sns: Collection[str]) -> None:
-    """For a transaction that changes its orders in several statements, each of which may match only some."""
-    query(ORDERS, LOCK_ORDERS, order_sns=as_array(order_sns))
 
 
 def wait_for_items(condition: str, ids: str = "ids") -> str:

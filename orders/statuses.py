@@ -1,7 +1,5 @@
 """The states of an order."""
 
-from enum import StrEnum
-
 from django.db import models
 
 
@@ -18,8 +16,3 @@ class OrderStatus(models.IntegerChoices):
 
 
 ENDED = (OrderStatus.CLOSED, OrderStatus.REFUNDED)
-
-
-def choices_of(states: type[StrEnum]) -> list[tuple[str, str]]:
-    """For a column that stores a state as the payment service names it."""
-    return [(state.value, state.value) for state in states]

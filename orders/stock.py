@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from common.databases import ORDERS, as_array, as_json, query, transactional
+from common.databases import ORDERS, as_array, as_json, query
 from orders.line.nudge import nudge_after_commit
-from orders.line_items import LINE_ITEMS, joined
+from orders.line_items import joined
 
 
 class Moved(NamedTuple):
@@ -31,16 +31,8 @@ MOVE_UNITS = """
     FROM jsonb_to_recordset(%(moves)s) AS m (id bigint, from_frozen bigint, to_stock bigint)
     WHERE goods.id = m.id RETURNING m.to_stock > 0 AND waiting > 0
 """
-LOCK_ITEMS = "SELECT id FROM goods WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
-
-ORDERS_ON_LOCKED_ITEMS = f"""
-    WITH wanted AS MATERIALIZED (
-        SELECT o.order_sn, li.goods_id FROM orders AS o, {LINE_ITEMS} WHERE o.order_sn = ANY (%(order_sns)s::uuid[])
-    ), free AS MATERIALIZED (
-        SELECT id FROM goods WHERE id = ANY (ARRAY(SELECT goods_id FROM wanted)) FOR NO KEY UPDATE SKIP LOCKED
-    )
-    SELECT order_sn::text FROM wanted WHERE goods_id NOT IN (SELECT id FROM free)
-"""
+# A move checks no limit, so unlike `locks` it leaves the drops alone.
+LOCK_IN_ORDER = "SELECT id FROM goods WHERE id = ANY (%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
 
 
 def sell(paid: Sequence[Moved]) -> None:
@@ -59,14 +51,9 @@ def move(from_frozen: Mapping[int, int], to_stock: Mapping[int, int]) -> None:
     """Units by item id. They leave `frozen_stock` and enter `stock`, and `sold` takes the difference."""
     if ids := sorted(from_frozen.keys() | to_stock.keys()):
         moves = [{"id": id, "from_frozen": from_frozen.get(id, 0), "to_stock": to_stock.get(id, 0)} for id in ids]
-        sql = f"{LOCK_ITEMS}; {MOVE_UNITS}" if len(ids) > 1 else MOVE_UNITS
+        sql = f"{LOCK_IN_ORDER}; {MOVE_UNITS}" if len(ids) > 1 else MOVE_UNITS
         if any(someone_waits for (someone_waits,) in query(ORDERS, sql, ids=as_array(ids), moves=as_json(moves))):
             nudge_after_commit()
-
-
-@transactional(ORDERS)
-def orders_on_locked_items(order_sns: Iterable[str]) -> set[str]:
-    return {order_sn for (order_sn,) in query(ORDERS, ORDERS_ON_LOCKED_ITEMS, order_sns=list(order_sns))}
 
 
 def _units(orders: Iterable[Moved]) -> Counter[int]:

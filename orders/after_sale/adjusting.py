@@ -49,6 +49,10 @@ class AdjustmentRequest(NamedTuple):
     metadata: dict[str, str] | None = None
 
     @property
+    def has_a_swap(self) -> bool:
+        return any(each.replace_with for each in self.returns)
+
+    @property
     def corrections(self) -> dict[str, object]:
         """By their names in the API."""
         given = {"shipTo": self.ship_to, "metadata": self.metadata}
@@ -150,11 +154,11 @@ class _State:
             return "The replacement ships, but the order has no address. Give it one first, or in this adjustment."
         return None
 
-    def why_no_returns(self, returns: Sequence[Return]) -> str | None:
+    def why_no_returns(self, request: AdjustmentRequest) -> str | None:
         status = self.order.get_status_display()
         if not _has_units(self.order):
             return f"The order is {status} and has no units that could come back."
-        if self.order.status != OrderStatus.PAID and any(each.replace_with for each in returns):
+        if self.order.status != OrderStatus.PAID and request.has_a_swap:
             return f"The order is {status}, so nothing can be swapped."
         return None
 
@@ -174,7 +178,7 @@ class _Batch:
         self._made: list[Adjustment] = []
         self._to_stock: Counter[int] = Counter()
 
-        swaps = [r for r in requests if r.order_sn in self._states and any(each.replace_with for each in r.returns)]
+        swaps = [r for r in requests if r.order_sn in self._states and r.has_a_swap]
         self._locked: set[int] = set()
         self._offers: dict[int, Offer] = {}
         if swaps:  # All items at once, to keep the lock order. Without a swap, `stock.move` locks them later.
@@ -219,7 +223,7 @@ class _Batch:
             raise Refusal(Code.INVALID_STATE, why)
         if not request.returns:
             return None
-        if why := state.why_no_returns(request.returns):
+        if why := state.why_no_returns(request):
             raise Refusal(Code.INVALID_STATE, why)
         replacements = [self._replacement(each.replace_with) for each in request.returns if each.replace_with]
         line_items = state.new_line_items or state.order.all_line_items
@@ -227,9 +231,8 @@ class _Batch:
         for offer in replacements:
             if (needed := -effect.to_stock[offer.id]) > 0 and (refusal := offer.refusal_as_replacement(needed)):
                 raise refusal
-        if replacements and (
-            refusal := self._holdings.over_a_limit(state.order.user_id, self._with_offers(effect.held))
-        ):
+        held = self._with_offers(effect.held)
+        if replacements and (refusal := self._holdings.over_a_limit(state.order.user_id, held)):
             raise refusal
         return effect
 
@@ -294,11 +297,8 @@ def _require_sense(request: AdjustmentRequest) -> None:
 def _is_repeat(request: AdjustmentRequest, adjustment: Adjustment, earlier: AdjustmentDocument) -> bool:
     asked = request.refund and f"{request.refund:.2f}", request.paid_outside, _documents_of(request.returns)
     is_erased = adjustment.idempotency_key != request.key
-    same_words = is_erased or (request.note, request.correction_digest) == (
-        adjustment.note,
-        adjustment.correction_digest,
-    )
-    return same_words and asked == (earlier["refund"], earlier["paidOutside"], earlier["returns"])
+    same_words = request.note == adjustment.note and request.correction_digest == adjustment.correction_digest
+    return (is_erased or same_words) and asked == (earlier["refund"], earlier["paidOutside"], earlier["returns"])
 
 
 def _documents_of(returns: Sequence[Return]) -> list[ReturnDocument]:

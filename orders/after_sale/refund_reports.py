@@ -28,35 +28,12 @@ _SOURCES = {OrderStatus.PAID: RefundSource.PROVIDER, OrderStatus.CLOSED: RefundS
 
 def take_report(books: Books, report: ResultRecord) -> bool:
     """Reports may come in any order. Returns whether this one says that the order's money has all gone back."""
-    order, revision, has_rows = books.order, report["revision"] or 0, "strayAmount" in report
-    is_newer, is_current = revision > order.report_revision, revision >= order.report_revision
+    revision, has_rows = report["revision"] or 0, "strayAmount" in report
+    is_newer, is_current = revision > books.order.report_revision, revision >= books.order.report_revision
     if is_newer:
         _take_disputes(books, report, has_rows)
-    if has_rows:
-        _take_rows(books, report["refunds"] or [], is_newer, is_current)
-        books.answered_retry = report.get("retry")
-        return is_current and report.get("refundStatus") == SUCCEEDED
-
-    before = total(books.refunds, SUCCEEDED)
-    by_number, by_id = of_adjustments(books.refunds), {refund.key: refund for refund in books.refunds if refund.number}
-    for told in report.get("refunds") or ():
-        refund = by_id.get(told["refundId"] or "") if told.get("refundId") else by_number.get(told["number"] or 0)
-        if refund:
-            _move_on(books, refund, told)
-    refunded, retry = report["refundedAmount"] or NO_MONEY, report.get("retry")
-    status = SUCCEEDED if refunded >= order.amount else refund_status_of(report)
-    if is_current:
-        _shrink_made_up_rows(books, total(books.refunds, SUCCEEDED) - max(before, refunded))
-    if is_newer:
-        has_failed = any(refund.number and refund.status == FAILED for refund in books.refunds)
-        has_succeeded = any(refund.status == SUCCEEDED for refund in _wholes(books)[-1:])
-        if status == SUCCEEDED and not (order.disputed_amount or has_failed or has_succeeded):
-            refunded = order.amount  # It says the same as result 3.
-        _take_whole(books, status, refunded, report.get("errorMessage"), retry)
-        _match_the_total(books, refunded)
-    if is_current and status and retry is not None:
-        _answer(books, retry)
-    return is_newer and status == SUCCEEDED
+    take = _take_rows if has_rows else _take_totals
+    return take(books, report, is_newer, is_current)
 
 
 def take_refunded(books: Books, payment_ref: str | None) -> None:
@@ -77,10 +54,9 @@ def take_failure(books: Books, words: str) -> None:
 def take_void(books: Books) -> None:
     """Result 2, for an order that is being refunded: payments has found no charge."""
     books.order.status, books.order.charged_while_unpaid = OrderStatus.CLOSED, False
-    for refund in _wholes(books):
-        if refund.status == PENDING and not refund.reported:
-            books.change(refund, status=FAILED, reason=NOT_CHARGED)
-            _answer(books, refund.retry or 0)
+    for refund in books.unanswered_rests:
+        books.change(refund, status=FAILED, reason=NOT_CHARGED)
+        _answer(books, refund.retry or 0)
 
 
 def _take_disputes(books: Books, report: ResultRecord, has_rows: bool) -> None:
@@ -96,7 +72,9 @@ def _take_disputes(books: Books, report: ResultRecord, has_rows: bool) -> None:
         order.disputed_amount = (unrefunded - net if net is not None else unrefunded * is_disputed) or None
 
 
-def _take_rows(books: Books, rows: list[RefundReport], is_newer: bool, is_current: bool) -> None:
+def _take_rows(books: Books, report: ResultRecord, is_newer: bool, is_current: bool) -> bool:
+    """From our own service."""
+    rows = report["refunds"] or []
     known = {refund.key: refund for refund in books.refunds}
     for told in rows:
         key, failed_at = told["refundId"] or "", told.get("failedAt")
@@ -118,6 +96,32 @@ def _take_rows(books: Books, rows: list[RefundReport], is_newer: bool, is_curren
         listed = {told["refundId"] for told in rows}
         books.dropped += [r for r in books.refunds if r.reported and not r.number and r.key not in listed]
         books.refunds = [r for r in books.refunds if not r.reported or r.number or r.key in listed]
+    books.answered_retry = report.get("retry")
+    return is_current and report.get("refundStatus") == SUCCEEDED
+
+
+def _take_totals(books: Books, report: ResultRecord, is_newer: bool, is_current: bool) -> bool:
+    """From an outside service."""
+    order, before = books.order, total(books.refunds, SUCCEEDED)
+    by_number, by_id = of_adjustments(books.refunds), {refund.key: refund for refund in books.refunds if refund.number}
+    for told in report.get("refunds") or ():
+        refund = by_id.get(told["refundId"] or "") if told.get("refundId") else by_number.get(told["number"] or 0)
+        if refund:
+            _move_on(books, refund, told)
+    refunded, retry = report["refundedAmount"] or NO_MONEY, report.get("retry")
+    status = SUCCEEDED if refunded >= order.amount else refund_status_of(report)
+    if is_current:
+        _shrink_made_up_rows(books, total(books.refunds, SUCCEEDED) - max(before, refunded))
+    if is_newer:
+        has_failed = any(refund.number and refund.status == FAILED for refund in books.refunds)
+        has_succeeded = any(refund.status == SUCCEEDED for refund in _wholes(books)[-1:])
+        if status == SUCCEEDED and not (order.disputed_amount or has_failed or has_succeeded):
+            refunded = order.amount  # It says the same as result 3.
+        _take_whole(books, status, refunded, report.get("errorMessage"), retry)
+        _match_the_total(books, refunded)
+    if is_current and status and retry is not None:
+        _answer(books, retry)
+    return is_newer and status == SUCCEEDED
 
 
 def _move_on(books: Books, refund: Refund, told: RefundReport) -> None:

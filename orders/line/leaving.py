@@ -84,11 +84,6 @@ def finish(departures: Sequence[Departure]) -> int:
     return len(finished)
 
 
-def cancel(entry_ids: Sequence[str]) -> list[EntryDocument | Refusal | Later]:
-    """As their buyers."""
-    return cancel_each([Departure(entry_id, cancelled_by=CancelledBy.BUYER) for entry_id in entry_ids])
-
-
 def cancel_each(departures: Sequence[Departure]) -> list[EntryDocument | Refusal | Later]:
     """For each, the entry as it then stands. Asking again is harmless. LATER means that its item is locked."""
     with ignoring_lock_timeout():

@@ -52,6 +52,9 @@ class Sellable(models.Model):
     class Meta:
         abstract = True
 
+    def __str__(self) -> str:
+        return f"{self.id}: {self.name}"
+
     @property
     def is_called_off(self) -> bool:
         """Whether it ended before it started, which only a raffle can."""
@@ -75,9 +78,6 @@ class Drop(Sellable):
     class Meta:
         db_table = "drops"
         constraints = [models.CheckConstraint(condition=Q(limit_per_user__gt=0), name="drop_limit_positive")]
-
-    def __str__(self) -> str:
-        return f"{self.id}: {self.name}"
 
 
 class Goods(Sellable):
@@ -144,9 +144,6 @@ class Goods(Sellable):
                 name="raffles_have_start_and_seed",
             ),
         ]
-
-    def __str__(self) -> str:
-        return f"{self.id}: {self.name}"
 
     @property
     def draw_commitment(self) -> str | None:

@@ -12,7 +12,6 @@ from common.protocol.refunds import NO_MONEY
 from orders.line_items import LineItem, has_item, of_order
 from orders.models.goods import Goods
 from orders.statuses import OrderStatus as OrderStatus
-from orders.statuses import choices_of
 
 FINAL = (OrderStatus.PAID, OrderStatus.CLOSED, OrderStatus.REFUNDED)
 AWAITING_ANSWER = (OrderStatus.PENDING, OrderStatus.REVERSING)
@@ -73,7 +72,7 @@ class Order(models.Model):
     card_id = models.UUIDField(null=True, help_text="The saved card of its first attempt.")
     payment_ref = models.CharField(max_length=limits.MAX_TEXT_LENGTH, null=True)
     payment_url = models.TextField(null=True, help_text="Until the buyer has acted, or their time is up.")
-    # `orders.refunds` works these out from the order's refunds, so that a page of orders need not read those.
+    # `after_sale.refunds` works these out from the order's refunds, so that a page of orders need not read those.
     refunded_amount = _money("Empty until payments has said anything of its payment's refunds or disputes.")
     refund_pending = _money("On its way back.")
     refund_owed = _money("Of failed refunds that no later one has made good.")
@@ -81,7 +80,7 @@ class Order(models.Model):
     charged_while_unpaid = models.BooleanField(
         db_default=False, help_text="Money arrived without making it paid, as after a cancel."
     )
-    dispute = models.CharField(max_length=10, choices=choices_of(DisputeStatus), null=True)
+    dispute = models.CharField(max_length=10, choices=[(each.value, each.value) for each in DisputeStatus], null=True)
     disputed_amount = _money("What disputes have taken and not given back.")
     stray_amount = _money("Paid on the pages of declined attempts, and not yet given back.")
     report_revision = models.IntegerField(db_default=0, help_text="Of the latest report on its refunds and disputes.")

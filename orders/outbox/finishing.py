@@ -7,7 +7,7 @@ from common.databases import ORDERS, as_array, query
 from common.messaging.outbox.models import FINISHED, MessageStatus, message_id
 from common.protocol.records import ResultRecord
 from orders.models import OrderStatus
-from orders.outbox import outbox, shared_rows
+from orders.outbox import kinds, outbox, shared_rows
 from orders.outbox.kinds import ADJUST, ASKED_REVERSAL, CORRECTIVE_REVERSAL, EXPIRE, PAY, REFUND_AGAIN, REVERSE
 from orders.stock import Moved
 
@@ -20,7 +20,7 @@ LAST_ATTEMPTS = f"""
 # A repeat of an older answer must not finish a reversal that has yet to leave.
 SENT_REVERSALS = f"""
     SELECT m.message_id FROM unnest(%(order_sns)s::text[]) AS sn, LATERAL (
-        SELECT * FROM local_message WHERE message_id > sn || ':' AND message_id < sn || ';' OFFSET 0
+        SELECT * FROM {kinds.own_rows("sn")} OFFSET 0
     ) AS m
     WHERE business_type = '{REVERSE}' AND status NOT IN {FINISHED} AND sent_time IS NOT NULL
 """

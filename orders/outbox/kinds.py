@@ -41,6 +41,11 @@ def parameters() -> dict[str, object]:
     return {"currency": settings.CURRENCY, "countries": countries, "pay_within_ms": settings.PAY_WITHIN_MS}
 
 
+def own_rows(order_sn: str) -> str:
+    """What follows FROM to find an order's messages by index, from SQL for its number. ";" comes after ":"."""
+    return f"local_message WHERE message_id > {order_sn}::text || ':' AND message_id < {order_sn}::text || ';'"
+
+
 MONEY = 'o.order_sn AS "orderSn", o.user_id AS "userId", o.amount::text AS amount'
 _PAY = f"""
     {MONEY}, (SELECT (extract(epoch FROM now()) * 1000)::bigint) AS timestamp, o.attempt,

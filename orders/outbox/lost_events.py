@@ -11,7 +11,7 @@ from amqp.exceptions import NotFound
 from django.conf import settings
 from kombu import Connection
 
-from common.databases import ORDERS, query, transactional
+from common.databases import ORDERS, query_in_transaction
 from common.messaging import broker
 from common.messaging.outbox.models import MessageStatus
 from common.messaging.publisher import publisher
@@ -69,9 +69,8 @@ def check() -> None:
         marks.move_forward(SEEN_EMPTY, before)
 
 
-@transactional(ORDERS)
 def _now() -> datetime:
-    now: datetime = query(ORDERS, "SELECT now()")[0][0]
+    now: datetime = query_in_transaction(ORDERS, "SELECT now()")[0][0]
     return now
 
 
@@ -93,8 +92,7 @@ def _declare_evidence() -> None:
 
 def _resend(since: datetime, until: datetime) -> None:
     logger.warning("The broker has lost %s. The events sent since %s are sent again.", EVENTS.queue, since)
-    in_transaction = transactional(ORDERS)(query)
-    after, delay = 0, 0.0
+    after, delay, period = 0, 0.0, {"since": since, "until": until}
     while after is not None:
-        [(count, after)] = in_transaction(ORDERS, RESEND_NEXT_BATCH, after=after, since=since, until=until, delay=delay)
+        [(count, after)] = query_in_transaction(ORDERS, RESEND_NEXT_BATCH, after=after, delay=delay, **period)
         delay += SECONDS_BETWEEN_BATCHES if count else 0

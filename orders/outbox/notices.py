@@ -7,7 +7,7 @@ from django.conf import settings
 from common.databases import ORDERS, as_json, query
 from common.messaging.outbox.models import UNANSWERED, MessageStatus
 from common.protocol.records import ResultRecord
-from orders.outbox.kinds import EXPIRE, PAY, REVERSE, WAITS_FOR_FIRST_ANSWER
+from orders.outbox.kinds import EXPIRE, PAY, REVERSE, WAITS_FOR_FIRST_ANSWER, own_rows
 
 REMARK = "waits its turn at the provider"
 WAITS_ITS_TURN = f"status = {MessageStatus.SENT} AND last_error = '{REMARK}' AND next_retry_time > now()"
@@ -17,7 +17,7 @@ PUT_OFF = f"""
     WITH noticed AS (
         SELECT m.id, max(coalesce(n."waitSeconds", 0)) AS seconds
         FROM jsonb_to_recordset(%(notices)s) AS n ("orderSn" text, attempt int, "waitSeconds" int), LATERAL (
-            SELECT id FROM local_message WHERE message_id > n."orderSn" || ':' AND message_id < n."orderSn" || ';'
+            SELECT id FROM {own_rows('n."orderSn"')}
                 AND CASE WHEN n.attempt IS NULL THEN business_type IN ('{PAY}', '{EXPIRE}', '{REVERSE}')
                     ELSE message_id = n."orderSn" || ':{PAY}:' || n.attempt END
             UNION ALL SELECT shared_message_id FROM orders AS o

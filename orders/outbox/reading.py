@@ -21,7 +21,7 @@ HOLDS_A_RECORD = f"business_type <> '{PAYS}'"  # Likewise: false for a row that 
 WAITING_ORDER = f"coalesce((SELECT order_sn FROM ({WAITING_ON_SHARED_ROWS}) AS o LIMIT 1), business_key)"
 
 _FOR_MANY = (PAYS.name, event_rows.SHARED.name)  # Kinds whose key is not that of one order.
-_OWN_ROWS = "local_message WHERE message_id > o.order_sn::text || ':' AND message_id < o.order_sn::text || ';'"
+_OWN_ROWS = kinds.own_rows("o.order_sn")
 
 _HAS_A_HELD_UP_REFUND = f"""EXISTS (
     SELECT FROM {kinds.ITS_REFUNDS} WHERE a.reported AND a.status <> '{RefundStatus.SUCCEEDED}'
@@ -29,10 +29,9 @@ _HAS_A_HELD_UP_REFUND = f"""EXISTS (
 
 # SQL over the refund `a`: payments has not told of it, and no open request asks for it or holds its own back.
 REFUND_LACKS_A_REQUEST = f"""a.status = '{RefundStatus.PENDING}' AND NOT a.reported AND NOT EXISTS (
-    SELECT FROM local_message WHERE message_id > a.order_sn::text || ':' AND message_id < a.order_sn::text || ';'
-        AND status NOT IN {FINISHED} AND CASE
-            WHEN a.number IS NULL THEN business_type IN ('{kinds.REVERSE}', '{kinds.REFUND_AGAIN}', '{kinds.ADJUST}')
-            ELSE message_id = a.order_sn::text || ':{kinds.ADJUST}:' || a.number END
+    SELECT FROM {kinds.own_rows("a.order_sn")} AND status NOT IN {FINISHED} AND CASE
+        WHEN a.number IS NULL THEN business_type IN ('{kinds.REVERSE}', '{kinds.REFUND_AGAIN}', '{kinds.ADJUST}')
+        ELSE message_id = a.order_sn::text || ':{kinds.ADJUST}:' || a.number END
     OFFSET 0
 )"""
 

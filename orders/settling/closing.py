@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from common.databases import ORDERS, query_in_transaction, transactional
+from common.databases import ORDERS, query_in_transaction
 from common.messaging.inbox import Leftovers
 from common.protocol.records import OrderRecord
 from orders import isolation, transitions
 from orders.models import OrderStatus, tallies
+from orders.numbers import BEFORE_ALL
 
 SWEEP_BATCH = 1000
 SWEEP_GRACE_SECONDS = 2  # Lets the TTL queue do its work first.
@@ -30,7 +31,7 @@ def sweep() -> int:
     """Act on the overdue orders whose timers were lost. Returns how many it found."""
     with tallies.timed("sweep") as swept:
         for status in (OrderStatus.PAY_FAILED, OrderStatus.AWAITING_BUYER):
-            after = "00000000-0000-0000-0000-000000000000"
+            after = BEFORE_ALL
             overdue = {"status": status.value, "grace": SWEEP_GRACE_SECONDS}
             while rows := query_in_transaction(ORDERS, FIND_OVERDUE, after=after, **overdue):
                 close([{"orderSn": order_sn} for (order_sn,) in rows])
@@ -39,6 +40,5 @@ def sweep() -> int:
     return swept.count
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _close_if_overdue(timers: Sequence[OrderRecord]) -> set[str]:
     return transitions.apply(transitions.Trigger.TIMER, [{"sn": timer["orderSn"]} for timer in timers])

@@ -1,10 +1,10 @@
 """Applying the payment service's results: each moves its order, and finishes the request that it answers."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from common.databases import ORDERS, as_array, query, transactional
+from common.batches import grouped
+from common.databases import ORDERS, as_array, query
 from common.messaging.inbox import Leftovers
 from common.messaging.publisher import publisher
 from common.messaging.records import Rejected, encode
@@ -30,9 +30,7 @@ BEING_REFUNDED = f"""
 def settle(results: Results) -> Leftovers[ResultRecord]:
     """Results may come in any order, so taking a batch status by status changes nothing."""
     leftovers: Leftovers[ResultRecord] = Leftovers()
-    by_status: dict[int, list[ResultRecord]] = defaultdict(list)
-    for result in results:
-        by_status[result["status"]].append(result)
+    by_status = grouped((result["status"], result) for result in results)
     for status, step in STEPS.items():
         by_status[status] = _complete(by_status[status], REQUIRED.get(status, ()), leftovers)
         isolation.apply(step, by_status[status], leftovers)
@@ -48,13 +46,11 @@ def _complete(results: Results, fields: Sequence[str], leftovers: Leftovers[Resu
     return list(results)
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_notices(results: Results) -> set[str]:
     notices.put_off_resending(results)
     return set()
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_charges(results: Results) -> set[str]:
     def finish(paid: list[Moved]) -> None:
         finishing.finish_pay_requests(results, paid)
@@ -69,7 +65,6 @@ def _settle_charges(results: Results) -> set[str]:
     return transitions.apply(Trigger.CHARGED, rows, finish)
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_checkouts(results: Results) -> set[str]:
     rows = [
         {"sn": r["orderSn"], "attempt": r.get("attempt"), "url": r["paymentUrl"], "ref": r.get("paymentRef")}
@@ -78,7 +73,6 @@ def _settle_checkouts(results: Results) -> set[str]:
     return transitions.apply(Trigger.CHECKOUT_OPENED, rows, lambda moved: finishing.finish_pay_requests(results, moved))
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_declines(results: Results) -> set[str]:
     rows: list[dict[str, Any]] = [
         {"sn": r["orderSn"], "attempt": r.get("attempt"), "reason": r.get("errorMessage") or "declined"}
@@ -94,7 +88,6 @@ def _settle_declines(results: Results) -> set[str]:
     return failed | transitions.apply(Trigger.DECLINED, rows, lambda moved: finishing.fail_pay_requests(results, moved))
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_voids(results: Results) -> set[str]:
     order_sns = [result["orderSn"] for result in results]
     every = refunds.lock([order_sn for (order_sn,) in query(ORDERS, BEING_REFUNDED, order_sns=as_array(order_sns))])
@@ -104,7 +97,6 @@ def _settle_voids(results: Results) -> set[str]:
     return _end(Trigger.VOIDED, order_sns)
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_refunds(results: Results) -> set[str]:
     every = refunds.lock({result["orderSn"] for result in results})
     for result in results:
@@ -113,7 +105,6 @@ def _settle_refunds(results: Results) -> set[str]:
     return _save(every, refunded=every.keys())
 
 
-@transactional(ORDERS, isolation.LOCK_TIMEOUT_MS)
 def _settle_reports(results: Results) -> set[str]:
     every = refunds.lock({result["orderSn"] for result in results})
     newest = {r["orderSn"]: r for r in sorted(results, key=lambda r: r["revision"] or 0) if r["orderSn"] in every}
@@ -156,12 +147,13 @@ def _send_receipts(told: Results) -> None:
         publisher.publish_records(topology.REVERSE, [encode(receipt) for receipt in receipts])
 
 
+# In the order in which they run, each in a transaction of its own.
 STEPS: dict[ResultStatus, isolation.Step[ResultRecord]] = {
     ResultStatus.WAITING: _settle_notices,
     ResultStatus.CHARGED: _settle_charges,
     ResultStatus.AWAITING_BUYER: _settle_checkouts,
     ResultStatus.DECLINED: _settle_declines,
     ResultStatus.VOIDED: _settle_voids,
-    ResultStatus.REPORT: _settle_reports,  # First, so that the event of a refund has the report's figures.
+    ResultStatus.REPORT: _settle_reports,  # Before result 3, so that the event of a refund has its figures.
     ResultStatus.REFUNDED: _settle_refunds,
 }

@@ -5,14 +5,13 @@ from functools import partial
 from typing import Annotated, NotRequired
 
 from django.conf import settings
-from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, StrictBool, with_config
 from typing_extensions import TypedDict
 
 from common import card_tokens, limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import GoodsId, Metadata, Name, OrderSn, ShipTo, Text, UserId
-from common.web import rate_limit
+from common.values import GoodsId, Metadata, Name, ShipTo, Text, UserId
 from common.web.batcher import Batcher
 from common.web.exchange import Request
 from common.web.routes import Body, WaitQuery
@@ -23,11 +22,10 @@ from orders import addresses
 from orders.line import entering, leaving
 from orders.line.documents import EntryDocument, entry_not_found, read_entries
 from orders.models.entry import CancelledBy
-from orders.web import own_terms, saved_cards
+from orders.web import buying
+from orders.web.order_reads import order_sn_in
 
 routes = Routes()
-
-_ENTRY_ID = TypeAdapter[str](OrderSn)
 
 Identities = Annotated[
     list[Name],
@@ -39,13 +37,13 @@ Identities = Annotated[
 class NewEntry(TypedDict):
     goodsId: GoodsId
     userId: NotRequired[Annotated[UserId, Field(description="Required with the service key.")]]
-    quantity: NotRequired[Annotated[int, Field(ge=1, le=limits.MAX_QUANTITY, description="1 if omitted.")]]
+    quantity: NotRequired[buying.Quantity]
     reference: NotRequired[Text | None]
     shipTo: NotRequired[ShipTo | None]
     metadata: NotRequired[Metadata | None]
-    price: NotRequired[own_terms.OwnPrice]
-    shipping: NotRequired[own_terms.OwnShipping]
-    cardToken: NotRequired[saved_cards.CardToken]
+    price: NotRequired[buying.OwnPrice]
+    shipping: NotRequired[buying.OwnShipping]
+    cardToken: NotRequired[buying.CardToken]
     identities: NotRequired[Identities | None]
 
 
@@ -86,15 +84,11 @@ _watcher: Watcher[str, EntryDocument] = Watcher(partial(read_entries, waiting_to
 )
 async def make_entry(caller: Caller, key: str | None, body: NewEntry) -> EntryDocument | Refusal:
     """Enters an item's raffle or waiting list. When its turn comes, the entry gets an ordinary order."""
-    user_id = caller.acting_for(body.get("userId"))
-    if user_id is None:
-        return Refusal(Code.INVALID_REQUEST, "userId: Field required")
-    if by_shop := caller.buyer is None:
-        rate_limit.count_request(user_id)
-    else:
+    user_id, by_shop = buying.admit_buyer(caller, body.get("userId")), caller.is_shop
+    if not by_shop:
         addresses.require_served_country(body.get("shipTo"))
-    shipping = own_terms.checked(body.get("shipping"), by_shop, "shipping")
-    price = own_terms.checked(body.get("price"), by_shop, "price")
+    shipping = buying.own_amount(body.get("shipping"), by_shop, "shipping")
+    price = buying.own_amount(body.get("price"), by_shop, "price")
     card_id, hashes = _card_and_identities(body, user_id, by_shop)
     details = body.get("reference"), body.get("shipTo"), body.get("metadata"), shipping, price, card_id, hashes
     wanted = entering.EntryRequest(body["goodsId"], user_id, body.get("quantity", 1), key, not by_shop, *details)
@@ -126,20 +120,17 @@ async def cancel_entry(caller: Caller, entryId: str, body: Cancellation = Cancel
 def _card_and_identities(body: NewEntry, user_id: str, by_shop: bool) -> tuple[str | None, tuple[str, ...]]:
     hashes: tuple[str, ...] = ()
     if given := body.get("identities"):
-        own_terms.require_shop(by_shop, "identities")
+        buying.require_shop(by_shop, "identities")
         hashes = tuple({card_tokens.keyed_hash("identity", each) for each in given})
     if not (token := body.get("cardToken")):
         return None, hashes
-    card = saved_cards.card_of(token, user_id)
+    card = buying.card_of(token, user_id)
     return card.id, (card.fingerprint_hash, *hashes)
 
 
 async def _own_entry(caller: Caller, segment: str) -> EntryDocument:
     """A malformed id, and another buyer's, are a 404 like any unknown one."""
-    try:
-        entry = await _reading.submit(_ENTRY_ID.validate_python(segment), caller.is_shop)
-    except ValidationError:
-        raise entry_not_found() from None
+    entry = await _reading.submit(order_sn_in(segment, entry_not_found), caller.is_shop)
     if isinstance(entry, Refusal):
         raise Refusal(entry.code, entry.detail)  # A copy: a whole batch may share this one.
     if not caller.may_act_for(entry["userId"]):

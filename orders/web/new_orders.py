@@ -10,7 +10,6 @@ from typing_extensions import TypedDict
 from common import limits, tracing
 from common.refusals import Code, Refusal
 from common.values import GoodsId, Metadata, ShipTo, Text, UserId
-from common.web import rate_limit
 from common.web.batcher import Batcher
 from common.web.exchange import Answer
 from common.web.routing import Access, Routes
@@ -19,36 +18,34 @@ from orders import addresses
 from orders.documents import OrderDocument
 from orders.items import demand
 from orders.taking import intake
-from orders.web import own_terms, saved_cards, sold_out
+from orders.web import buying, sold_out
 
 routes = Routes()
-
-Quantity = Annotated[int, Field(ge=1, le=limits.MAX_QUANTITY, description="1 if omitted.")]
 
 
 @with_config(ConfigDict(extra="forbid", strict=True))
 class NewLineItem(TypedDict):
     goodsId: GoodsId
-    quantity: NotRequired[Quantity]
-    price: NotRequired[own_terms.OwnPrice]
+    quantity: NotRequired[buying.Quantity]
+    price: NotRequired[buying.OwnPrice]
 
 
 @with_config(ConfigDict(extra="forbid", strict=True))
 class NewOrder(TypedDict, total=False):
     goodsId: Annotated[GoodsId, Field(description="Required, unless there are `lineItems`.")]
     userId: Annotated[UserId, Field(description="Required with the service key.")]
-    quantity: Quantity
-    price: own_terms.OwnPrice
+    quantity: buying.Quantity
+    price: buying.OwnPrice
     reference: Annotated[Text | None, Field(description="The shop's cart id.")]
     lineItems: Annotated[
         list[NewLineItem],
         Field(min_length=1, max_length=limits.MAX_LINE_ITEMS, description="In place of `goodsId`."),
     ]
-    shipping: own_terms.OwnShipping
+    shipping: buying.OwnShipping
     early: Annotated[bool, Field(description="True lets it pass `startsAt`. Needs the service key.")]
     shipTo: ShipTo | None
     metadata: Metadata | None
-    cardToken: saved_cards.CardToken
+    cardToken: buying.CardToken
 
 
 def place_orders(requests: Sequence[intake.OrderRequest]) -> list[intake.Placement]:
@@ -70,11 +67,7 @@ _rechecks: Batcher[sold_out.Keyed, Answer | None] = Batcher(_sold_out.recheck, s
 )
 async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderDocument | Refusal | Answer:
     """Freezes the stock and answers once the order is committed. Read the order to learn of its payment."""
-    user_id = caller.acting_for(body.get("userId"))
-    if user_id is None:
-        return Refusal(Code.INVALID_REQUEST, "userId: Field required")
-    if by_shop := caller.buyer is None:
-        rate_limit.count_request(user_id)
+    user_id, by_shop = buying.admit_buyer(caller, body.get("userId")), caller.is_shop
     request = _request(body, user_id, key, by_shop)
     goods_id = request.wanted[0].goods_id
     if remembered := _sold_out.answer_for(goods_id):
@@ -89,13 +82,13 @@ async def place_order(caller: Caller, key: str | None, body: NewOrder) -> OrderD
 
 def _request(body: NewOrder, user_id: str, key: str | None, by_shop: bool) -> intake.OrderRequest:
     wanted = _cart(body, by_shop) if "lineItems" in body else (_wanted(body, by_shop),)
-    shipping = own_terms.checked(body.get("shipping"), by_shop, "shipping")
+    shipping = buying.own_amount(body.get("shipping"), by_shop, "shipping")
     if early := body.get("early", False):
-        own_terms.require_shop(by_shop, "early")
+        buying.require_shop(by_shop, "early")
     if (ship_to := body.get("shipTo")) and not by_shop:
         addresses.require_served_country(ship_to)
     reference, metadata = body.get("reference"), body.get("metadata")
-    card_id = saved_cards.card_of(token, user_id).id if (token := body.get("cardToken")) else None
+    card_id = buying.card_of(token, user_id).id if (token := body.get("cardToken")) else None
     return intake.OrderRequest(
         user_id, wanted, reference, key, tracing.current(), not by_shop, shipping, early, ship_to, metadata, card_id
     )
@@ -104,7 +97,7 @@ def _request(body: NewOrder, user_id: str, key: str | None, by_shop: bool) -> in
 def _wanted(fields: NewOrder | NewLineItem, by_shop: bool) -> intake.Wanted:
     if "goodsId" not in fields:
         raise Refusal(Code.INVALID_REQUEST, "goodsId: Field required, unless there are lineItems")
-    price = own_terms.checked(fields.get("price"), by_shop, "price")
+    price = buying.own_amount(fields.get("price"), by_shop, "price")
     return intake.Wanted(fields["goodsId"], fields.get("quantity", 1), price)
 
 

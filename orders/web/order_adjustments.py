@@ -58,12 +58,11 @@ class AdjustmentPage(TypedDict):
 
 def adjust_orders(requests: Sequence[AdjustmentRequest]) -> list[AdjustmentDocument | Refusal]:
     """A locked order or item fails no other request. Swaps, which lock further items, have their own transaction."""
-    swaps = [any(each.replace_with for each in request.returns) for request in requests]
     outcomes = {}
     for kind in (False, True):
-        group = [request for request, is_swap in zip(requests, swaps, strict=True) if is_swap is kind]
+        group = [request for request in requests if request.has_a_swap is kind]
         outcomes[kind] = iter(isolation.decide_unless_locked(adjusting.adjust, group, attrgetter("order_sn")))
-    made = (next(outcomes[is_swap]) or problems.unavailable() for is_swap in swaps)
+    made = (next(outcomes[request.has_a_swap]) or problems.unavailable() for request in requests)
     return [outcome if isinstance(outcome, Refusal) else outcome.document for outcome in made]
 
 

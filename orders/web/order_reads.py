@@ -1,6 +1,6 @@
 """Reading one order, and waiting for it to move on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Literal
 
@@ -60,9 +60,9 @@ async def read_order(request: Request, caller: Caller, orderSn: str, query: Orde
     return order
 
 
-def order_sn_in(segment: str) -> str:
-    """No order has a malformed number, so that is a 404 like any other unknown one."""
+def order_sn_in(segment: str, not_found: Callable[[], Refusal] = order_not_found) -> str:
+    """No order has a malformed number, so that is a 404 like any other unknown one. Entries' ids are alike."""
     try:
         return _ORDER_SN.validate_python(segment)
     except ValidationError:
-        raise order_not_found() from None
+        raise not_found() from None

@@ -20,7 +20,7 @@ from orders.taking.intake import place_orders
 from orders.web import entries, new_orders
 from tests.integration import by_hand
 from tests.integration.by_hand import cart, order_for
-from tests.integration.line.support import entered, field, raffle, told, waitlist
+from tests.integration.line.support import entered, field, raffle, told, waitlist, withdraw
 
 CARD = "33cffd70-e45d-463f-b187-c4dab6a1b8fe"
 ADDRESS = {"line1": "Domplatz 1", "country": "DE"}
@@ -124,7 +124,7 @@ def test_erasure_leaves_no_hash_of_the_buyers_and_all_of_the_others():
     raffle()
     for own in ("first card", "second card"):
         [entry_id] = entered("ann", card_id=CARD, identities=(own, "home"))
-        leaving.cancel([entry_id])
+        withdraw([entry_id])
     leaving.cancel_as_staff(entry_id, "olga", "Fake", bar=True)
     [bobs] = entered("bob", identities=("work",))
 

@@ -11,10 +11,11 @@ from django.utils import timezone
 from common.databases import ORDERS, query
 from common.refusals import Refusal
 from common.web.batcher import Later
-from orders.line import draw
+from orders.line import draw, leaving
 from orders.line.documents import read_entries
 from orders.line.entering import EntryRequest, enter
 from orders.models import Goods, LocalMessage
+from orders.models.entry import CancelledBy
 from tests.integration import by_hand
 
 TABLES = ["entries", "entry_key", "drawn_order", "orders"]
@@ -74,6 +75,11 @@ def in_drawn_order(entry_ids, goods_id=1):
     """`entry_ids` are all that were in the draw."""
     raffle = item(goods_id)
     return by_the_rule(entry_ids, raffle.draw_seed, raffle.draw_beacon or "")
+
+
+def withdraw(entry_ids):
+    """As their buyers."""
+    return leaving.cancel_each([leaving.Departure(entry_id, cancelled_by=CancelledBy.BUYER) for entry_id in entry_ids])
 
 
 def published(goods_id=1):

@@ -2,9 +2,9 @@ import pytest
 
 from operations.audit import audit, orders_side
 from orders.items import catalog
-from orders.line import leaving, serving
+from orders.line import serving
 from tests.integration import by_hand
-from tests.integration.line.support import entered, field, let_the_start_pass, raffle
+from tests.integration.line.support import entered, field, let_the_start_pass, raffle, withdraw
 
 FIRST_ORDER = "(SELECT order_sn FROM entries WHERE entry_id = '{first}')"
 
@@ -17,7 +17,7 @@ def entries(monkeypatch):
     by_hand.item(2, drop_id=7)
     by_hand.place("full", 2)
     first, second, passed, cancelled = entered("ann", "bob", "full", "cy")
-    leaving.cancel([cancelled])
+    withdraw([cancelled])
     catalog.restock(1, 1)
     let_the_start_pass()
     serving.move_lines()

@@ -16,7 +16,7 @@ from py_arkworks_bls12381 import G1Point, G2Point, Scalar
 from common.outbound import drand
 from operations.monitoring.status import gather
 from orders.items.item_documents import item_document
-from orders.line import draw, leaving, serving
+from orders.line import draw, serving
 from orders.models import Goods
 from tests.integration.line.support import (
     buyers,
@@ -28,6 +28,7 @@ from tests.integration.line.support import (
     let_the_start_pass,
     published,
     raffle,
+    withdraw,
 )
 
 SECRET = Scalar(20_240_229)
@@ -88,7 +89,7 @@ def alerts():
 def test_the_draw_waits_for_a_round_a_minute_after_the_hash_and_then_uses_its_signature(relay):
     before = time.time()
     line = sealed_raffle()
-    leaving.cancel(line[:1])
+    withdraw(line[:1])
     serving.move_lines()
 
     shown = item_document(item())

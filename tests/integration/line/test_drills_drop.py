@@ -2,12 +2,12 @@
 
 import pytest
 
-from orders.line import leaving, serving
+from orders.line import serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Order
 from sandbox.drill.drop import RAFFLE, Drop, Try
 from tests.integration import by_hand
-from tests.integration.line.support import buyers, let_the_start_pass, raffle
+from tests.integration.line.support import buyers, let_the_start_pass, raffle, withdraw
 
 SWAP_THE_FIRST_AND_THE_LAST = """
     UPDATE entries SET position = -position WHERE position IN (1, 12);
@@ -36,7 +36,7 @@ def test_the_comparison_names_what_is_unfair(databases, damage, check):
     drop.units, drop.payers = 2, set(fans)
     raffle(RAFFLE, stock=2)
     answers = enter([EntryRequest(RAFFLE, fan) for fan in fans])
-    answers += leaving.cancel([answer["entryId"] for answer in answers[:2]])
+    answers += withdraw([answer["entryId"] for answer in answers[:2]])
     answers += enter([EntryRequest(RAFFLE, "fan-1")])
     drop.tries = [Try("", answer["userId"], RAFFLE, False, answers=[answer]) for answer in answers]
     let_the_start_pass()

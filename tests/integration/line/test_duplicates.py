@@ -16,7 +16,16 @@ from orders.models import Entry, LocalMessage
 from orders.models.entry import CancelledBy, EntryIdentity
 from orders.web import entries
 from tests.integration.line import support
-from tests.integration.line.support import at_once, buyers, field, let_the_start_pass, raffle, told, until_decided
+from tests.integration.line.support import (
+    at_once,
+    buyers,
+    field,
+    let_the_start_pass,
+    raffle,
+    told,
+    until_decided,
+    withdraw,
+)
 
 SIZES = (1, 2, 3)
 ADDRESS = {"line1": "Domplatz 1", "country": "DE"}
@@ -82,12 +91,12 @@ def test_each_drop_and_each_item_outside_one_has_hashes_of_its_own():
 
 
 def test_cancelling_frees_the_card_and_the_buyer_cannot_return_with_it_once_another_has_it():
-    leaving.cancel([entered("ann", card="visa")])
+    withdraw([entered("ann", card="visa")])
     assert [ask("bob", 2, card="visa"), ask("ann", card="visa")] == ["waiting", "duplicate_entry"]
 
 
 def test_a_buyer_who_returns_with_another_card_holds_only_that():
-    leaving.cancel([first := entered("ann", card="visa")])
+    withdraw([first := entered("ann", card="visa")])
     assert entered("ann", card="amex") == first
     assert [ask("bob", card="visa"), ask("cy", card="amex")] == ["waiting", "duplicate_entry"]
 
@@ -96,8 +105,8 @@ def test_a_buyer_who_returns_with_another_card_holds_only_that():
 def test_a_barred_entry_keeps_its_card(when):
     entry_id = entered("ann", card="visa")
     if when == "withdrawn":
-        leaving.cancel([entry_id])
-        leaving.cancel([entered("bob", card="visa")])
+        withdraw([entry_id])
+        withdraw([entered("bob", card="visa")])
     elif when == "served":
         draw()
 
@@ -116,13 +125,13 @@ def test_barring_a_winner_keeps_their_order_and_announces_no_second_win(settings
 
     events = LocalMessage.objects.filter(content__entry__entryId=entry_id).order_by("id")
     assert [each.content["type"] for each in events] == ["entry.served", "entry.updated"]
-    assert (field("orderSn", [entry_id]), told(leaving.cancel([entry_id]))) == (order_sn, ["invalid_state"])
+    assert (field("orderSn", [entry_id]), told(withdraw([entry_id]))) == (order_sn, ["invalid_state"])
 
 
 def test_a_winner_keeps_their_card_although_they_enter_again_and_cancel():
     entered("ann", card="visa")
     draw()
-    leaving.cancel([entered("ann", 2, card="visa")])
+    withdraw([entered("ann", 2, card="visa")])
     assert ask("bob", 3, card="visa") == "duplicate_entry"
 
 
@@ -155,7 +164,7 @@ def test_entering_reads_no_more_in_a_full_drop_with_statistics_from_before_the_s
     monkeypatch.setattr(support, "TABLES", [*support.TABLES, "entry_identity"])
     query(ORDERS, "TRUNCATE entries, entry_identity; ANALYZE entries, entry_identity")
     enter([request(user_id, card=user_id) for user_id in buyers(3000)])
-    leaving.cancel([entered("ann", card="old")])
+    withdraw([entered("ann", card="old")])
     batch = [request("ann", card="new"), *(request(f"new {user_id}", card=user_id) for user_id in buyers(20))]
 
     assert support.rows_read_by(enter, batch) < 200

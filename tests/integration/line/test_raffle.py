@@ -37,6 +37,7 @@ from tests.integration.line.support import (
     told,
     until_decided,
     waitlist,
+    withdraw,
 )
 
 
@@ -65,9 +66,9 @@ def test_winners_and_positions_follow_the_published_rule(monkeypatch):
     monkeypatch.setattr(places, "ROWS_PLACED_AT_ONCE", 1)
     raffle(stock=20)
     withdrawn, leaves_later, *others = entered(*buyers(500))
-    leaving.cancel([withdrawn])
+    withdraw([withdrawn])
     let_the_start_pass()
-    leaving.cancel([leaves_later])
+    withdraw([leaves_later])
     late = entered("late")
     assert field("position", late) == [None]
 
@@ -106,7 +107,7 @@ def test_a_dump_from_before_the_close_does_not_tell_the_order(databases):
     assert sorted(dumped) == sorted(line)
 
     for _ in range(5):
-        leaving.cancel(line[-1:])
+        withdraw(line[-1:])
         assert entered("insider") == line[-1:]
     last = entered("last")
     let_the_start_pass()
@@ -142,14 +143,14 @@ def test_an_entry_that_returns_has_the_new_terms_and_an_event_and_none_returns_a
     settings.ORDER_EVENTS = True
     raffle(stock=0)
     first = entered("ann", idempotency_key="first")
-    leaving.cancel(first)
+    withdraw(first)
     assert told(enter([EntryRequest(1, "ann", idempotency_key="first")])) == ["cancelled"]
 
     assert entered("ann", "ann", quantity=2, reference="again") == first * 2
 
     [entry] = read_entries(first).values()
     assert (entry["quantity"], entry["reference"], entry["cancelledBy"]) == (2, "again", None)
-    leaving.cancel(first)
+    withdraw(first)
     let_the_start_pass()
     late = entered("ann")
     serving.move_lines()
@@ -169,7 +170,7 @@ def test_an_entry_that_staff_cancelled_as_fake_cannot_come_back_in_any_size():
     raffle(1, drop_id=7)
     raffle(2, drop_id=7)
     fake, by_phone, hiding = entered("bot", "ann", "sly bot")
-    leaving.cancel([hiding])
+    withdraw([hiding])
 
     assert leaving.cancel_as_staff(hiding, "sam", None, bar=True)
     assert leaving.cancel_as_staff(fake, "sam", "One of 40 accounts.", bar=True)
@@ -372,7 +373,7 @@ def test_no_step_reads_a_long_line():
         "read": rows_read_by(read_entries, last),
         "enter": rows_read_by(entered, "newcomer", "0-1"),
         "serve": rows_read_by(serving.move_lines),
-        "cancel": rows_read_by(leaving.cancel, last),
+        "cancel": rows_read_by(withdraw, last),
         "page": rows_read_by(draw.drawn_entries, item(), published()[4000], 100),
     }
 

@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 
 from common import limits
 from orders.items import catalog
-from orders.line import documents, leaving, serving
+from orders.line import documents, serving
 from orders.line.entering import EntryRequest, enter
 from orders.models import Entry, Goods, Order
 from orders.settling import changes, closing
@@ -30,6 +30,7 @@ from tests.integration.line.support import (
     told,
     until_decided,
     waitlist,
+    withdraw,
 )
 
 
@@ -89,7 +90,7 @@ def test_units_that_no_waiting_entry_can_take_stay_on_sale():
 
     small = entered("small")
     assert told(place_orders([order_for(1, "script")])) == ["sold_out"]
-    leaving.cancel(small)
+    withdraw(small)
     assert told(place_orders([order_for(1, "cy")])) == ["pending"]
 
     catalog.restock(1, 4)
@@ -217,10 +218,10 @@ def test_a_locked_item_holds_up_only_the_cancels_of_its_own_entries(databases):
     with databases.connect("orders") as other, other.transaction():
         other.execute("SELECT FROM goods WHERE id = 1 FOR UPDATE")
 
-        assert told(leaving.cancel(line)) == ["later", "cancelled"]
-        assert told(leaving.cancel(line[:1])) == ["later"]
+        assert told(withdraw(line)) == ["later", "cancelled"]
+        assert told(withdraw(line[:1])) == ["later"]
 
-    assert told(leaving.cancel(line)) == ["cancelled"] * 2
+    assert told(withdraw(line)) == ["cancelled"] * 2
 
 
 def test_an_entry_is_cancelled_or_served_and_never_both():
@@ -228,7 +229,7 @@ def test_an_entry_is_cancelled_or_served_and_never_both():
     for buyer in buyers(12):
         entry = entered(buyer)
 
-        cancelled, _ = at_once(functools.partial(until_decided, leaving.cancel, *entry), serving.move_lines)
+        cancelled, _ = at_once(functools.partial(until_decided, withdraw, *entry), serving.move_lines)
 
         orders = Order.objects.filter(user_id=buyer).count()
         assert (*told([cancelled]), *field("status", entry), orders) in [
@@ -242,7 +243,7 @@ def test_cancelling_twice_is_harmless_and_entering_again_goes_to_the_back():
     waitlist(stock=0)
     first, _ = entered("ann", "bob")
 
-    assert told(leaving.cancel([first, first]) + leaving.cancel([first])) == ["cancelled"] * 3
+    assert told(withdraw([first, first]) + withdraw([first])) == ["cancelled"] * 3
 
     again = entered("ann")
     assert (field("position", again), field("ahead", again), item().waiting) == ([3], [1], 2)
@@ -252,7 +253,7 @@ def test_ahead_is_exact_at_the_head_and_never_too_low_behind_it():
     waitlist(stock=5)
     line = entered(*buyers(150)) + entered(*buyers(150, "pair"), quantity=2)
     serving.move_lines()
-    leaving.cancel([line[10], line[200]])
+    withdraw([line[10], line[200]])
     waiting = [entry_id for at, entry_id in enumerate(line) if at >= 5 and at not in (10, 200)]
 
     ahead = field("ahead", waiting)
@@ -325,7 +326,7 @@ def test_the_shop_hears_of_each_entry_that_leaves_the_line(settings):
     waitlist(stock=2, limit_per_user=1)
     by_hand.place("full")
     line = entered("full", "ann", "bob", "cy")
-    leaving.cancel(line[3:])
+    withdraw(line[3:])
     serving.move_lines()
     Goods.objects.update(ends_at=Now())
     serving.move_lines()
