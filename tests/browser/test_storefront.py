@@ -63,8 +63,8 @@ def shop(module_system, receiver):
     )
     system.storefront = url
     system.put_item(SOCKS, name="Socks", price="12.00", shipping="2.90", stock=100)
-    on_sale = {"drops": [new_drop(system, name="Current")], "extras": [SOCKS], "countries": ["DE"]}
-    with runpy.run_path(str(SHOP))["server"](port, system.url, SECRET, on_sale) as server:
+    system.on_sale = {"drops": [new_drop(system, name="Current")], "extras": [SOCKS], "countries": ["DE"]}
+    with runpy.run_path(str(SHOP))["server"](port, system.url, SECRET, system.on_sale) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield system
         server.shutdown()
@@ -255,6 +255,25 @@ def test_a_link_to_no_drop_says_so_and_shows_the_current_one(shop, buyer):
     ann.tab.goto(shop.storefront)
     ann.sees("offer", "On sale now")
     ann.sees_no_trouble()
+
+
+def test_a_drop_with_no_listed_item_is_left_out_until_it_has_one(shop, buyer, monkeypatch):
+    hidden, shown = new_drop(shop, name="Hidden", listed=False), new_drop(shop, name="Shown")
+    monkeypatch.setitem(shop.on_sale, "drops", [hidden, shown])
+    ann = buyer(shown)
+    ann.sees("offer", "On sale now")
+    ann.sees_no_trouble()
+    links = ann.tab.locator("#drops a")
+    expect(links).to_have_text(["Shown"])
+
+    change(shop, hidden + 41, listed=True)
+    expect(links).to_have_text(["Hidden", "Shown"])
+    links.first.click()
+    ann.sees("name", "Hidden")
+
+    change(shop, hidden + 41, listed=False)
+    ann.sees("name", "Shown")
+    expect(links).to_have_text(["Shown"])
 
 
 def test_pressing_twice_never_undoes_the_first_press(shop, buyer):

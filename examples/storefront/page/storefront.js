@@ -33,37 +33,46 @@ function keep(documents) {
   }
 }
 
+// Seckill refuses to show an unlisted item, or a drop with no listed item. The page leaves those out.
+async function readListed(kind, ids) {
+  const unlessUnlisted = (error) => (error.problem ? [] : Promise.reject(error));
+  return (await Promise.all(ids.map((id) => readPublic(`${kind}/${id}`).catch(unlessUnlisted)))).flat();
+}
+
 // Checkout comes back without the drop in its address, so the tab remembers the last one that it could show.
-async function readDrop([first]) {
-  const id = address.get("drop") ?? sessionStorage.drop ?? String(first);
+async function readDrop(ids) {
+  const id = address.get("drop") ?? sessionStorage.drop ?? String(ids[0]);
   try {
     const drop = await readPublic(`drops/${encodeURIComponent(id)}`);
     sessionStorage.drop = drop.id;
     return drop;
   } catch (error) {
-    if (!error.problem || !first || id === String(first)) throw error;
+    if (!error.problem) throw error;
+    state.drops = await readListed("drops", ids);
+    const [first] = state.drops;
+    if (!first) throw error;
     state.unknownDrop ??= address.get("drop");
-    address.set("drop", first);
+    address.set("drop", first.id);
     history.replaceState(null, "", `?${address}`);
-    return readDrop([first]);
+    sessionStorage.drop = first.id;
+    return first;
   }
 }
 
 async function refresh() {
   const { drops, extras, buyer, countries = [] } = await session();
   Object.assign(state, { buyer, countries });
-  if (!state.drops.length) state.drops = await Promise.all(drops.map((id) => readPublic(`drops/${id}`)));
-  const unlessUnlisted = (error) => (error.problem ? [] : Promise.reject(error));
-  const onOffer = await Promise.all(extras.map((id) => readPublic(`goods/${id}`).catch(unlessUnlisted)));
+  if (state.drops.length < drops.length) state.drops = await readListed("drops", drops);
+  const onOffer = await readListed("goods", extras);
   // In this order, an entry is never older than its item's stock, and a served entry's order is always there.
   const drop = await readDrop(drops);
   if (drop.items.length) clockError = Date.parse(drop.items[0].serverTime) - Date.now();
   const entries = await read("entries");
   const orders = await read("orders");
-  const needsCard = [...drop.items, ...onOffer.flat()].some(({ requiresCard }) => requiresCard);
+  const needsCard = [...drop.items, ...onOffer].some(({ requiresCard }) => requiresCard);
   // Cards live with payments. While that is away, the rest of the page still moves on.
   const cards = needsCard && (await read(`users/${buyer}/cards`).catch(() => null));
-  Object.assign(state, { drop, extras: onOffer.flat(), savedCards: cards?.items ?? state.savedCards });
+  Object.assign(state, { drop, extras: onOffer, savedCards: cards?.items ?? state.savedCards });
   keep([...entries.items, ...orders.items]);
   const newest = [...state.entries, ...state.orders].find(({ metadata }) => metadata?.drop === String(drop.id));
   state.chosen ??= Number(sessionStorage[`size${drop.id}`] ?? newest?.metadata.size ?? 0);
