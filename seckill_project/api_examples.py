@@ -11,6 +11,7 @@ from django.conf import settings
 
 from orders.documents import OrderDocument, time_text
 from orders.items.item_documents import item_document
+from orders.line.documents import EntryDocument
 from orders.models import Goods
 
 _ORDER_SN = "019b5683-2f00-7000-8d41-6c1f0a52be97"
@@ -64,19 +65,14 @@ _REFUND = {
 _ENTRY_ID = "019b5683-1a40-7000-8b07-3e52c9d6f410"
 _NEW_ENTRY = {"userId": _BUYER, "goodsId": _ITEM_ID, "quantity": 1}
 _ENTRY = {
+    **dict.fromkeys(EntryDocument.__annotations__),
     "entryId": _ENTRY_ID,
     **_NEW_ENTRY,
     "price": "89.90",
-    "shipping": None,
-    "reference": None,
-    "shipTo": None,
     "metadata": {},
     "status": "waiting",
     "position": 412,
     "ahead": 37,
-    "orderSn": None,
-    "reason": None,
-    "cancelledBy": None,
     "barred": False,
     "version": 1,
     "createdAt": "2025-12-25T17:16:31.168000+00:00",

@@ -61,7 +61,7 @@ class Environment:
             return default
         try:
             return parse(self._values[name])
-        except (ValueError, OSError):
+        except (ValueError, OSError, ZoneInfoNotFoundError, psycopg.ProgrammingError):
             # The value may hold a password, so it is not repeated.
             raise ImproperlyConfigured(f"{name} must be {expected}.") from None
 
@@ -71,21 +71,16 @@ class Environment:
     def words(self, name: str, default: str = "") -> list[str]:
         return [word.strip() for word in self.text(name, default).split(",") if word.strip()]
 
+    def each(self, name: str, parse: Callable[[str], T], expected: str) -> list[T]:
+        return self.parsed(name, [], lambda _: [parse(word) for word in self.words(name)], expected)
+
     def integer(self, name: str, default: int, lowest: int, highest: int) -> int:
-        return self.parsed(
-            name,
-            default,
-            lambda text: _within(int(text), lowest, highest),
-            f"an integer from {lowest} to {highest}",
-        )
+        expected = f"an integer from {lowest} to {highest}"
+        return self.parsed(name, default, lambda text: _within(int(text), lowest, highest), expected)
 
     def seconds(self, name: str, default: float, highest: float) -> float:
-        return self.parsed(
-            name,
-            default,
-            lambda text: _within(float(text), 0.1, highest),
-            f"a number from 0.1 to {highest:.0f}",
-        )
+        expected = f"a number from 0.1 to {highest:.0f}"
+        return self.parsed(name, default, lambda text: _within(float(text), 0.1, highest), expected)
 
     def web_url(self, name: str) -> str:
         return self.parsed(name, "", lambda url: str(HttpUrl(url)), "an http or https URL")
@@ -94,7 +89,7 @@ class Environment:
         return self.parsed(name, "", _strong, _STRONG)
 
     def secrets(self, name: str) -> list[str]:
-        return self.parsed(name, [], lambda _: [_strong(word) for word in self.words(name)], _STRONG)
+        return self.each(name, _strong, _STRONG)
 
     def networks(self, name: str, default: str) -> list[IPv4Network | IPv6Network]:
         def parse(_: str) -> list[IPv4Network | IPv6Network]:
@@ -105,18 +100,17 @@ class Environment:
 
     def webhook_secrets(self, name: str) -> list[str]:
         expected = "whsec_ and the base64 of 24 to 64 bytes, or several such with commas between"
-        return self.parsed(name, [], lambda _: [_webhook_secret(word) for word in self.words(name)], expected)
+        return self.each(name, _webhook_secret, expected)
 
     def countries(self, name: str) -> list[str]:
-        expected = "two-letter ISO 3166 codes with commas between, such as DE,AT"
-        return self.parsed(name, [], lambda _: [_country(word) for word in self.words(name)], expected)
+        return self.each(name, _country, "two-letter ISO 3166 codes with commas between, such as DE,AT")
 
     def payment_methods(self, name: str) -> list[str]:
         expected = "card, alipay or wechat_pay, with commas between. A unit cannot wait for a method that confirms late"
         return self.parsed(name, ["card"], lambda _: _payment_methods(self.words(name)), expected)
 
     def time_zone(self, name: str) -> str:
-        return self.parsed(name, "UTC", _time_zone, "an IANA time zone, such as Europe/Berlin")
+        return self.parsed(name, "UTC", lambda key: ZoneInfo(key).key, "an IANA time zone, such as Europe/Berlin")
 
     def tracing(self) -> bool:
         """Whether to trace. OpenTelemetry reads its variables itself, and would pass over a wrong one."""
@@ -200,13 +194,6 @@ def _is_installed(module: str) -> bool:
         return False
 
 
-def _time_zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except ZoneInfoNotFoundError:
-        raise ValueError from None
-
-
 def _ca_file(path: str) -> str:
     ssl.create_default_context(cafile=path)
     return path
@@ -216,10 +203,7 @@ def _database(url: str) -> dict[str, Any]:
     """libpq parses it, so that every form of its own works: several hosts, a socket, any parameter."""
     if not url.startswith(("postgres://", "postgresql://")):
         raise ValueError
-    try:
-        options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-    except psycopg.ProgrammingError:
-        raise ValueError from None
+    options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
     parts = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
     config = {part: options.pop(name, "") for part, name in parts.items()}
     # After a bare "@" in a password, its rest would pass for the host, and appear in every connection error.
