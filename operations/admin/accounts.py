@@ -73,7 +73,7 @@ class UserAdmin(ListAdmin):
         columns.text("id", "user id"),
         columns.text("name", "name"),
         columns.money("balance", "balance"),
-        "related",
+        "see",
     ]
     list_filter = [AccountFilter]
     ordering = ["pk"]
@@ -94,8 +94,7 @@ class UserAdmin(ListAdmin):
     def describe(self, row: User) -> str:
         return f"{row.id}{f' ({row.name})' if row.name else ''}, with a balance of {money(row.balance)}"
 
-    @admin.display(description="see")
-    def related(self, user: User) -> str:
+    def see(self, user: User) -> str:
         return columns.links(
             orders=columns.list_url("orders_order", user_id=user.id),
             ledger=columns.list_url("payments_pay", user_id=user.id),

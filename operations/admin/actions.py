@@ -11,7 +11,6 @@ from django.contrib import messages
 from django.contrib.admin.utils import model_ngettext
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.template.response import TemplateResponse
 
 from common.databases import ORDERS, UNAVAILABLE, transactional
 from common.messaging.broker import BrokerUnavailable
@@ -61,16 +60,24 @@ def action(
         def run(model_admin: ListAdmin, request: HttpRequest, ticked: QuerySet[Any]) -> HttpResponse | None:
             rows = list(ticked)
             form = confirm(request.POST if "confirmed" in request.POST else None) if confirm else None
+            back = columns.page_url(rows[0]) if FROM_DETAIL in request.POST and rows else None
             if form is not None and not form.is_valid():
-                return _ask(model_admin, request, rows, form, {"action": step.__name__, "label": label})
+                return model_admin.page(
+                    request,
+                    "confirm",
+                    f"{label} {_count(model_admin, rows)}?",
+                    action=step.__name__,
+                    label=label,
+                    form=form,
+                    rows=[(row.pk, model_admin.describe(row), form.effect_on(row)) for row in rows],
+                    back=back,
+                )
             fields = form.cleaned_data if form else {}
             if form and form.names_the_operator:
                 fields["operator"] = request.user.get_username()
             if _apply(model_admin, request, rows, functools.partial(step, **fields), label) and effect:
                 messages.info(request, f"{label}: {effect}")
-            if FROM_DETAIL in request.POST and rows:
-                return HttpResponseRedirect(columns.page_url(rows[0]))
-            return None
+            return HttpResponseRedirect(back) if back else None
 
         short_description = f"{label} selected %(verbose_name_plural)s"
         vars(run).update(short_description=short_description, label=label, permission=permission, suits=suits)
@@ -89,21 +96,6 @@ def raise_refusal(outcomes: Iterable[object]) -> None:
     for outcome in outcomes:
         if isinstance(outcome, Refusal):
             raise outcome
-
-
-def _ask(
-    model_admin: ListAdmin, request: HttpRequest, rows: list[Any], form: Confirmation, names: dict[str, str]
-) -> HttpResponse:
-    context = model_admin.admin_site.each_context(request) | names
-    context |= {
-        "title": f"{names['label']} {_count(model_admin, rows)}?",
-        "opts": model_admin.opts,
-        "form": form,
-        "rows": [(row.pk, model_admin.describe(row), form.effect_on(row)) for row in rows],
-        "from_detail": FROM_DETAIL in request.POST,
-        "back_url": columns.page_url(rows[0]) if FROM_DETAIL in request.POST and rows else request.get_full_path(),
-    }
-    return TemplateResponse(request, "admin/seckill/confirm.html", context)
 
 
 def _apply(model_admin: ListAdmin, request: HttpRequest, rows: list[Any], step: Step, label: str) -> bool:

@@ -8,7 +8,6 @@ from django.contrib import messages
 from django.db.models import F
 from django.db.models.functions import Abs
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
-from django.template.response import TemplateResponse
 
 from common import limits
 from common.databases import ORDERS, transactional
@@ -108,7 +107,8 @@ class AdjustmentForm(OrderForm):
                 self.add_error(None, "Give an amount to refund, units that come back, or both.")
 
     def in_words(self) -> list[str]:
-        names = wording.item_names([*self.goods_ids, *(each.replace_with for each in self.returns)])
+        ids = [*self.goods_ids, *(each.replace_with for each in self.returns if each.replace_with)]
+        names = dict(Goods.objects.filter(id__in=ids).values_list("id", "name"))
         data = self.cleaned_data
         return list(wording.adjustment(self.returns, data["refund"], data["paid_outside"], names))
 
@@ -142,10 +142,8 @@ def submit(model_admin: ListAdmin, request: HttpRequest, form: OrderForm) -> Htt
     elif "confirmed" in request.POST:
         messages.success(request, _as_done(outcome, form))
     else:
-        context = model_admin.admin_site.each_context(request)
-        context |= {"title": "Adjust this order?", "opts": model_admin.opts, "form": form}
-        context["order"] = model_admin.describe(order)
-        return TemplateResponse(request, "admin/seckill/confirm_adjustment.html", context)
+        described = model_admin.describe(order)
+        return model_admin.page(request, "confirm_adjustment", "Adjust this order?", form=form, order=described)
     # Without a fragment of its own, a redirect keeps the form's, and the browser scrolls past the confirmation.
     return HttpResponseRedirect(f"{columns.page_url(order)}#top")
 

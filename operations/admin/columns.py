@@ -55,24 +55,22 @@ def list_url(model: str, **parameters: Any) -> str:
     return f"{reverse(f'admin:{model}_changelist')}?{urlencode(parameters)}"
 
 
+def row_url(model: str, pk: Any) -> str:
+    return reverse(f"admin:{model}_change", args=[quote(pk)])
+
+
 def page_url(row: Model) -> str:
-    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[quote(row.pk)])
-
-
-def order_url(order_sn: object) -> str:
-    return reverse("admin:orders_order_change", args=[order_sn])
+    return row_url(f"{row._meta.app_label}_{row._meta.model_name}", row.pk)
 
 
 def order(field: str) -> Column:
-    return column(field, "order", lambda sn: link(sn, order_url(sn)))
+    return column(field, "order", lambda sn: link(sn, row_url("orders_order", sn)))
 
 
 def item_link(goods_id: int, name: str | None) -> str:
-    url = reverse("admin:orders_goods_change", args=[goods_id])
-    return long_text(link(f"{goods_id}: {name}" if name else goods_id, url))
+    return long_text(link(f"{goods_id}: {name}" if name else goods_id, row_url("orders_goods", goods_id)))
 
 
-@admin.display(description="item")
 def item(row: Any) -> str:
     return item_link(row.goods_id, row.goods.name if hasattr(row, "goods") else None)
 

@@ -44,6 +44,10 @@ def _own_terms(item: Goods, drop: Drop) -> str:
     return " ".join(f"{pretty_name(name)}: {in_words(getattr(item, name))}." for name in own)
 
 
+def _cells(item: Goods, drop: Drop) -> tuple[object, ...]:
+    return columns.item_link(item.id, item.name), item, money(item.price), sale_state(item), _own_terms(item, drop)
+
+
 def _lost_terms(drop: Drop, items: list[Goods], for_all: dict[str, Any]) -> Iterator[Effect]:
     for name, new in for_all.items():
         if losing := [item for item in items if getattr(item, name) not in (getattr(drop, name), new)]:
@@ -69,7 +73,7 @@ def call_off(drop: Drop) -> str:
 
 @admin.register(Drop)
 class DropAdmin(ListAdmin):
-    list_display = ["id", _NAME, "limit_per_user", columns.time("first_start", "starts"), "sale", "related"]
+    list_display = ["id", _NAME, "limit_per_user", columns.time("first_start", "starts"), "sale", "see"]
     list_display_links = ["id", _NAME]
     ordering = ["pk"]
     search_help_text = "A drop's id, or part of its name."
@@ -99,8 +103,7 @@ class DropAdmin(ListAdmin):
         refused = demand.refusals_by_item(_items(drop).values_list("id", flat=True))
         return f"{sum(by_code.get(Code.DUPLICATE_ENTRY, 0) for by_code in refused.values()):,}"
 
-    @admin.display(description="see")
-    def related(self, drop: Drop) -> str:
+    def see(self, drop: Drop) -> str:
         return columns.links(items=columns.list_url("orders_goods", drop_id=drop.id))
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
@@ -133,16 +136,7 @@ class DropAdmin(ListAdmin):
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:
         if (drop := context["original"]) and request.user.has_perm("orders.view_goods"):
             stored = Drop.objects.get(id=drop.id)  # A form that comes back has put what was typed into `drop`.
-            context["items"] = [
-                (
-                    columns.item_link(item.id, item.name),
-                    item,
-                    money(item.price),
-                    sale_state(item),
-                    _own_terms(item, stored),
-                )
-                for item in _items(drop)[: limits.MAX_DROP_ITEMS]
-            ]
+            context["items"] = [_cells(item, stored) for item in _items(drop)[: limits.MAX_DROP_ITEMS]]
         return super().render_change_form(request, context, *args, **kw)
 
     @transactional(ORDERS)

@@ -1,5 +1,6 @@
 """Entries with their place and outcome, and an item's line at a glance."""
 
+import functools
 from typing import Any
 
 from django import forms
@@ -8,7 +9,6 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
-from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 
 from common.databases import ORDERS
@@ -16,7 +16,7 @@ from operations import display, exporting
 from operations.admin import addresses, columns, fields
 from operations.admin.actions import Confirmation, action
 from operations.admin.exports import ExportingAdmin
-from operations.admin.filters import ItemFilter, NumberFilter, UserFilter
+from operations.admin.filters import ItemFilter, UserFilter
 from operations.admin.paging import IndexUse
 from operations.admin.search_text import SearchText
 from operations.monitoring.wording import counted, refusals, sale_state
@@ -24,16 +24,10 @@ from operations.snapshots import snapshot
 from orders.items import demand
 from orders.line import leaving
 from orders.line.documents import EXACTLY_COUNTED, EntryDocument, next_in_line, read_entries
-from orders.models import Entry, EntryStatus, Goods, Line
+from orders.models import Entry, EntryStatus, Goods
 from orders.models.entry import CancelledBy
 
 NEXT_SHOWN = 20
-
-
-class EntryStatusFilter(NumberFilter):
-    title = "status"
-    parameter_name = "status__exact"
-    offered = EntryStatus.choices
 
 
 class CancelForm(Confirmation):
@@ -126,9 +120,9 @@ class EntryAdmin(ExportingAdmin):
         columns.money("shipping", "highest shipping"),
         "reference",
         columns.time("finished_at", "left the line"),
-        "related",
+        "see",
     ]
-    list_filter = [EntryStatusFilter, ItemFilter, UserFilter]
+    list_filter = ["status", ItemFilter, UserFilter]
     search_help_text = "An entry id or its last 8 characters, or an exact user id."
     actions = [cancel]
     export = exporting.ENTRIES
@@ -160,8 +154,7 @@ class EntryAdmin(ExportingAdmin):
     def position(self, entry: Entry) -> str:
         return f"{position:,}" if (position := _document(entry)["position"]) else "-"
 
-    @admin.display(description="see")
-    def related(self, entry: Entry) -> str:
+    def see(self, entry: Entry) -> str:
         return columns.links(
             line=reverse("admin:orders_entry_line", args=[entry.goods_id]),
             orders=columns.list_url("orders_order", user_id=entry.user_id),
@@ -178,28 +171,20 @@ class EntryAdmin(ExportingAdmin):
             by_status = dict(Entry.objects.filter(goods=item).values_list("status").annotate(Count("status")))
             head = next_in_line(goods_id, NEXT_SHOWN)
             turned_away = demand.refusals_by_item([goods_id]).get(goods_id, {})
-        of_item = {"goods__id__exact": goods_id}
-        context = self.admin_site.each_context(request) | {
-            "title": f"The line of item {item}",
-            "opts": self.opts,
-            "facts": [*_facts(item), ("Turned away", refusals(turned_away) or "nobody")],
-            "statuses": [
-                (
-                    label,
-                    f"{by_status.get(status, 0):,}",
-                    columns.list_url("orders_entry", status__exact=status, **of_item),
-                )
-                for status, label in EntryStatus.choices
-            ],
-            "head": head,
-            "awaits_its_draw": item.line == Line.RAFFLE and not item.drawn_at,
-        }
-        return TemplateResponse(request, "admin/seckill/line.html", context)
+        entries_url = functools.partial(columns.list_url, "orders_entry", goods__id__exact=goods_id)
+        statuses = [
+            (label, f"{by_status.get(status, 0):,}", entries_url(status__exact=status))
+            for status, label in EntryStatus.choices
+        ]
+        facts = [*_facts(item), ("Turned away", refusals(turned_away) or "nobody")]
+        return self.page(
+            request, "line", f"The line of item {item}", facts=facts, statuses=statuses, head=head, item=item
+        )
 
 
 def _facts(item: Goods) -> list[tuple[str, str]]:
     facts = [
-        ("Item", columns.link(item, reverse("admin:orders_goods_change", args=[item.id]))),
+        ("Item", columns.link(item, columns.page_url(item))),
         ("Line", item.get_line_display() or "none"),
         ("Sale", sale_state(item)),
         ("Units", f"{item.stock:,} free, {item.frozen_stock:,} in unpaid orders, {item.sold:,} sold"),

@@ -9,7 +9,6 @@ from django import forms
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponseBase, QueryDict, StreamingHttpResponse
-from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.http import content_disposition_header
@@ -79,15 +78,14 @@ class ExportingAdmin(ListAdmin):
         exports = {name: export for name, export in EXPORTS.items() if export.table.sql == self.export.table.sql}
         parameters = _with_period(self._with_buyer(request.GET))
         form = ExportForm(parameters, exports, addresses.may_see(request))
-        context = self.admin_site.each_context(request)
-        context |= {"title": f"Export {self.export.name}", "opts": self.opts, "form": form}
+        totals = None
         if form.is_valid():
             for button, extension in _DOWNLOADS.items():
                 if button in parameters:
                     return self._download(form, extension)
             if parameters.keys() & {"totals", "start", "end"}:
-                context["totals"] = form.export.totals(form.period).lines()
-        return TemplateResponse(request, "admin/seckill/export.html", context)
+                totals = form.export.totals(form.period).lines()
+        return self.page(request, "export", f"Export {self.export.name}", form=form, totals=totals)
 
     def _with_buyer(self, parameters: QueryDict) -> QueryDict:
         """A list also shows one buyer's rows when their id was typed in its search box."""

@@ -41,6 +41,9 @@ class ListFilter(admin.SimpleListFilter):
     parameter_name: str
     offered: list[tuple[Any, Any]] = []
 
+    def chosen(self) -> Any:
+        return self.value()
+
     def condition(self, value: Any) -> Q:
         return Q((self.parameter_name, value))
 
@@ -48,18 +51,14 @@ class ListFilter(admin.SimpleListFilter):
         return self.offered
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset if self.value() is None else queryset.filter(self.condition(self.value()))
+        return queryset if self.value() is None else queryset.filter(self.condition(self.chosen()))
 
 
 class NumberFilter(ListFilter):
-    @property
-    def number(self) -> int:
+    def chosen(self) -> int:
         if numbers := SearchText(self.value() or "").numbers:
             return numbers[0]
         raise IncorrectLookupParameters(f"{self.parameter_name} must be a number")
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset if self.value() is None else queryset.filter(self.condition(self.number))
 
 
 class OrderStatusFilter(NumberFilter):
@@ -69,7 +68,7 @@ class OrderStatusFilter(NumberFilter):
 
     @property
     def index_use(self) -> IndexUse:
-        return IndexUse.IN_ORDER if self.number > OrderStatus.PAID else IndexUse.NONE
+        return IndexUse.IN_ORDER if self.chosen() > OrderStatus.PAID else IndexUse.NONE
 
     def condition(self, number: int) -> Q:
         return in_status(number)
@@ -156,7 +155,7 @@ class MessageStatusFilter(NumberFilter):
 
     @property
     def index_use(self) -> IndexUse:
-        return IndexUse.FEW_ROWS if self.number in set(MessageStatus.values) - set(FINISHED) else IndexUse.NONE
+        return IndexUse.FEW_ROWS if self.chosen() in set(MessageStatus.values) - set(FINISHED) else IndexUse.NONE
 
 
 class ItemFilter(NumberFilter):

@@ -16,7 +16,7 @@ from operations.admin.actions import OnceOnly, action, locked
 from operations.admin.editing import ask_first, changed_meanwhile
 from operations.admin.filters import DropFilter, ItemFilter
 from operations.admin.lists import ListAdmin
-from operations.admin.sale_effects import effects_on_sales, may_pause, require_right_to_pause
+from operations.admin.sale_effects import effects_on_sales, may_pause
 from operations.admin.search_text import SearchText
 from operations.admin.terms import SaleTermsForm
 from operations.monitoring.wording import refusals, sale_state
@@ -127,7 +127,7 @@ class GoodsAdmin(ListAdmin):
         *COUNTS,
         "sale",
         columns.time("starts_at", "starts"),
-        "related",
+        "see",
     ]
     list_display_links = ["id", _NAME]
     list_filter = [DropFilter, "paused", "listed", "line"]
@@ -153,8 +153,7 @@ class GoodsAdmin(ListAdmin):
     def turned_away(self, item: Goods) -> str:
         return refusals(demand.refusals_by_item([item.id]).get(item.id, {})) or "nobody"
 
-    @admin.display(description="see")
-    def related(self, item: Goods) -> str:
+    def see(self, item: Goods) -> str:
         urls = {
             "orders": columns.list_url("orders_order", goods__id__exact=item.id),
             "movements": columns.list_url("orders_stockmovement", goods__id__exact=item.id),
@@ -162,16 +161,15 @@ class GoodsAdmin(ListAdmin):
         if item.line:
             urls["line"] = reverse("admin:orders_entry_line", args=[item.id])
         if item.drop_id:
-            urls["drop"] = reverse("admin:orders_drop_change", args=[item.drop_id])
+            urls["drop"] = columns.row_url("orders_drop", item.drop_id)
         return columns.links(**urls)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         if obj is None:
             return []
         line = ["waiting", *(_DRAW if obj.draw_commitment else ())] if obj.line else []
-        return ["id", "sale", *COUNTS, _SOLD_OUT, "turned_away", *line, "related"] + ["paused"] * (
-            not may_pause(request)
-        )
+        paused = [] if may_pause(request) else ["paused"]
+        return ["id", "sale", *COUNTS, _SOLD_OUT, "turned_away", *line, "see", *paused]
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         shown = [each for each in self.get_readonly_fields(request, obj) if each != "paused"]
@@ -190,7 +188,9 @@ class GoodsAdmin(ListAdmin):
             raise Refusal(Code.INVALID_STATE, f"Item {obj.id} exists already.")
         overwritten = []
         if change:
-            require_right_to_pause(request, before[item.id], item)
+            # Without the permission the form lacks the field, but an item is also paused by joining a drop that is.
+            if before[item.id].paused != item.paused and not may_pause(request):
+                raise Refusal(Code.FORBIDDEN, "This would pause the item, which you have no permission for.")
             overwritten = list(changed_meanwhile(form, before[item.id], form.terms))
         ask_first(request, [*overwritten, *effects_on_sales(before, [item])])
         messages.info(request, f"The sale of item {item.id}: {sale_state(item)}.")

@@ -8,6 +8,7 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.db import router
 from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
 from django.urls import URLPattern
 
 from operations.admin import addresses, columns
@@ -21,7 +22,6 @@ class ListAdmin(EditingAdmin):
     """Rows that can be read and acted on. No form deletes one, and only those in `has_forms_to` write one."""
 
     change_list_template = "admin/seckill/list.html"
-    change_form_template = "admin/seckill/detail.html"
     ordering = ["-pk"]
     sortable_by = ()
     show_facets = admin.ShowFacets.NEVER
@@ -63,9 +63,8 @@ class ListAdmin(EditingAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Only the list's own filters. Django takes any column, so that a seed or an address could be guessed."""
-        fields = [each[0] if isinstance(each, tuple) else each for each in self.list_filter]
         named = [getattr(each, "parameter_name", None) for each in self.list_filter]
-        return lookup in named or lookup.removesuffix("__exact").removesuffix("__isnull") in fields
+        return lookup in named or lookup.removesuffix("__exact").removesuffix("__isnull") in self.list_filter
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         body = addresses.fields_for(request, [self.body_field]) if self.body_field else []
@@ -76,6 +75,11 @@ class ListAdmin(EditingAdmin):
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[KeysetList]:
         return KeysetList
+
+    def page(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+        """A page of this list that Django does not have."""
+        context |= self.admin_site.each_context(request) | {"title": title, "opts": self.opts}
+        return TemplateResponse(request, f"admin/seckill/{template}.html", context)
 
     def own_urls(self) -> list[URLPattern]:
         return []

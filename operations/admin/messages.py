@@ -2,7 +2,6 @@
 
 from django.contrib import admin
 from django.db.models import Q
-from django.urls import reverse
 
 from operations.admin import columns
 from operations.admin.actions import action
@@ -57,5 +56,5 @@ class LocalMessageAdmin(ListAdmin):
         if reading.order_of(message) is None:
             return columns.links(orders=columns.list_url("orders_order", message=message.id))
         if message.business_type == kinds.EVENT.name and "entry" in message.content:
-            return columns.links(entry=reverse("admin:orders_entry_change", args=[message.business_key]))
-        return columns.links(timeline=columns.order_url(message.business_key))
+            return columns.links(entry=columns.row_url("orders_entry", message.business_key))
+        return columns.links(timeline=columns.row_url("orders_order", message.business_key))

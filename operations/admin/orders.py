@@ -9,7 +9,7 @@ from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db.models import Q, prefetch_related_objects
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 from django.utils.html import format_html_join
 
 from operations import exporting
@@ -97,7 +97,7 @@ class OrderAdmin(ExportingAdmin):
         columns.time("close_at", "time to pay until"),
         columns.time("paid_at", "paid"),
         columns.time("finished_at", "finished"),
-        "related",
+        "see",
     ]
     list_filter = [UserFilter, MessageFilter, OrderStatusFilter, TroubleFilter, PlacedFilter, LineItemFilter]
     search_help_text = "An order number or its last 8 characters, or an exact user id, reference or message id."
@@ -107,11 +107,9 @@ class OrderAdmin(ExportingAdmin):
 
     def matching(self, search: SearchText) -> Q:
         found = _named_by(search) | (Q(order_sn__endswith=short) if (short := search.short_order_sn) else Q())
-        return (
-            found | addresses.delivered_to(search.typed.strip())
-            if search.in_addresses and _must_scan(search)
-            else found
-        )
+        if search.in_addresses and _must_scan(search):
+            found |= addresses.delivered_to(search.typed.strip())
+        return found
 
     def search_index_use(self, search: SearchText) -> IndexUse:
         return IndexUse.NONE if _must_scan(search) else IndexUse.FEW_ROWS
@@ -138,8 +136,7 @@ class OrderAdmin(ExportingAdmin):
         described = f"{row}: {row.get_status_display()}, {money(row.amount)} for {units}, user {row.user_id}."
         return f"{described} {refunds.so_far(row)}" if row.paid_at or row.net_amount else described
 
-    @admin.display(description="see")
-    def related(self, order: Order) -> str:
+    def see(self, order: Order) -> str:
         of_order = {"messages": "orders_localmessage", "ledger": "payments_pay"}
         if takes_cards():
             of_order["checkouts"] = "payments_checkout"
@@ -147,7 +144,7 @@ class OrderAdmin(ExportingAdmin):
             of_order["webhooks"] = "orders_webhook"
         urls = {text: columns.list_url(model, q=order.order_sn) for text, model in of_order.items()}
         if entry := Entry.objects.filter(user_id=order.user_id, order_sn=order.order_sn).first():
-            urls["entry"] = reverse("admin:orders_entry_change", args=[entry.pk])
+            urls["entry"] = columns.page_url(entry)
         return columns.links(**urls)
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kw: Any) -> HttpResponse:

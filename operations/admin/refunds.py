@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from django import forms
-from django.contrib import admin
 from django.utils.html import format_html, format_html_join
 
 from common.protocol.records import DisputeStatus, RefundSource
@@ -36,7 +35,6 @@ def _money_back(order: Order) -> Iterator[str]:
     return (f"{money(amount)} {state}" for state, amount in amounts.items() if amount)
 
 
-@admin.display(description="status")
 def status(order: Order) -> str:
     """An order stays paid through partial refunds, so its status alone would hide them."""
     partly = ", partly refunded" if order.status == OrderStatus.PAID and 0 < order.refunded < order.amount else ""
@@ -44,7 +42,6 @@ def status(order: Order) -> str:
     return format_html("{}{}{}", order.get_status_display(), partly, amounts)
 
 
-@admin.display(description="failure reason")
 def failure_reason(order: Order) -> str:
     return columns.long_text(order.refund_problem or order.failure_reason or "-")
 
@@ -98,8 +95,8 @@ def refund(order: Order, restock: bool) -> str | None:
         raise Refusal(Code.INVALID_STATE, f"The order is {order.get_status_display()} and cannot be refunded now.")
     raise_refusal(changes.refund([str(order.order_sn)], restock))
     if order.dispute == DisputeStatus.OPEN:
-        return f"Asked to refund what is left once the dispute is decided, {_restocking(restock)}."
-    return f"Asked to refund {money(order.unrefunded)}, {_restocking(restock)}."
+        return f"Asked to refund what is left once the dispute is decided, {wording.restocking(restock)}."
+    return f"Asked to refund {money(order.unrefunded)}, {wording.restocking(restock)}."
 
 
 @action("Retry the refund", "refund", confirm=RetryForm, suits=_has_failed)
@@ -114,13 +111,9 @@ def retry_refund(order: Order) -> str:
 
 
 def _earlier_refund(order: Order, restock: bool) -> str:
-    said = f"A refund {_restocking(order.restock)} came first, and that stands."
+    said = f"A refund {wording.restocking(order.restock)} came first, and that stands."
     if _has_failed(order):
         said += " It failed: use Retry the refund."
     if restock and not order.restock:
         said += " No stock was changed now. To put its units back on sale, take them back on the order's page."
     return said
-
-
-def _restocking(restock: bool) -> str:
-    return "with restocking" if restock else "without restocking"

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from common.batches import grouped
-from common.refusals import Code, Refusal
+from common.refusals import Code
 from operations import display
 from operations.admin.editing import Effect
 from operations.monitoring.wording import counted
@@ -34,12 +34,6 @@ def named(items: list[Goods]) -> str:
 
 def may_pause(request: HttpRequest) -> bool:
     return request.user.has_perm("orders.pause_goods")
-
-
-def require_right_to_pause(request: HttpRequest, before: Goods, after: Goods) -> None:
-    """The form does not offer the field then, but an item is also paused by joining a drop that is."""
-    if before.paused != after.paused and not may_pause(request):
-        raise Refusal(Code.FORBIDDEN, "This would pause the item, which you have no permission for.")
 
 
 def _effect(old: Goods | None, item: Goods, now: datetime) -> str | None:

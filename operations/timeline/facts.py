@@ -8,12 +8,11 @@ from django.db.models import Q
 
 from common.databases import ORDERS, PAYMENTS, UNAVAILABLE, URL_SETTINGS, is_configured
 from common.messaging.dead_letters import AbstractDeadLetter
-from common.messaging.outbox.models import message_id
 from common.postgres.deadline import answer_deadline
 from operations.snapshots import snapshot
 from operations.timeline.wording import ItemNames
 from orders.models import Adjustment, DeadLetter, LocalMessage, Order, Refund
-from orders.outbox import kinds, reading
+from orders.outbox import reading
 from payments import models as payments
 
 logger = logging.getLogger(__name__)
@@ -34,10 +33,6 @@ class Facts:
     ledger: list[payments.Pay] = field(default_factory=list)
     why_no_payments: str | None = None
     checkouts: list[payments.Checkout] = field(default_factory=list)
-
-    def message(self, kind: kinds.OrderMessage, number: int) -> LocalMessage | None:
-        wanted = message_id(self.order_sn, kind, number)
-        return next((message for message in self.messages if message.message_id == wanted), None)
 
 
 def gather(order_sn: str) -> Facts:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from django.utils import timezone
 
 from common.messaging.dead_letters import DeadLetterStatus
-from common.messaging.outbox.models import FINISHED, UNSENT
+from common.messaging.outbox.models import FINISHED, UNSENT, message_id
 from common.protocol import topology
 from common.protocol.records import DisputeStatus, RefundStatus
 from operations.display import labelled, money
@@ -108,7 +108,8 @@ def not_seen(facts: Facts) -> Iterator[str]:
         yield f"Charges, declines, refunds and the payment service's dead letters: {facts.why_no_payments}."
     elif order and order.status not in (*AWAITING_ANSWER, OrderStatus.AWAITING_BUYER) and not facts.ledger:
         yield "The ledger has no entry for it: another payment service answered, or `seckill audit` will object."
-    if order and facts.message(kinds.PAY, 1) is None:
+    first_request = message_id(facts.order_sn, kinds.PAY, 1)
+    if order and not any(message.message_id == first_request for message in facts.messages):
         yield "When its messages were sent: finished ones have been purged."
     elif any(message.retry_count for message in facts.messages):
         yield "Earlier sendings of a resent message: only the latest is kept."

@@ -6,13 +6,8 @@ from decimal import Decimal
 from operations.display import money
 from orders.after_sale.returns import Return
 from orders.line_items import LineItem
-from orders.models import Goods
 
 ItemNames = Mapping[int, str]
-
-
-def item_names(goods_ids: Iterable[int | None]) -> dict[int, str]:
-    return dict(Goods.objects.filter(id__in={id for id in goods_ids if id}).values_list("id", "name"))
 
 
 def item(goods_id: int, names: ItemNames) -> str:
@@ -27,16 +22,19 @@ def units(counts: Iterable[tuple[int, LineItem]]) -> str:
     return ", ".join(f"{count} of item {each.goods_id} ({each.name})" for count, each in counts if count)
 
 
+def restocking(restock: bool) -> str:
+    return "with restocking" if restock else "without restocking"
+
+
 def adjustment(
     returns: Iterable[Return], refund: Decimal | None, paid_outside: bool, names: ItemNames
 ) -> Iterator[str]:
     """One sentence for each thing that it does."""
     for goods_id, quantity, restock, replace_with in returns:
         units = f"{quantity} of {item(goods_id, names)}"
-        restocking = "with restocking" if restock else "without restocking"
         if replace_with:
-            yield f"Swap {units} for {item(replace_with, names)}, {restocking}."
+            yield f"Swap {units} for {item(replace_with, names)}, {restocking(restock)}."
         else:
-            yield f"Take back {units}, {restocking}."
+            yield f"Take back {units}, {restocking(restock)}."
     if refund:
         yield f"Record {money(refund)} as paid back by other means." if paid_outside else f"Refund {money(refund)}."

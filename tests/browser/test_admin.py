@@ -73,7 +73,7 @@ def test_an_operator_finds_a_stuck_order_and_replays_its_message(shop, page, log
     page.get_by_role("link", name=order_sn).click()
     expect(page.locator("#timeline")).to_contain_text("Waiting for: The payment service to answer its pay request 1")
 
-    page.locator(".field-related").get_by_role("link", name="messages").click()
+    page.locator(".field-see").get_by_role("link", name="messages").click()
     page.wait_for_url(re.compile("localmessage"))
     go(page, "replay")
     expect(page.locator(".messagelist")).to_contain_text("Replay: done for 1 local message")
@@ -111,7 +111,7 @@ def test_a_buyers_ledger_has_their_entries_only_with_signs_and_a_running_balance
     shop.wait_for_status(shop.place(user)["orderSn"], "pay_failed")
     paid(shop, user)
     visit(f"payments/user/{user}/change/")
-    page.locator(".field-related").get_by_role("link", name="ledger").click()
+    page.locator(".field-see").get_by_role("link", name="ledger").click()
     amounts = ["-10.00 USD", "+10.00 USD", "10.00 USD not moved", "+5.00 USD"]
     expect(page.locator("td.field-signed_amount")).to_have_text(amounts)
     expect(page.locator("td.field-balance_after_shown")).to_have_text(["5.00 USD", "15.00 USD", "5.00 USD", "5.00 USD"])
@@ -366,7 +366,7 @@ def test_a_second_refund_and_a_late_restock_say_what_really_happened(shop, page,
     page.get_by_label("Quantity").fill("5")
     press(page, "Yes, restock")
     expect(page.locator(".messagelist")).to_contain_text("to 14 in stock. None is on sale now (ended).")
-    page.locator(".field-related").get_by_role("link", name="movements").click()
+    page.locator(".field-see").get_by_role("link", name="movements").click()
     expect(page.locator("td.field-by")).to_have_text(["operator", "the API, or not recorded"])
 
 
