@@ -14,8 +14,8 @@ from common.refusals import Code, Refusal
 from common.values import OrderSn, UserIdText
 from common.web.batcher import Batcher
 from common.web.exchange import Request
-from common.web.routes import Filter, WaitQuery
 from common.web.routing import Access, Routes
+from common.web.shapes import Filter, WaitQuery
 from common.web.threads import SHOP_THREADS, Threads
 from common.web.tokens import Caller
 from common.web.watcher import Watcher

@@ -12,8 +12,8 @@ from common.databases import PAYMENTS, as_array, is_configured, query, reconnect
 from common.refusals import Code, Refusal
 from common.values import MoneyText, SignedAmount, Text, UserIdText
 from common.web.batcher import Batcher, Later
-from common.web.routes import Body
 from common.web.routing import Access, Routes
+from common.web.shapes import Body
 from common.web.tokens import Caller
 from payments import accounts
 from payments.accounts import Deposit

@@ -30,7 +30,7 @@ from common.values import explain, load_json
 from common.web import idempotency, problems, rate_limit, tokens
 from common.web.buyer_tokens import UnknownSigner
 from common.web.exchange import JSON, Answer, Malformed, Request
-from common.web.routes import Body
+from common.web.shapes import Body
 
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])

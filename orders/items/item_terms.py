@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 
 from common import limits
 from common.values import BuyerLimit, Moment, Name, Price, Shipping, Stock
-from common.web.routes import Body
+from common.web.shapes import Body
 from orders.items.catalog import UNSET
 from orders.items.item_documents import ItemDocument, LineName
 

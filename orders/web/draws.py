@@ -9,8 +9,8 @@ from typing_extensions import TypedDict
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.values import GoodsId, OrderSn
-from common.web.routes import Filter
 from common.web.routing import Access, Routes
+from common.web.shapes import Filter
 from common.web.shared_reads import SharedReads
 from common.web.tokens import Caller
 from orders.items import catalog

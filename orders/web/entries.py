@@ -14,8 +14,8 @@ from common.refusals import Code, Refusal
 from common.values import GoodsId, Metadata, Name, ShipTo, Text, UserId
 from common.web.batcher import Batcher
 from common.web.exchange import Request
-from common.web.routes import Body, WaitQuery
 from common.web.routing import Access, Routes
+from common.web.shapes import Body, WaitQuery
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
 from orders import addresses

@@ -12,8 +12,8 @@ from common.databases import ORDERS, as_json, query, reconnecting
 from common.refusals import Refusal
 from common.values import GoodsId, OrderSn, UserIdText
 from common.web.batcher import Batcher, Later
-from common.web.routes import Filter
 from common.web.routing import Access, Routes
+from common.web.shapes import Filter
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
 from orders.line.documents import STATUS_NAMES, EntryDocument, StatusName, read_entries

@@ -12,8 +12,8 @@ from common import limits
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.values import GoodsId
-from common.web.routes import Body, Filter
 from common.web.routing import Access, Created, Routes
+from common.web.shapes import Body, Filter
 from common.web.shared_reads import SharedReads
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller

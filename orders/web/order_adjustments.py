@@ -14,8 +14,8 @@ from common.refusals import Code, Refusal
 from common.values import FreeText, GoodsId, Metadata, OrderAmount, ShipTo
 from common.web import problems
 from common.web.batcher import Batcher
-from common.web.routes import Body, Filter
 from common.web.routing import Access, Routes
+from common.web.shapes import Body, Filter
 from common.web.threads import SHOP_THREADS
 from orders import isolation
 from orders.after_sale import adjusting

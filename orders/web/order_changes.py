@@ -13,8 +13,8 @@ from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.web import problems
 from common.web.batcher import Batcher
-from common.web.routes import Body
 from common.web.routing import Access, Routes
+from common.web.shapes import Body
 from common.web.tokens import Caller
 from orders import isolation
 from orders.documents import OrderDocument

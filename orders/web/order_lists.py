@@ -13,8 +13,8 @@ from common.databases import ORDERS, as_json, keeping_plans, query, reconnecting
 from common.refusals import Refusal
 from common.values import GoodsId, OrderSn, Text, UserIdText
 from common.web.batcher import Batcher, Later
-from common.web.routes import Filter
 from common.web.routing import Access, Routes
+from common.web.shapes import Filter
 from common.web.threads import SHOP_THREADS
 from common.web.tokens import Caller
 from orders.documents import ORDER_JSON, STATUS_NAMES, OrderDocument, StatusName

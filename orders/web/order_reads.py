@@ -12,8 +12,8 @@ from common.refusals import Code, Refusal
 from common.values import OrderSn
 from common.web.batcher import Batcher
 from common.web.exchange import Request
-from common.web.routes import WaitQuery
 from common.web.routing import Access, Routes
+from common.web.shapes import WaitQuery
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
 from orders.documents import OrderDocument, read_orders

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from common.databases import ORDERS, reconnecting
 from common.refusals import Code, Refusal
 from common.values import MoneyText
-from common.web.routes import Filter
 from common.web.routing import Access, Routes
+from common.web.shapes import Filter
 from common.web.threads import SHOP_THREADS, Threads
 from common.web.tokens import Caller
 from orders import isolation
