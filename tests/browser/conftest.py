@@ -6,6 +6,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 WAIT_MS = 60_000
+# The shell opens a page for a quarter of the CPU, since it builds no window around it.
+PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser")
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -23,7 +25,7 @@ expect.set_options(timeout=WAIT_MS)
 # the module, and its tests reach the databases through `system.sql`. Start the system in a module fixture.
 @pytest.fixture(scope="module")
 def browser(django_db_setup):
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    program = next(filter(None, map(shutil.which, PROGRAMS)), None)
     if program is None:
         pytest.skip("browser tests need chromium on PATH")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as running:
