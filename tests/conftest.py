@@ -25,6 +25,7 @@ providers._get_local_constants = providers.Constants
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000, 10, 10)  # As in the product's own processes.
     if config.getoption("numprocesses") and not (config.getoption("collectonly") or hasattr(config, "workerinput")):
         return  # This process only hands out tests, and its workers would inherit its settings.
     cleanup = ExitStack()

@@ -3,9 +3,9 @@
 import pytest
 
 from sandbox.embedded.ports import free_port
-from sandbox.embedded.process import Process
 from sandbox.running.roles import CELERY, SECKILL
 from tests.harness import wait_until
+from tests.harness.forking import ForkedProcess
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,9 @@ from tests.harness import wait_until
 def test_a_missing_or_wrong_setting_is_named_in_one_line(servers, terminal, role, name, value):
     command = [*SECKILL, "serve", "--port", str(free_port())] if role == "serve" else [*CELERY, role]
     env = terminal.env | servers.environment("unused") | {name: value}
-    env["PYTHONWARNINGS"] = "ignore:You're running the worker with superuser privileges"  # Celery's own, as root.
-    process = Process(role, command, env=env, log=terminal.folder / "output", cwd=terminal.folder)
+    if role == "worker":
+        env["PYTHONWARNINGS"] = "ignore:You're running the worker with superuser privileges"  # Celery's own, as root.
+    process = ForkedProcess(role, command, env=env, log=terminal.folder / "output", cwd=terminal.folder)
     try:
         process.start()
         wait_until(lambda: process.died)

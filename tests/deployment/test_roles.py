@@ -4,14 +4,13 @@ import json
 import re
 import signal
 import socket
-import subprocess
 
 import httpx
 import pytest
 
 from sandbox.running.roles import SECKILL, beat_command, worker_command
 from tests.deployment.support import BROKER_URL, ORDERS_URL, PAYMENTS_URL, hold_small_sale
-from tests.harness import wait_until
+from tests.harness import forking, wait_until
 
 NO_KEYS = {"SECKILL_SECRET_KEY": "", "SECKILL_SERVICE_KEY": ""}
 ORDERS_ONLY = NO_KEYS | {PAYMENTS_URL: ""}
@@ -92,7 +91,7 @@ def test_the_audit_fails_if_a_database_it_was_given_is_down(sale, dead_port):
 )
 def test_a_role_that_lacks_a_credential_names_it_and_does_not_start(sale, command, unset):
     env = sale.stack.environment() | {unset: ""}
-    done = subprocess.run(command, env=env, cwd=sale.folder, capture_output=True, text=True, timeout=120)
+    done = forking.run(command, env=env, cwd=sale.folder)
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1].endswith(f"needs {unset} to be set.")
 

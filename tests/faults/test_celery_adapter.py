@@ -1,7 +1,6 @@
 """A stock `celery worker`, reading queues whose messages lack Celery's envelope."""
 
 import json
-import subprocess
 import uuid
 
 import pytest
@@ -12,7 +11,7 @@ from common.protocol import topology
 from sandbox.running.roles import CELERY
 from seckill_project import celery as celery_app
 from tests.faults.rig import PAY, RESULT, UPKEEP
-from tests.harness import wait_until
+from tests.harness import forking, wait_until
 from tests.harness.faults import rabbitmqctl
 
 
@@ -33,8 +32,7 @@ def consumers(shop, queue):
 
 
 def celery(shop, *arguments):
-    options = {"env": shop.stack.environment(), "cwd": shop.folder, "capture_output": True, "text": True}
-    return subprocess.run([*CELERY, *arguments], timeout=60, **options)
+    return forking.run([*CELERY, *arguments], env=shop.stack.environment(), cwd=shop.folder)
 
 
 def request_of_new_user(shop):

@@ -4,6 +4,7 @@ Importing them is four fifths of the time that a role or a command takes to star
 settings are loaded afresh in each process. This file is run as a script, with the descriptor of its socket.
 """
 
+import functools
 import gc
 import importlib
 import json
@@ -13,6 +14,7 @@ import select
 import signal
 import socket
 import sys
+import zoneinfo
 from contextlib import suppress
 
 LIBRARIES = """
@@ -21,7 +23,10 @@ LIBRARIES = """
     kombu.transport.pyamqp kombu.pools amqp cron_descriptor crontab
     django.contrib.admin.options django.contrib.postgres.functions django.core.handlers.wsgi django.core.management
     django.db.backends.postgresql.base django.db.migrations.executor django.db.models django.forms django.test.signals
-    django.template.defaulttags django.views.generic environ
+    django.template.defaulttags django.views.generic django.contrib.postgres.fields django.contrib.postgres.search
+    django.contrib.admin.views.main django.contrib.auth.hashers django.contrib.auth.password_validation
+    django.contrib.syndication.views django.db.migrations.autodetector django.db.migrations.writer django_stubs_ext
+    environ whitenoise.middleware
     granian iso4217 jwt markdown_it openpyxl orjson platformdirs prometheus_client psutil psycopg pydantic.main
     pydantic.networks pydantic.type_adapter pydantic.types requests standardwebhooks stripe uvloop xlsxwriter
 """
@@ -73,6 +78,9 @@ if __name__ == "__main__":
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=int(sys.argv[1])) as listening:
         for library in LIBRARIES.split():
             importlib.import_module(library)
+        # A field of beat's models lists every time zone and reads its file. `ZoneInfo` reuses those that are alive.
+        zoneinfo.available_timezones = functools.cache(zoneinfo.available_timezones)
+        zones = [zoneinfo.ZoneInfo(name) for name in zoneinfo.available_timezones()]
         gc.freeze()
         command = serve(listening)
     os.chdir(command["cwd"])

@@ -43,7 +43,7 @@ def launch(command, *, env, cwd, stdin, stdout, stderr):
     return _Forked(request, [stream.fileno() for stream in (stdin, stdout, stderr)])
 
 
-def run(command, *, env, cwd, stdin, timeout):
+def run(command, *, env, cwd, stdin="", timeout=120):
     """As `subprocess.run` with captured text."""
     with (
         tempfile.TemporaryFile("w+") as given,

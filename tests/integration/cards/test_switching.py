@@ -1,8 +1,6 @@
 """Changing the provider, or from test to live keys, while checkouts are open."""
 
 import io
-import os
-import subprocess
 import sys
 
 import pytest
@@ -13,7 +11,8 @@ from payments.cards import switching
 from payments.cards.runner import Runner
 from payments.models import Checkout, LeaseRow
 from payments.providers import provider
-from tests.harness import wait_until
+from sandbox.embedded.process import python_environment
+from tests.harness import forking, wait_until
 from tests.integration import by_hand
 
 CHANGES = [("STRIPE_SECRET_KEY", "sk_live_0123456789"), ("PAYMENT_PROVIDER", "balance")]
@@ -23,8 +22,8 @@ CHANGES = [("STRIPE_SECRET_KEY", "sk_live_0123456789"), ("PAYMENT_PROVIDER", "ba
 def test_a_worker_with_other_settings_does_not_start_while_a_page_is_open(shop, stripe, setting, value):
     order_sn = shop.check_out()
     command = [sys.executable, "-m", "celery", "-A", "seckill_project", "worker", "-c", "1", "-Q", "order.pay.queue"]
-    env = {**os.environ, **shop.databases.env, **stripe.environment(), f"SECKILL_{setting}": value}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    env = {**python_environment(), **shop.databases.env, **stripe.environment(), f"SECKILL_{setting}": value}
+    done = forking.run(command, env=env, cwd=shop.databases.folder)
     message = done.stderr.splitlines()[-1]
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "still open at stripe with test keys" in message
