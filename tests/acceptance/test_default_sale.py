@@ -59,6 +59,7 @@ def test_the_ttl_queue_closes_a_declined_order_and_spares_one_paid_since(sale):
     assert sale.value("orders", "SELECT count(*) FROM tally WHERE name = 'sweep'") == 0
     assert (sale.order(paid_late["orderSn"])["status"], counts(sale, item)) == ("paid", (1, 0, 1))
     assert problem(change(sale, closed, "pay")) == (409, "invalid_state")
+    sale.assert_balanced()
 
 
 def test_events_are_off_by_default(sale):
@@ -68,6 +69,7 @@ def test_events_are_off_by_default(sale):
         sale.depth("order.events.queue")
 
 
+@pytest.mark.long  # The fault tests stop the broker too, under load.
 def test_orders_are_accepted_with_the_broker_stopped_and_settle_once_it_is_back(sale, servers):
     item, buyer = new_item(sale, stock=20), new_buyer(sale, "150")
     sale.stack.add("beat")

@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from sandbox.embedded.ports import free_port
+from sandbox.embedded.process import is_alive
 from tests.harness import wait_until
 
 
@@ -46,11 +47,13 @@ def test_a_small_card_demo_sells_every_unit_and_balances(terminal):
 
 
 def test_a_killed_demo_leaves_no_process_and_no_folder(terminal):
-    demo = terminal.start("demo", until="Creating tables")
-    assert list(terminal.temp.glob("seckill-*"))
+    demo = terminal.start("demo", until="Starting throwaway")
+    [log] = wait_until(lambda: list(terminal.temp.glob("seckill-*/logs/postgres.log")))
+    wait_until(lambda: "ready to accept connections" in log.read_text())
+    started = demo.children()  # RabbitMQ is started first, so it is among them.
 
     demo.send_signal(signal.SIGKILL)
-    wait_until(lambda: not terminal.leftovers())
+    wait_until(lambda: not terminal.leftovers() and not any(map(is_alive, started)))
     assert list(terminal.temp.glob("seckill-*")) == []
 
 

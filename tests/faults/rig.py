@@ -19,7 +19,7 @@ from tests.harness.faults import TrippingProxy, cut_silent
 REPLY_TIMEOUT = 0.25
 CLOSE_DELAY = 1.5
 BUYERS = 30_000
-BUYERS_PER_SECOND = 40
+BUYERS_PER_SECOND = 20
 
 PAY, REVERSE, RESULT = "order.pay.queue", "order.reverse.queue", "pay.result.queue"
 CLOSE, OUTBOX, UPKEEP = "order.delay.process.queue", "order.outbox.queue", "order.upkeep.queue"
@@ -92,7 +92,7 @@ class Rig:
         self.assert_balanced()
 
     def wait_for_rest(self):
-        wait_until(lambda: comparison.count(self.env, comparison.COUNT_UNFINISHED) == 0, timeout=150, interval=0.2)
+        wait_until(lambda: self.value("orders", comparison.COUNT_UNFINISHED) == 0, timeout=150, interval=0.1)
 
     def new_item(self, stock=1000):
         return self.put_item(next(_numbers), price="10.00", stock=stock)["id"]

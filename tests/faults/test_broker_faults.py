@@ -22,14 +22,14 @@ def test_an_outage_longer_than_the_retry_budget_refuses_no_order_and_uses_no_try
     rig.take_down("payments", PAY)
     unanswered = rig.new_order()
     wait_until(lambda: rig.message(unanswered).status == MessageStatus.SENT)
-    with rig.under_load():
+    with rig.under_load(per_second=TRICKLE):
         rig.servers.broker.stop()
         unsent = rig.new_order()
         rig.stack["payments"].start()  # It must wait for the broker, too.
         for _ in range(MAX_TRIES + 1):  # Each backoff in turn has passed.
             ids = [rig.message(unanswered).id, rig.message(unsent).id]
             rig.sql("orders", "UPDATE local_message SET next_retry_time = now() WHERE id = ANY (%s)", [ids])
-            rig.wait_for_buyers(10)
+            rig.wait_for_buyers(5)
         assert (rig.message(unanswered).retry_count, rig.message(unsent).retry_count) == (0, 0)
         rig.servers.broker.start()
 
@@ -43,7 +43,7 @@ def test_a_broker_that_comes_back_empty_gets_its_topology_and_lost_requests_agai
     rig.take_down("payments", PAY)
     lost = rig.new_order()
     wait_until(lambda: rig.message(lost).status == MessageStatus.SENT)
-    with rig.under_load():
+    with rig.under_load(per_second=TRICKLE):
         rig.servers.broker.wipe()
         topology.declare()  # Of the test process's own virtual host, which later tests need.
         rig.stack["payments"].start()

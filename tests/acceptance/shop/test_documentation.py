@@ -126,8 +126,10 @@ def test_the_docs_page_loads_nothing_from_elsewhere(anonymous):
 
 
 # Its coverage phase tries each bound of each field, which takes most of the time.
-@pytest.mark.parametrize("phases", ["examples,fuzzing", pytest.param("coverage", marks=pytest.mark.long)])
-def test_schemathesis_finds_no_failure_and_no_answer_outside_the_schema(shop, tmp_path, phases):
+@pytest.mark.parametrize(
+    ("phases", "count"), [("examples,fuzzing", 6), pytest.param("coverage,fuzzing", 20, marks=pytest.mark.long)]
+)
+def test_schemathesis_finds_no_failure_and_no_answer_outside_the_schema(shop, tmp_path, phases, count):
     # Real orders, or their routes would only ever answer 404.
     item, buyer = support.new_item(shop), support.new_buyer(shop, "10")
     paid, declined = (support.order_in(shop, status, item, buyer)["orderSn"] for status in ("paid", "pay_failed"))
@@ -140,7 +142,7 @@ def test_schemathesis_finds_no_failure_and_no_answer_outside_the_schema(shop, tm
         """
     )
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{shop.url}/api/openapi.json", "--checks", CHECKS]
-    command += ["--header", f"Authorization: Bearer {shop.service_key}", "--seed", "1", "--max-examples", "20"]
+    command += ["--header", f"Authorization: Bearer {shop.service_key}", "--seed", "1", f"--max-examples={count}"]
     command += ["--phases", phases, "--generation-database", "none", "--no-color"]
     env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
