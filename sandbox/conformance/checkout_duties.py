@@ -5,14 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from common.protocol.records import ResultStatus
-from sandbox.conformance.duties import (
-    Skipped,
-    attempt_echoed,
-    concurrent_duplicates_alike,
-    expect,
-    expect_alike,
-    with_optional_fields,
-)
+from sandbox.conformance import duties
+from sandbox.conformance.duties import Skipped, expect, expect_alike, with_optional_fields
 from sandbox.conformance.orders_side import Broken, OrdersSide
 from sandbox.conformance.wire import Answer, Request, new_order_sn
 
@@ -143,9 +137,9 @@ def _pay(side: OrdersSide, opened: Answer) -> bool:
 BASIC_DUTIES: list[Callable[[OrdersSide], None]] = [checkout_opened, expiry_voids]
 DUTIES = [
     *BASIC_DUTIES,
-    attempt_echoed,
+    duties.attempt_echoed,
     duplicate_answered_alike,
-    concurrent_duplicates_alike,
+    duties.concurrent_duplicates_alike,
     reversal_voids,
     no_checkout_after_void,
     payment_reported,

@@ -49,7 +49,8 @@ class Request:
             return answer.refunds.get(self.refund_number) in (RefundStatus.SUCCEEDED, RefundStatus.FAILED)
         if answer.status == ResultStatus.CHARGED and self.expire:
             return True
-        return answer.status != ResultStatus.REPORT and answer.is_to_reversal == self.is_reversal
+        is_to_reversal = answer.status in (ResultStatus.VOIDED, ResultStatus.REFUNDED)
+        return answer.status != ResultStatus.REPORT and is_to_reversal == self.is_reversal
 
     @property
     def route(self) -> QueueRoute:
@@ -77,7 +78,6 @@ class Request:
 
 @dataclass(frozen=True)
 class Answer:
-    order_sn: str
     status: ResultStatus
     attempt: int | None
     payment_ref: str | None
@@ -90,11 +90,9 @@ class Answer:
     @classmethod
     def of(cls, record: ResultRecord) -> Self:
         """A report that the whole refund has succeeded counts as result 3."""
+        is_refunded = record.get("refundStatus") == RefundStatus.SUCCEEDED
         return cls(
-            record["orderSn"],
-            ResultStatus.REFUNDED
-            if record.get("refundStatus") == RefundStatus.SUCCEEDED
-            else ResultStatus(record["status"]),
+            ResultStatus.REFUNDED if is_refunded else ResultStatus(record["status"]),
             record.get("attempt"),
             record.get("paymentRef"),
             record.get("errorMessage"),
@@ -103,10 +101,6 @@ class Answer:
             record.get("revision") or 0,
             {number: each["status"] for each in record.get("refunds") or () if (number := each["number"])},
         )
-
-    @property
-    def is_to_reversal(self) -> bool:
-        return self.status in (ResultStatus.VOIDED, ResultStatus.REFUNDED)
 
     def __str__(self) -> str:
         fields = {"attempt": self.attempt, "paymentRef": self.payment_ref, "errorMessage": self.reason}

@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from sandbox.load import checkout, shop
+from sandbox.load import checkout, saved_cards, shop
 from sandbox.load.client import Target
 from sandbox.load.crowd import Crowd, Purchase
 from sandbox.load.sale import Sale
@@ -47,7 +48,7 @@ class Plan:
     def will_pay(self, order: dict[str, Any]) -> bool:
         return _can_pay(int(order["userId"].rpartition("-")[2]))
 
-    def purchases(self, card_tokens: Mapping[int, str]) -> Iterator[Purchase]:
+    def purchases(self, card_tokens: Mapping[int, str | None]) -> Iterator[Purchase]:
         for number in range(1, self.buyers + 1):
             extra_id = EXTRAS[number % len(EXTRAS)]
             yield Purchase(_buyer(number), GOODS_ID, extra_id=extra_id, card_token=card_tokens.get(number))
@@ -72,16 +73,15 @@ async def hold_sale(plan: Plan, target: Target, console: Console, stand_in: Stan
     return Sale(plan, crowd, item, await shop.read_orders(target, order_sns, seconds=plan.seconds), len(served))
 
 
-async def _save_cards(plan: Plan, target: Target, stand_in: StandIn) -> dict[int, str]:
+async def _save_cards(plan: Plan, target: Target, stand_in: StandIn) -> dict[int, str | None]:
     """Returns their tokens, by buyer. Each card has a number of its own, so that each can enter the waiting list."""
-    numbers = {
-        buyer: f"4{buyer:011}{(cards.PAYS if _can_pay(buyer) else cards.DECLINED_LATER)[-4:]}"
-        for buyer in SAVED_CARDS
-        if buyer <= plan.buyers
-    }
+
+    async def save(buyer: int) -> tuple[int, str | None]:
+        number = saved_cards.number_like(cards.PAYS if _can_pay(buyer) else cards.DECLINED_LATER, buyer)
+        return buyer, await saved_cards.save(partial(shop.call, target), stand_in, _buyer(buyer), number)
+
     async with asyncio.timeout(plan.seconds):
-        saving = (checkout.save_card(target, stand_in, _buyer(buyer), number) for buyer, number in numbers.items())
-        return dict(zip(numbers, await asyncio.gather(*saving), strict=True))
+        return dict(await asyncio.gather(*(save(buyer) for buyer in SAVED_CARDS if buyer <= plan.buyers)))
 
 
 async def _watch(

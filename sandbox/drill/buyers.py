@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 from sandbox.drill.plan import Buyer, Plan
-from sandbox.drill.visits import CardVisitor, Complaint, Visit, Visitor
+from sandbox.drill.visits import CardVisitor, Visit, Visitor
 from sandbox.load import shop
 from sandbox.load.client import Connection, Target, share_out
 from sandbox.stripe_stand_in import StandIn
@@ -48,30 +48,29 @@ class Buyers:
 
     async def probe(self, buyer: Buyer) -> bool:
         """Whether an order placed now gets its payment's answer."""
-        with closing(Connection(self._targets[0])) as connection:
-            visitor = self._visitor(connection, buyer)
-            with suppress(Complaint):
-                await visitor.order()
-                await visitor.follow_habit()
-                await visitor.await_status(*visitor.visit.may_end, final=True)
-        visitor.visit.over = True
+        with closing(Connection(self._targets[0])) as connection, self._visiting(connection, buyer) as visitor:
+            await visitor.order()
+            await visitor.follow_habit()
+            await visitor.await_status(*visitor.visit.may_end, final=True)
         return visitor.visit.complaint is None
 
     async def _come_when_admitted(self, connection: Connection, buyer: Buyer) -> None:
         await self._tickets.acquire()
-        visitor = self._visitor(connection, buyer)
-        with suppress(Complaint):
+        with self._visiting(connection, buyer) as visitor:
             try:
                 await visitor.order()
             finally:
                 self.answered += 1
             if visitor.visit.order_sn:
                 await visitor.follow_habit()
-        visitor.visit.over = True
         self.left += 1
 
-    def _visitor(self, connection: Connection, buyer: Buyer) -> Visitor:
-        self.visits.append(Visit(buyer))
-        if self._stand_in:
-            return CardVisitor(connection, self.visits[-1], self._stand_in)
-        return Visitor(connection, self.visits[-1])
+    @contextmanager
+    def _visiting(self, connection: Connection, buyer: Buyer) -> Iterator[Visitor]:
+        visit = Visit(buyer)
+        self.visits.append(visit)
+        try:
+            yield CardVisitor(connection, visit, self._stand_in) if self._stand_in else Visitor(connection, visit)
+        except shop.Complaint as complaint:
+            visit.complaint = str(complaint)
+        visit.over = True

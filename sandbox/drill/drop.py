@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 from operations.audit.report import Finding
 from orders.line import places
 from orders.models import EntryStatus, OrderStatus
-from sandbox.drill import saved_cards
 from sandbox.drill.comparison import read
-from sandbox.drill.saved_cards import DECLINING
 from sandbox.drill.visits import PATIENCE_SECONDS
-from sandbox.load import shop
+from sandbox.load import saved_cards, shop
 from sandbox.load.client import Connection, Target, share_out
+from sandbox.load.saved_cards import DECLINING
 from sandbox.stripe_stand_in import StandIn
 from sandbox.stripe_stand_in.cards import PAYS
 
@@ -224,7 +223,7 @@ async def _ask(
 async def _save_card(connection: Connection, each: Try, stand_in: StandIn, number: str) -> str | None:
     try:
         return await saved_cards.save(partial(_ask, connection, each), stand_in, each.user_id, number)
-    except saved_cards.CardLost as error:
+    except shop.Complaint as error:
         each.complaint = str(error)
         return None
 

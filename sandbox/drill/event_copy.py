@@ -3,36 +3,30 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Self
 
 import amqp
 import kombu.exceptions
-import orjson
 
 from common.protocol import topology
 from operations.audit.report import Finding
 from sandbox.drill.comparison import Orders
-from sandbox.drill.records import channel_to
+from sandbox.drill.records import channel_to, records_in
 from sandbox.drill.visits import Document
 
 LOOK_SECONDS = 0.2
 
 
 class EventCopy:
-    """Consumes inside a `with` block, and connects again whenever the broker comes back."""
+    """Consumes until it is closed, and connects again whenever the broker comes back."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
         self._orders: dict[str, Document] = {}
         self._newest: dict[str, tuple[int, int]] = {}  # The epoch and version of each.
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._consume, daemon=True)
+        threading.Thread(target=self._consume, daemon=True).start()
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._stopped.set()
 
     def differences(self, orders: Orders) -> Iterator[Finding]:
@@ -52,8 +46,7 @@ class EventCopy:
                         channel.connection.drain_events(timeout=LOOK_SECONDS)
 
     def _take(self, message: amqp.Message) -> None:
-        body: Any = orjson.loads(message.body)
-        for event in body if isinstance(body, list) else [body]:
+        for event in records_in(message):
             order, age = event.get("order"), (event["epoch"], event["version"])
             if order and age > self._newest.get(order["orderSn"], (-1, -1)):
                 self._orders[order["orderSn"]], self._newest[order["orderSn"]] = order, age

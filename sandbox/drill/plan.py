@@ -6,10 +6,10 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import NamedTuple
 
-from sandbox.drill.saved_cards import DECLINING, number_like
+from common.values import CENT
+from sandbox.load.saved_cards import DECLINING, number_like
 from sandbox.stripe_stand_in.cards import PAYS
 
-CENT = Decimal("0.01")
 MOST_UNITS = 3  # Of one item in one order.
 SHARE_OF_CARTS = 0.2
 SHARE_WITH_A_SAVED_CARD = 0.3

@@ -57,6 +57,11 @@ def channel_to(env: Mapping[str, str]) -> Iterator[Any]:
         yield connection.ensure_connection(max_retries=0).channel()
 
 
+def records_in(message: amqp.Message) -> list[Any]:
+    body = json.loads(message.body)
+    return body if isinstance(body, list) else [body]
+
+
 def repeat(env: Mapping[str, str], chance: random.Random) -> int:
     """Deliver earlier requests, timers and answers once more, shuffled. Returns how many."""
     copies: list[tuple[str, Any]] = []
@@ -71,25 +76,18 @@ def repeat(env: Mapping[str, str], chance: random.Random) -> int:
 
 def reorder(env: Mapping[str, str], chance: random.Random) -> int:
     """Take a consumer's share of the deliveries for a while, and put them back shuffled. Returns how many."""
-    held: list[tuple[str, Any]] = []
     deliveries: list[amqp.Message] = []
-
-    def hold(message: amqp.Message) -> None:
-        body = json.loads(message.body)
-        queue = message.delivery_info["consumer_tag"]
-        held.extend((queue, record) for record in (body if isinstance(body, list) else [body]))
-        deliveries.append(message)
-
     queues = [route.queue for route in (*topology.PAYMENTS_WORK, topology.RESULT)]
     with channel_to(env) as channel:
         for queue in queues:
-            channel.basic_consume(queue, consumer_tag=queue, callback=hold)
+            channel.basic_consume(queue, consumer_tag=queue, callback=deliveries.append)
         until = time.monotonic() + HOLD_SECONDS
         while time.monotonic() < until:
             with suppress(TimeoutError):
                 channel.connection.drain_events(timeout=HOLD_SECONDS / 5)
         for queue in queues:
             channel.basic_cancel(queue)
+        held = [(each.delivery_info["consumer_tag"], record) for each in deliveries for record in records_in(each)]
         _publish_shuffled(channel, held, chance)
         for message in deliveries:
             channel.basic_ack(message.delivery_tag)

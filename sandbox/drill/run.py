@@ -1,10 +1,8 @@
 """A drill from start to end: servers, roles, a sale under faults, the comparison and the audit."""
 
-import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from decimal import Decimal
+from collections.abc import Callable
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -12,15 +10,13 @@ from typing import NamedTuple
 import uvloop
 
 from operations.audit.report import Finding
-from sandbox.drill import payouts, picking, report
+from sandbox.drill import exports, report
 from sandbox.drill.deployment import Deployment, deployment
 from sandbox.drill.drop import Drop
 from sandbox.drill.plan import draw_plan
 from sandbox.drill.sale import Sale
 from sandbox.drill.schedule import draw_rounds
 from sandbox.load.accounts import open_accounts
-from sandbox.running.roles import SECKILL
-from sandbox.running.stack import Stack
 
 ORDERS_PER_FAN = 20
 
@@ -71,22 +67,14 @@ def _run(drill: Drill, system: Deployment, say: Callable[[str], None]) -> list[F
 
     findings, lines = sale.findings, [*report.sale_lines(sale, system.stand_in)]
     if not findings:  # Otherwise the sale may have been broken off, and all that was under way would be a finding.
-        audit, net = stack.audit(), sum((Decimal(order["netAmount"]) for order in sale.orders.values()), Decimal(0))
+        audit = stack.audit()
         findings = [
             *drop.compare(stack.env, cards=drill.cards),
-            *_export_findings(stack, net),
-            *picking.findings(stack, plan, sale.buyers.visits, sale.orders),
-            *(payouts.findings(stack, system.stand_in) if system.stand_in else ()),
+            *exports.total_findings(stack, sale.orders),
+            *exports.picking_findings(stack, plan, sale.buyers.visits, sale.orders),
+            *(exports.payout_findings(stack, system.stand_in) if system.stand_in else ()),
             *(Finding(f"audit {each['check']}", each["subject"], each["detail"]) for each in audit["findings"]),
         ]
         lines += report.audit_lines(audit)
     say("\n".join(["", *lines, *report.verdict(sale, findings)]))
     return findings
-
-
-def _export_findings(stack: Stack, net: Decimal) -> Iterator[Finding]:
-    for table in ("orders", "payments"):
-        export = stack.program("export", [*SECKILL, "export", table, "--output", "/dev/null"])
-        export.run()
-        if (total := Decimal(re.findall(r"net amount: (-?[\d.]+)", export.output().replace(",", ""))[-1])) != net:
-            yield Finding("wrong_export", table, f"the export of {table} totals {total}, and the API's orders {net}")

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from random import Random
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ class Sale:
         fans = asyncio.create_task(self._drop.run(self._target, self._progress, self._system.stand_in))
         paying = asyncio.create_task(self._pay_for_fans())
         try:
-            with EventCopy(self._env) as copy:
+            with closing(EventCopy(self._env)) as copy:
                 for number, faults in enumerate(rounds):
                     # A generator for each round, so that no choice depends on how an earlier one was timed.
                     await self._hold_round(number, len(rounds), faults, Random(chance.getrandbits(64)), crowd)

@@ -9,10 +9,11 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from sandbox.drill import saved_cards
-from sandbox.drill.plan import CENT, KEEP_THE_GOODS, OTHER_SIZE, SHORT_OF_A_CENT, Buyer, Habit
-from sandbox.load import checkout
+from common.values import CENT
+from sandbox.drill.plan import KEEP_THE_GOODS, OTHER_SIZE, SHORT_OF_A_CENT, Buyer, Habit
+from sandbox.load import checkout, saved_cards
 from sandbox.load.client import Connection
+from sandbox.load.shop import Complaint
 from sandbox.stripe_stand_in import StandIn
 
 PATIENCE_SECONDS = 240.0  # For one buyer's whole visit; far longer than any fault lasts.
@@ -52,10 +53,6 @@ def payments_by_order(stand_in: StandIn) -> dict[str | None, str]:
     return {order_sn: payment for payment, order_sn in stand_in.account.orders_by_payment().items()}
 
 
-class Complaint(Exception):
-    pass
-
-
 class Visitor:
     """Sends one buyer's requests. Each is repeated until it has a definite answer."""
 
@@ -78,7 +75,7 @@ class Visitor:
         else:
             visit.may_end = {"closed" if buyer.habit in {*SHORT_OF_A_CENT, Habit.HAS_NO_ACCOUNT} else "paid"}
         if Decimal(order["amount"]) != buyer.amount:
-            raise self._complaint(f"was asked for {order['amount']}, not {buyer.amount}")
+            raise Complaint(f"was asked for {order['amount']}, not {buyer.amount}")
 
     async def follow_habit(self) -> None:
         visit = self.visit
@@ -86,7 +83,7 @@ class Visitor:
             case Habit.REPEATS:
                 again = await self._place()
                 if again is None or again["orderSn"] != visit.order_sn:
-                    raise self._complaint("did not get the same order for the same Idempotency-Key")
+                    raise Complaint("did not get the same order for the same Idempotency-Key")
             case Habit.CANCELS:
                 if await self._change("cancel", may_be_late=True):
                     visit.may_end = {"closed", "refunded"}
@@ -110,7 +107,7 @@ class Visitor:
             if order["status"] in expected:
                 return order
             if order["status"] != "pending" and not (final and order["status"] == "awaiting_buyer"):
-                raise self._complaint(f"saw the order {order['status']}, not {' or '.join(expected)}")
+                raise Complaint(f"saw the order {order['status']}, not {' or '.join(expected)}")
 
     async def _go_to_support(self) -> None:
         """What the shop does to the order once it is paid."""
@@ -120,7 +117,7 @@ class Visitor:
         if habit is Habit.GETS_TWO_REFUNDS:
             numbers = [(await self._change_paid("adjustments", a_cent, key))["number"] for key in "abb"]
             if numbers != [1, 2, 2]:
-                raise self._complaint(f"got the adjustments {numbers} for two keys and a repeat")
+                raise Complaint(f"got the adjustments {numbers} for two keys and a repeat")
             visit.given_back = 2 * CENT
         elif habit is Habit.IS_PAID_BACK_OUTSIDE:
             await self._change_paid("adjustments", a_cent | {"paidOutside": True})
@@ -148,26 +145,26 @@ class Visitor:
 
     async def _pay_again(self, declined: Document) -> bool:
         """Whether the order got another attempt. A try whose answer was lost may have got it."""
-        while answer := await self._ask("POST", f"/api/orders/{self.visit.order_sn}/pay", None, "invalid_state"):
+        while answer := await self._change("pay", may_be_late=True):
             if answer["version"] > declined["version"]:
                 return True
             # A read promises nothing: a failover took the decline back, and the first attempt is pending again.
             await self.await_status("pay_failed", "closed")
         return bool((await self.await_status("paid", "closed", "pay_failed"))["status"] == "paid")
 
-    async def _change(self, verb: str, *, may_be_late: bool = False) -> bool:
+    async def _change(
+        self, verb: str, body: Any = None, key: str = "", *, may_be_late: bool = False
+    ) -> Document | None:
         path = f"/api/orders/{self.visit.order_sn}/{verb}"
-        return await self._ask("POST", path, None, "invalid_state" if may_be_late else None) is not None
+        return await self._ask("POST", path, body, "invalid_state" if may_be_late else None, key)
 
     async def _change_paid(self, verb: str, body: Document, key: str = "") -> Document:
         """A read promises nothing, so a failover may take `paid` back until the result has come once more."""
         for _ in range(3):
             await self.await_status("paid", final=True)
-            if answer := await self._ask(
-                "POST", f"/api/orders/{self.visit.order_sn}/{verb}", body, "invalid_state", key
-            ):
+            if answer := await self._change(verb, body, key, may_be_late=True):
                 return answer
-        raise self._complaint(f"was refused {verb} for a paid order")
+        raise Complaint(f"was refused {verb} for a paid order")
 
     async def _ask(
         self, method: str, path: str, body: Any = None, refusal: str | None = None, key: str = ""
@@ -176,7 +173,7 @@ class Visitor:
         request = self._connection.target.encode(method, path, body, key=self._buyer.key + key)
         exchange = await self._connection.send_until_answered(request, self._deadline)
         if exchange.reply is None:
-            raise self._complaint(f"gave up on {method} {path}: {exchange.trouble or 'time ran out'}")
+            raise Complaint(f"gave up on {method} {path}: {exchange.trouble or 'time ran out'}")
         document = exchange.reply.json()
         answer = f"{exchange.reply.status} {document.get('code') or document.get('status') or ''}".strip()
         retried = f", at try {exchange.attempts} after {exchange.trouble}" if exchange.attempts > 1 else ""
@@ -185,14 +182,10 @@ class Visitor:
             return document
         if refusal and document.get("code") == refusal:
             return None
-        raise self._complaint(f"got {answer} for {method} {path}")
+        raise Complaint(f"got {answer} for {method} {path}")
 
     def _note(self, text: str) -> None:
         self.visit.story.append((time.monotonic(), text))
-
-    def _complaint(self, text: str) -> Complaint:
-        self.visit.complaint = text
-        return Complaint(text)
 
 
 class CardVisitor(Visitor):
@@ -204,10 +197,7 @@ class CardVisitor(Visitor):
 
     async def order(self) -> None:
         if number := self._buyer.card:
-            try:
-                token = await saved_cards.save(self._ask, self._stand_in, self._buyer.user_id, number)
-            except saved_cards.CardLost as error:
-                raise self._complaint(str(error)) from None
+            token = await saved_cards.save(self._ask, self._stand_in, self._buyer.user_id, number)
             self._with_order = {"cardToken": token} if token else {}
         await super().order()
 
@@ -224,7 +214,7 @@ class CardVisitor(Visitor):
             return
         visit.may_end = {"closed"}
         if self._with_order and (await self.await_status("pay_failed", "closed"))["failureReason"] != reason:
-            raise self._complaint(f"was not declined as {reason}")
+            raise Complaint(f"was not declined as {reason}")
         if habit is Habit.WALKS_AWAY:
             return
         if self._with_order:

@@ -20,18 +20,6 @@ def pay(stand_in: StandIn, payment_url: str | None, *, even_if_expired: bool = F
     return None
 
 
-async def save_card(target: Target, stand_in: StandIn, user_id: str, number: str) -> str:
-    """Returns the card's token."""
-    cards = f"/api/users/{user_id}/cards"
-    card = await shop.call(target, "POST", cards)
-    while card["status"] == "pending":
-        card = await shop.call(target, "GET", f"{cards}/{card['cardId']}?wait=10")
-    stand_in.account.save_card(card["setupUrl"].rpartition("/")[2], number)
-    while card["status"] == "awaiting_buyer":
-        card = await shop.call(target, "GET", f"{cards}/{card['cardId']}?wait=10&until=final")
-    return str(card["cardToken"])
-
-
 async def keep_paying(target: Target, stand_in: StandIn, will_pay: Callable[[dict[str, Any]], bool]) -> NoReturn:
     """Pay for each chosen order that reaches the checkout, until cancelled. The buyers of the others walk away."""
     while True:

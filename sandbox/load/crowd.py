@@ -17,11 +17,10 @@ UNANSWERED = "unanswered"  # Time ran out, so the order may or may not exist.
 
 
 class Purchase(NamedTuple):
+    """Of one unit."""
+
     user_id: str
     goods_id: int
-    quantity: int = 1
-    key: str = ""  # The Idempotency-Key. Left empty, the purchase gets one of its own.
-    token: str = ""  # The buyer's JWT. Left empty, the target's service key is used.
     extra_id: int | None = None  # One unit of this item makes the order a cart.
     card_token: str | None = None
 
@@ -38,11 +37,6 @@ class PurchaseResult(NamedTuple):
 
 def nearest_rank(values: Sequence[float], percentile: float) -> float:
     return sorted(values)[max(0, math.ceil(len(values) * percentile / 100) - 1)] if values else math.nan
-
-
-def _as_cart(purchase: Purchase) -> dict[str, object]:
-    first = {"goodsId": purchase.goods_id, "quantity": purchase.quantity}
-    return {"userId": purchase.user_id, "lineItems": [first, {"goodsId": purchase.extra_id, "quantity": 1}]}
 
 
 @dataclass(eq=False, repr=False)
@@ -95,12 +89,11 @@ class Crowd:
         began = self._due(number)
         if self.rate:
             await asyncio.sleep(began - time.monotonic())
-        key = purchase.key or f"{self._key_prefix}-{number}"
-        body = {"goodsId": purchase.goods_id, "userId": purchase.user_id, "quantity": purchase.quantity}
-        order = _as_cart(purchase) if purchase.extra_id else body
-        if purchase.card_token:
-            order["cardToken"] = body["cardToken"] = purchase.card_token
-        request = connection.target.encode("POST", "/api/orders", order, key=key, token=purchase.token)
+        key = f"{self._key_prefix}-{number}"
+        who = {"userId": purchase.user_id} | ({"cardToken": purchase.card_token} if purchase.card_token else {})
+        unit = {"goodsId": purchase.goods_id, "quantity": 1}
+        wanted = {"lineItems": [unit, unit | {"goodsId": purchase.extra_id}]} if purchase.extra_id else unit
+        request = connection.target.encode("POST", "/api/orders", {**who, **wanted}, key=key)
         exchange = await connection.send_until_answered(request, self.started + self.seconds)
 
         order_sn = None
@@ -114,6 +107,6 @@ class Crowd:
         self.outcomes.append(PurchaseResult(purchase, key, told, order_sn, exchange.attempts, began, seconds))
         self.told[told] += 1
         if told == SOLD_OUT and self.join_the_line:
-            request = connection.target.encode("POST", "/api/entries", body, key=key, token=purchase.token)
+            request = connection.target.encode("POST", "/api/entries", {**who, **unit}, key=key)
             reply = (await connection.send_until_answered(request, self.started + self.seconds)).reply
             self.entered += reply is not None and reply.status == 202

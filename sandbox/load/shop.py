@@ -21,6 +21,10 @@ class ApiError(CommandError):
     """The API refused a call, or never answered it. The message is one line."""
 
 
+class Complaint(Exception):
+    """A buyer got an answer that was wrong in itself, or none."""
+
+
 async def call(target: Target, method: str, path: str, body: Any = None, key: str = "") -> dict[str, Any]:
     """One call that must succeed. It is retried, and applies once."""
     with closing(Connection(target)) as connection:

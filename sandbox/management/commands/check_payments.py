@@ -36,25 +36,17 @@ class Command(SeckillCommand):
         )
         parser.add_argument("--only", nargs="+", choices=NAMES, metavar="DUTY", help=", ".join(NAMES))
 
-    def handle(self, *args: Any, **options: Any) -> None:
-        amount, balance = options["amount"], options["balance"]
+    def handle(self, *args: Any, user: str, amount: Decimal, balance: Decimal | None, **options: Any) -> None:
         if balance is not None and balance < CHARGES_AT_ONCE * amount:
             raise CommandError(f"--balance must be at least {CHARGES_AT_ONCE} times --amount.")
         connection = Connection(options["broker"], heartbeat=0, connect_timeout=broker.CONNECT_SECONDS)
+        timeout, code = options["timeout"], options["currency"]
         verdicts = []
         try:
             with broker.translating_errors():
                 connection.ensure_connection(max_retries=0)
                 broker.bound_waits(connection)
-                side = OrdersSide(
-                    connection,
-                    options["user"],
-                    amount,
-                    balance,
-                    options["timeout"],
-                    options["currency"],
-                    options["pay_with"],
-                )
+                side = OrdersSide(connection, user, amount, balance, timeout, code, options["pay_with"])
                 side.listen()
                 for verdict in check_service(side, options["only"]):
                     verdicts.append(verdict)

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from sandbox.load.shop import Complaint
 from sandbox.stripe_stand_in import StandIn, cards
 from sandbox.stripe_stand_in.store import ApiError
 
@@ -11,10 +12,6 @@ DECLINING = (cards.DECLINED_LATER, cards.NEEDS_ITS_HOLDER)
 HOLD_SECONDS = 5
 
 Ask = Callable[[str, str], Awaitable[Any]]  # Takes a method and a path, and gives the answer's document.
-
-
-class CardLost(Exception):
-    pass
 
 
 def number_like(test_number: str, holder: int) -> str:
@@ -35,5 +32,5 @@ async def save(ask: Ask, stand_in: StandIn, user_id: str, number: str) -> str | 
     while card.get("status") in ("pending", "awaiting_buyer"):
         card = await ask("GET", f"{path}&until=final")
     if not card.get("cardToken"):
-        raise CardLost(f"saved a card at the provider, which is now {card.get('status')}")
+        raise Complaint(f"saved a card at the provider, which is now {card.get('status')}")
     return str(card["cardToken"])
