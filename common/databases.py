@@ -82,7 +82,7 @@ def _as_in_an_array(escape: re.Match[str]) -> str:
 
 
 class Columns:
-    """Rows that travel as one array for each column, which costs half as much as a JSON object for each row."""
+    """Rows that travel as one array for each column. As JSON objects, they take 8% more CPU in the benchmark `hot`."""
 
     def __init__(self, **types: str) -> None:
         self.types = types

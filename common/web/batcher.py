@@ -21,6 +21,7 @@ PATIENCE_SECONDS = 3.0  # A request that has waited this long is told to come ba
 RETRY_SECONDS = 0.005
 # Middling batches, back to back, take the cores from the later stages of the same orders. So the thread then rests for
 # as long as it worked. It needs no rest after a few requests, and can afford none with a crowd waiting.
+# Without the rest, batches are smaller, and the benchmark `steady` takes 5% more CPU for each order.
 SMALL_BATCH, LONG_QUEUE = 10, 250
 LONGEST_REST_SECONDS = 0.025
 

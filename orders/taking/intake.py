@@ -106,6 +106,7 @@ class _Batch:
         self.holdings = Holdings(user_ids, self._limited.values())
 
         # Most of a crowd has no order yet and asks once. Such a buyer repeats no key.
+        # Checking their keys and limits all the same takes 4% more CPU for each order in the benchmark `hot`.
         ask_again = {user_id for user_id, times in Counter([r.user_id for r in requests]).items() if times > 1}
         self._newcomers = user_ids - self.holdings.orders_read.keys() - ask_again
 
