@@ -144,7 +144,7 @@ def test_an_older_orders_database_is_repaired(new_servers, history):
         assert findings(system, history) == {
             "refunded": "sale_without_charge",
             "second-try": "charge_without_sale",
-            "adjusted": "adjustment",
+            "adjusted": "wrong_refund",
             **dict.fromkeys(lost, "charge_without_sale"),
         }
         for _ in range(2):
