@@ -126,8 +126,11 @@ def test_a_card_sale_and_an_open_raffle_go_on_after_the_upgrade(start, tmp_path)
         wait_until(lambda: old.order(disputed["orderSn"])["disputed"])
         wait_until(lambda: old.order(refunding["orderSn"])["failureReason"])
 
-        starts_at = datetime.now(UTC) + timedelta(seconds=TIMER_SECONDS)
-        commitment = old.put_item(2, stock=1, line="raffle", startsAt=starts_at.isoformat())["drawCommitment"]
+        def raffle_in(system, seconds):
+            starts_at = datetime.now(UTC) + timedelta(seconds=seconds)
+            return system.put_item(2, stock=1, line="raffle", startsAt=starts_at.isoformat())
+
+        commitment = raffle_in(old, 3600)["drawCommitment"]
 
         def enter(system, user):
             return system.api.post("/api/entries", json={"goodsId": 2, "userId": user}).json()["entryId"]
@@ -135,11 +138,12 @@ def test_a_card_sale_and_an_open_raffle_go_on_after_the_upgrade(start, tmp_path)
         entries = [enter(old, f"fan-{n}") for n in range(10)]
         stored = old.sql("orders", STORED_NAMES)
         old.stack.kill()
+        assert old.pay(pays_later)
 
         new = start(stripe.environment())
         stripe.notify(new.url)
         entries.append(enter(new, "fan-10"))
-        assert new.pay(pays_later)
+        raffle_in(new, 5)
         assert new.order(disputed["orderSn"])["dispute"] == "open"
         stripe.account.close_dispute(dispute["id"], "won")
         [refund] = stripe.account.of_intent("refund", payments[refunding["orderSn"]])

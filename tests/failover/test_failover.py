@@ -58,7 +58,9 @@ def test_standbys_that_stay_away_are_named_and_use_up_no_connections(shop):
         assert shop.value(service, abandoned, [away - 2.5 * ROLE_SECONDS]) == 0
     print("Sessions by seconds away:", counts[:: len(counts) // 5 or 1])
     assert shop.api.get("/readyz").status_code == 503
-    assert problems(shop) - {"backlog", "overdue_replies"} == {"orders_replication", "payments_replication"}
+    stalled = {"orders_replication", "payments_replication"}
+    missing = {"orders_standby_missing", "payments_standby_missing"}  # Once a primary has dropped the silent link.
+    assert problems(shop) - {"backlog", "overdue_replies", *missing} == stalled
     wait_until(lambda: alerts(shop, "orders_replication")[-1:] == [True])
 
     shop.heal()
