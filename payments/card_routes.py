@@ -5,17 +5,17 @@ from functools import partial
 from typing import Annotated, Literal
 
 from django.conf import settings
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from common import card_tokens
 from common.databases import PAYMENTS, reconnecting
 from common.refusals import Code, Refusal
-from common.values import OrderSn, UserIdText
+from common.values import UserIdText
 from common.web.batcher import Batcher
 from common.web.exchange import Request
 from common.web.routing import Access, Routes
-from common.web.shapes import Filter, WaitQuery
+from common.web.shapes import Filter, WaitQuery, uuid_in
 from common.web.threads import SHOP_THREADS, Threads
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
@@ -25,7 +25,6 @@ from payments.models import UNFINISHED, Card, CardStatus
 routes = Routes()
 
 PAGE_SIZE = 100
-_CARD_ID = TypeAdapter[str](OrderSn)
 _BUYER_THREADS = Threads("cards", count=2, backlog=2000)
 
 
@@ -104,7 +103,7 @@ async def list_cards(caller: Caller, id: UserIdText, query: CardFilter) -> CardP
 @routes.post("/api/users/{id:path}/cards/{cardId}/remove", Access.TOKEN, status=202, codes=_OF_ONE_CARD)
 async def remove_card(caller: Caller, id: UserIdText, cardId: str) -> CardDocument | Refusal:
     """For good. An order or an entry that names the card is declined, and can still be paid on a page."""
-    removed = await _threads_for(caller, id).run(saved.remove, id, _card_id_in(cardId))
+    removed = await _threads_for(caller, id).run(saved.remove, id, uuid_in(cardId, saved.not_found))
     return document_of(removed[0]) if removed else saved.not_found()
 
 
@@ -114,7 +113,7 @@ async def read_card(
 ) -> CardDocument | Refusal:
     """With `wait`, holds the request while the card is pending, then answers as it stands."""
     _admit(caller, id)
-    card_id = _card_id_in(cardId)
+    card_id = uuid_in(cardId, saved.not_found)
     card = await _cards.submit(card_id, caller.is_shop)
     if isinstance(card, Card) and card.user_id == id and query.wait and card.status in _HELD[query.until]:
         moved_on = await _WATCHERS[query.until].wait(card_id, query.wait, request)
@@ -133,10 +132,3 @@ def _admit(caller: Caller, user_id: str) -> None:
 def _threads_for(caller: Caller, user_id: str) -> Threads:
     _admit(caller, user_id)
     return SHOP_THREADS if caller.is_shop else _BUYER_THREADS
-
-
-def _card_id_in(segment: str) -> str:
-    try:
-        return _CARD_ID.validate_python(segment)
-    except ValidationError:
-        raise saved.not_found() from None

@@ -1,14 +1,25 @@
-"""The shapes of request bodies and query strings."""
+"""The shapes of request bodies, query strings and the ids in paths."""
 
 import functools
+from collections.abc import Callable
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
 from common import limits
 from common.refusals import Code, Refusal
-from common.values import explain
+from common.values import OrderSn, explain
+
+_UUID = TypeAdapter[str](OrderSn)
+
+
+def uuid_in(segment: str, not_found: Callable[[], Refusal]) -> str:
+    """No order, entry or card has a malformed id, so that is a 404 like any other unknown one."""
+    try:
+        return _UUID.validate_python(segment)
+    except ValidationError:
+        raise not_found() from None
 
 
 class Body(BaseModel):

@@ -15,7 +15,7 @@ from common.values import GoodsId, Metadata, Name, ShipTo, Text, UserId
 from common.web.batcher import Batcher
 from common.web.exchange import Request
 from common.web.routing import Access, Routes
-from common.web.shapes import Body, WaitQuery
+from common.web.shapes import Body, WaitQuery, uuid_in
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
 from orders import addresses
@@ -23,7 +23,6 @@ from orders.line import entering, leaving
 from orders.line.documents import EntryDocument, entry_not_found, read_entries
 from orders.models.entry import CancelledBy
 from orders.web import buying
-from orders.web.order_reads import order_sn_in
 
 routes = Routes()
 
@@ -130,7 +129,7 @@ def _card_and_identities(body: NewEntry, user_id: str, by_shop: bool) -> tuple[s
 
 async def _own_entry(caller: Caller, segment: str) -> EntryDocument:
     """A malformed id, and another buyer's, are a 404 like any unknown one."""
-    entry = await _reading.submit(order_sn_in(segment, entry_not_found), caller.is_shop)
+    entry = await _reading.submit(uuid_in(segment, entry_not_found), caller.is_shop)
     if isinstance(entry, Refusal):
         raise Refusal(entry.code, entry.detail)  # A copy: a whole batch may share this one.
     if not caller.may_act_for(entry["userId"]):

@@ -1,19 +1,18 @@
 """Reading one order, and waiting for it to move on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Literal
 
 from django.conf import settings
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field
 
 from common.databases import ORDERS, keeping_plans, reconnecting
 from common.refusals import Code, Refusal
-from common.values import OrderSn
 from common.web.batcher import Batcher
 from common.web.exchange import Request
 from common.web.routing import Access, Routes
-from common.web.shapes import WaitQuery
+from common.web.shapes import WaitQuery, uuid_in
 from common.web.tokens import Caller
 from common.web.watcher import Watcher
 from orders.documents import OrderDocument, read_orders
@@ -21,8 +20,6 @@ from orders.models.order import AWAITING_ANSWER, FINAL, OrderStatus
 from orders.settling.changes import OrderOrRefusal, order_not_found
 
 routes = Routes()
-
-_ORDER_SN = TypeAdapter[str](OrderSn)
 
 
 class OrderWait(WaitQuery):
@@ -60,9 +57,5 @@ async def read_order(request: Request, caller: Caller, orderSn: str, query: Orde
     return order
 
 
-def order_sn_in(segment: str, not_found: Callable[[], Refusal] = order_not_found) -> str:
-    """No order has a malformed number, so that is a 404 like any other unknown one. Entries' ids are alike."""
-    try:
-        return _ORDER_SN.validate_python(segment)
-    except ValidationError:
-        raise not_found() from None
+def order_sn_in(segment: str) -> str:
+    return uuid_in(segment, order_not_found)
